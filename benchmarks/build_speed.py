@@ -21,10 +21,10 @@ from typing import Any
 
 from benchmarks.comparison import device_code, differences, libraries
 from benchmarks.turns import Timed, take_turns
+from rocbuild.base.progress import SILENT
 from rocbuild.driver.python_part import build_requirements
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
-from rocbuild.progress import SILENT
 from rocbuild.store import Store
 from rocbuild.toolchain.prepare import prepare_toolchain
 

@@ -15,15 +15,15 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from rocbuild.advice.kinds import kinds
+from rocbuild.base.errors import RocbuildError
+from rocbuild.base.findings import Finding
+from rocbuild.base.schema import Model
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.record import RECORD_NAME, BuildRecord
 from rocbuild.cli import output
 from rocbuild.cli.application import COMMANDS, function_of, load_command
-from rocbuild.errors import RocbuildError
-from rocbuild.findings import Finding
+from rocbuild.explain.kinds import kinds
 from rocbuild.patching.model import Patch
-from rocbuild.plan.profile import Profile
-from rocbuild.record import RECORD_NAME, BuildRecord
-from rocbuild.schema import Model
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "docs/reference"

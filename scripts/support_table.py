@@ -22,9 +22,9 @@ from typing import Any
 import tomli_w
 from packaging.version import Version
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.base.schema import read_toml
 from rocbuild.index import Index
-from rocbuild.schema import read_toml
 from rocbuild.store import Store, atomic_write
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"

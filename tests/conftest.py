@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from rocbuild import cli as command_line
-from rocbuild import process
+from rocbuild.base import process
 
 
 def pytest_configure():

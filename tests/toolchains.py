@@ -6,12 +6,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.base.progress import SILENT
+from rocbuild.catalog.pins import managed_rocm_root
 from rocbuild.host.python import probe_python
 from rocbuild.plan.model import ToolchainChoice
-from rocbuild.progress import SILENT
 from rocbuild.store import Store
-from rocbuild.toolchain.pins import managed_rocm_root
 from rocbuild.toolchain.prepare import prepare_toolchain
 from rocbuild.toolchain.rocm import ensure_rocm
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from rocbuild.resources import data_file
+from rocbuild.base.resources import data_file
 
 CATCH_ALL = "CompositeImplicitAutograd"
 _NAME = re.compile(r"\s*(?:(\w+)\s*::\s*)?([^\s.(]*)(?:\.(\w*))?")

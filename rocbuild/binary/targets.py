@@ -3,7 +3,7 @@
 import tomllib
 from functools import cache
 
-from rocbuild.resources import data_file
+from rocbuild.base.resources import data_file
 
 
 def runs_on(target: str, arch: str) -> bool:

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 import typer
 
+from rocbuild.base.errors import InputError, InternalError, RocbuildError, StoppedError, UnavailableError
 from rocbuild.cli import output
 from rocbuild.cli.application import application
-from rocbuild.errors import InputError, InternalError, RocbuildError, StoppedError, UnavailableError
 
 
 def main() -> NoReturn:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.arches import Gpu, gpu, known_gpus, parse_archs, processor
+from rocbuild.catalog.arches import Gpu, gpu, known_gpus, parse_archs, processor
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_arch
 from rocbuild.host.cards import find_cards, native_archs

@@ -10,15 +10,15 @@ from typing import Annotated
 
 from typer import Option
 
-from rocbuild import install as installing
+from rocbuild.base.errors import CheckError, InputError, RocbuildError, UnavailableError
+from rocbuild.base.findings import Finding
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.cli.progress import on_github, reporting
 from rocbuild.cli.summary import show_summary
+from rocbuild.deploy import install as installing
 from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
-from rocbuild.errors import CheckError, InputError, RocbuildError, UnavailableError
-from rocbuild.findings import Finding
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from rocbuild.publish import github

@@ -7,8 +7,8 @@ import typer
 
 from rocbuild.advice.models import Answer, Question, check_model
 from rocbuild.advice.models.target import GIB
+from rocbuild.base.errors import CheckError
 from rocbuild.cli import output
-from rocbuild.errors import CheckError
 
 _VERDICTS = {
     "ok": "nothing that was checked stands in the way",

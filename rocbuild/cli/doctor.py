@@ -10,14 +10,14 @@ from typing import Annotated, Literal
 from typer import Option
 
 from rocbuild.advice.doctor import Diagnosis, Survey, examine, survey_machine, survey_report
+from rocbuild.base.errors import CheckError, InputError
+from rocbuild.base.text import count
 from rocbuild.cli import output
-from rocbuild.errors import CheckError, InputError
 from rocbuild.host.cards import Card
 from rocbuild.host.machine import GB
 from rocbuild.host.python import TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.store import Store
-from rocbuild.text import count
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown: no fault was found, but not all was checked"}
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.advice.explain import explain_file, explain_stream
 from rocbuild.cli import output
+from rocbuild.explain import explain_file, explain_stream
 
 
 def command(

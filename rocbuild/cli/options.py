@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from typer import Argument, Option
 
-from rocbuild.arches import known_gpus
+from rocbuild.base.resources import profile_names
+from rocbuild.catalog.arches import known_gpus
 from rocbuild.plan.model import Request
-from rocbuild.resources import profile_names
 from rocbuild.store import Store
 
 R = TypeVar("R")

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.errors import RocbuildError
-from rocbuild.findings import Finding
-from rocbuild.text import printable, redact
+from rocbuild.base.errors import RocbuildError
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import printable, redact
 
 SCHEMA = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from rocbuild.base.text import count
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.patching import PatchSet
@@ -14,7 +15,6 @@ from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from rocbuild.plan.selection import NoArchError
 from rocbuild.store import Store
-from rocbuild.text import count
 
 _ONE_OF_EACH_WAVE_SIZE = ("gfx906", "gfx1100")
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import zip_longest
 
+from rocbuild.base.text import redact
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
-from rocbuild.text import redact
 
 _WIDEST_VALUE = 44
 _REASON_WIDTH = 80

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from rocbuild.base.progress import Progress
+from rocbuild.base.text import printable
 from rocbuild.cli import output
-from rocbuild.progress import Progress
-from rocbuild.text import printable
 
 if TYPE_CHECKING:
     import rich.progress

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from rocbuild.base.errors import CheckError, InputError, UnavailableError
+from rocbuild.base.progress import Progress
 from rocbuild.cli import output
-from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.host.python import probe_python
-from rocbuild.progress import Progress
 from rocbuild.selftest import DEFAULT_TIMEOUT, Outcome, Report, selftest
 
 _MAX_TIMEOUT = 86400

@@ -5,13 +5,13 @@ from collections import defaultdict
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from rocbuild.base.text import count
 from rocbuild.cli import output
 from rocbuild.cli.progress import duration
 from rocbuild.cli.verify import show_findings
 from rocbuild.compiler.run import Tally
 from rocbuild.driver.build import Outcome
 from rocbuild.store.units import format_size
-from rocbuild.text import count
 from rocbuild.verify import Report
 
 

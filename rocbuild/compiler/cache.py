@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.compiler.depfile import listing_includes
 from rocbuild.compiler.unit import Pass
 from rocbuild.store import atomic_write

@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from rocbuild.compiler.unit import Unit
-from rocbuild.cpp.directives import BRANCHES, OPENERS, Directive, Reach, read_directives, walk
-from rocbuild.cpp.lexing import without_comments
-from rocbuild.cpp.macros import Macros, parse_definition
+from rocbuild.project.cpp.directives import BRANCHES, OPENERS, Directive, Reach, read_directives, walk
+from rocbuild.project.cpp.lexing import without_comments
+from rocbuild.project.cpp.macros import Macros, parse_definition
 
 _CODE = "<code>"
 _INERT = re.compile(r"\b(__align__|alignas|static_assert)\((?:[^()]|\([^()]*\))*\)|\busing \w+ =")

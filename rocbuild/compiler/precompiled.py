@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import cache, partial
 from pathlib import Path
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.compiler.preamble import Outline, Preamble
 from rocbuild.compiler.precompiler import PrecompileError, Precompiler
 from rocbuild.compiler.sharing import Claim, defined_by, share_out

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.compiler.deferred_checks import forget_deferred_checks
 from rocbuild.compiler.slots import ran_out_of_memory
 from rocbuild.compiler.survey import Headers, Survey

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.base.progress import Progress
 from rocbuild.compiler import bundle
 from rocbuild.compiler.cache import CompileCache
 from rocbuild.compiler.preamble import Outliner
@@ -19,7 +20,6 @@ from rocbuild.compiler.slots import Job, Slots, ran_out_of_memory
 from rocbuild.compiler.stamps import Stamps
 from rocbuild.compiler.survey import Surveyor
 from rocbuild.compiler.unit import Pass, Unit
-from rocbuild.progress import Progress
 
 _FIRST = float("inf")
 _BYTES_PER_SMALL_FILE = 30_000

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from rocbuild import schema
+from rocbuild.base import schema
+from rocbuild.base.resources import data_file
 from rocbuild.compiler.preamble import Outline, Preamble
 from rocbuild.compiler.unit import Unit
-from rocbuild.resources import data_file
 
 _USERS_OF_A_BASE = 2
 _USERS_OF_A_LAYER = 3

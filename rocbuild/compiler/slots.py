@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.host.machine import JOB_BYTES, probe_machine
 
 Job = Callable[[], process.Result]

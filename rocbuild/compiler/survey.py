@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.compiler.depfile import listing_includes, locate, read_depfile
 from rocbuild.compiler.sharing import defined_by
-from rocbuild.cpp.lexing import without_comments
+from rocbuild.project.cpp.lexing import without_comments
 from rocbuild.store import atomic_write
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.compiler.cache import open_cache
 from rocbuild.compiler.depfile import locate, read_depfile
 from rocbuild.compiler.heap import fast_heap
@@ -22,10 +24,8 @@ from rocbuild.driver.wheel import Part, write_wheels
 from rocbuild.driver.workspace import Workspace, content_digest, digest, own_code
 from rocbuild.fallbacks import add_fallbacks
 from rocbuild.plan.model import Plan
-from rocbuild.progress import Progress
-from rocbuild.record import BuildRecord
+from rocbuild.project.layout import Project
 from rocbuild.source import mirror
-from rocbuild.source.layout import Project
 from rocbuild.store import Store, remove
 from rocbuild.toolchain.model import Toolchain
 

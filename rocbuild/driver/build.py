@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocbuild.arches import parse_archs
+from rocbuild.base.errors import CheckError, InputError, PatchError
+from rocbuild.base.files import errors_name
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.arches import parse_archs
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.compiler.run import Failure, Tally
 from rocbuild.driver.attempt import Attempt
 from rocbuild.driver.delivery import check_writable, deliver
@@ -15,12 +19,8 @@ from rocbuild.driver.hipified import original_source
 from rocbuild.driver.python_part import build_requirements
 from rocbuild.driver.records import check_locked, make_record
 from rocbuild.driver.workspace import open_workspace
-from rocbuild.errors import CheckError, InputError, PatchError
 from rocbuild.plan.model import Plan, Request
-from rocbuild.progress import Progress
-from rocbuild.record import BuildRecord
 from rocbuild.store import Store
-from rocbuild.store.files import naming
 from rocbuild.toolchain.prepare import prepare_toolchain
 from rocbuild.verify import Report, verify
 
@@ -113,7 +113,7 @@ def _drop(failures: Sequence[Failure], attempt: Attempt, drops: Drops, options: 
 
 def _verify(wheels: Sequence[Path], attempt: Attempt) -> Report:
     plan, runtime = attempt.plan, attempt.toolchain.hip_runtime
-    with attempt.progress.stage("Verifying"), naming(Path(tempfile.gettempdir())):
+    with attempt.progress.stage("Verifying"), errors_name(Path(tempfile.gettempdir())):
         return verify(wheels, archs=plan.archs, profile=plan.profile, hip_runtime=runtime)
 
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from scikit_build_core.file_api.query import stateless_query
 from scikit_build_core.file_api.reply import load_reply_dir
 
+from rocbuild.base.errors import CompileError
+from rocbuild.base.text import did_you_mean
 from rocbuild.compiler.unit import Unit, moves_into, parse_unit
 from rocbuild.driver import tools
 from rocbuild.driver.failures import require
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.native import common_flags
 from rocbuild.driver.workspace import Workspace, content_digest, digest
-from rocbuild.errors import CompileError
 from rocbuild.plan.model import Plan
 from rocbuild.store import atomic_write
-from rocbuild.text import did_you_mean
 from rocbuild.toolchain.model import Toolchain
 
 _LIBRARIES = ("MODULE_LIBRARY", "SHARED_LIBRARY", "STATIC_LIBRARY", "OBJECT_LIBRARY")

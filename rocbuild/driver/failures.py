@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rocbuild import process
-from rocbuild.advice.explain import explain_text, first_error
-from rocbuild.advice.kinds import blames_source
+from rocbuild.base import process
+from rocbuild.base.errors import CompileError, RocbuildError, UnavailableError
+from rocbuild.base.findings import Finding
 from rocbuild.compiler.run import Failure
 from rocbuild.compiler.slots import ran_out_of_memory
-from rocbuild.errors import CompileError, RocbuildError, UnavailableError
-from rocbuild.findings import Finding
+from rocbuild.explain import explain_text, first_error
+from rocbuild.explain.kinds import blames_source
 from rocbuild.store.units import format_size
 
 _DISK_FULL = ("No space left on device", "Disk quota exceeded")

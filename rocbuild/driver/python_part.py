@@ -8,12 +8,12 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import read_toml
 from rocbuild.driver.failures import require
 from rocbuild.driver.workspace import Workspace, content_digest, digest, own_code, patched_bytes
-from rocbuild.errors import InputError
 from rocbuild.plan.model import Plan
-from rocbuild.schema import read_toml
-from rocbuild.source.layout import Project
+from rocbuild.project.layout import Project
 from rocbuild.store import remove, unpack
 from rocbuild.toolchain.model import Toolchain
 

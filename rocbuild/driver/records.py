@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild import __version__
-from rocbuild.errors import InputError
-from rocbuild.fallbacks import replaceable
-from rocbuild.plan.model import Plan, Request
-from rocbuild.record import (
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import read_text
+from rocbuild.catalog.record import (
     RECORD_NAME,
     BuildRecord,
     RecordedPatch,
@@ -17,7 +16,8 @@ from rocbuild.record import (
     RecordedToolchain,
     parse_record,
 )
-from rocbuild.schema import read_text
+from rocbuild.fallbacks import replaceable
+from rocbuild.plan.model import Plan, Request
 from rocbuild.toolchain.model import Toolchain
 
 _MAX_RECORD_BYTES = 4 << 20

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from rocbuild.errors import UnavailableError
+from rocbuild.base.errors import UnavailableError
 
 
 @cache

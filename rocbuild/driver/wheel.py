@@ -11,14 +11,14 @@ from pathlib import Path
 import tomli_w
 from packaging.specifiers import SpecifierSet
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.binary import Library, read_library
+from rocbuild.catalog.record import RECORD_NAME, BuildRecord
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver.failures import require
 from rocbuild.driver.metadata import project_table, read_metadata
 from rocbuild.driver.workspace import EPOCH, Workspace
 from rocbuild.plan.model import Plan
-from rocbuild.record import RECORD_NAME, BuildRecord
 from rocbuild.verify.baseline import lowest_manylinux
 
 _BUILD_WHEEL = (

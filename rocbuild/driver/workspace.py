@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import rocbuild
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.base.progress import Progress
 from rocbuild.driver import tools
 from rocbuild.plan.model import Plan
-from rocbuild.progress import Progress
 from rocbuild.store import Store, atomic_write, remove, sha256_of
 from rocbuild.toolchain.model import Toolchain
 

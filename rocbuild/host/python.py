@@ -12,10 +12,10 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from rocbuild import process
-from rocbuild.errors import InputError
+from rocbuild.base import process
+from rocbuild.base.errors import InputError
+from rocbuild.base.versions import parse_version, series
 from rocbuild.host import files
-from rocbuild.versions import parse_version, series
 
 _MARK = "rocbuild-probe:"
 _PROBE = f"""

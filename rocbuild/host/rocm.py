@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocbuild import schema
-from rocbuild.cmake_script import Script
+from rocbuild.base import schema
+from rocbuild.base.resources import data_file
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, TorchFacts
-from rocbuild.resources import data_file
+from rocbuild.project.cmake import Script
 
 ROOT_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 

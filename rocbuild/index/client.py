@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from rocbuild.errors import InputError, UnavailableError
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import SILENT, Progress
 from rocbuild.index.listing import IndexFile, Link, files_of, normalize, read_local
 from rocbuild.index.ranges import RangeFile, Wheel
-from rocbuild.progress import SILENT, Progress
 from rocbuild.store import Store, sha256_of
 from rocbuild.store.cache import offline_error
 from rocbuild.store.settings import DEFAULT_INDEX, Settings, load_settings

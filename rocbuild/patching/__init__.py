@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rocbuild.arches import gpu
+from rocbuild.catalog.arches import gpu
 from rocbuild.patching import cache
 from rocbuild.patching.catalogue import find_patches
 from rocbuild.patching.context import Context
@@ -16,8 +16,8 @@ from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
 from rocbuild.store import atomic_write
 
 if TYPE_CHECKING:
+    from rocbuild.project.layout import Layout
     from rocbuild.source import Source
-    from rocbuild.source.layout import Layout
     from rocbuild.store import Store
 
 __all__ = ["AppliedPatch", "PatchSet", "SkippedPatch", "drop_sources_patch", "select_patches"]

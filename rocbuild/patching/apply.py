@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rocbuild.errors import InputError, PatchError
-from rocbuild.findings import Finding
+from rocbuild.base.errors import InputError, PatchError
+from rocbuild.base.findings import Finding
+from rocbuild.base.schema import parse_toml, validate
+from rocbuild.base.text import decode
 from rocbuild.patching import diffs
 from rocbuild.patching.build import Workspace
 from rocbuild.patching.catalogue import PatchFile
@@ -17,8 +19,6 @@ from rocbuild.patching.hunks import apply_diff
 from rocbuild.patching.model import AnyEdit, Patch
 from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
 from rocbuild.patching.tree import Tree
-from rocbuild.schema import parse_toml, validate
-from rocbuild.text import decode
 
 _ANCHORS = ("pattern", "starts_with", "headers", "variable", "using", "types", "within", "files")
 

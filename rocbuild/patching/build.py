@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 
-from rocbuild.cpp.bindings import Block, read_blocks
-from rocbuild.cpp.directives import Directive, Reach
-from rocbuild.cpp.files import File, Resolve, Unit, read_unit
-from rocbuild.cpp.macros import Macros
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
 from rocbuild.patching import cmake, listings
 from rocbuild.patching.context import Context
 from rocbuild.patching.tree import Tree
+from rocbuild.project.cpp.bindings import Block, read_blocks
+from rocbuild.project.cpp.directives import Directive, Reach
+from rocbuild.project.cpp.files import File, Resolve, Unit, read_unit
+from rocbuild.project.cpp.macros import Macros
 
 _NEVER_ON_ROCM = ("__CUDA_ARCH__", "__NVCC__", "__HIP_PLATFORM_NVIDIA__", "_WIN32", "_MSC_VER", "__APPLE__")
 _HIP_COMPILER = ("__HIPCC__", "__HIP__")

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rocbuild import cpp
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
 from rocbuild.patching.catalogue import PatchFile
 from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
+from rocbuild.project import cpp
 
 
 def cache_key(facts: object, files: Sequence[PatchFile]) -> str:

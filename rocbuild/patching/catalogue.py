@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rocbuild.errors import InputError
-from rocbuild.resources import bundled
-from rocbuild.text import did_you_mean
+from rocbuild.base.errors import InputError
+from rocbuild.base.resources import bundled
+from rocbuild.base.text import did_you_mean
 
 MAX_PATCH_BYTES = 16 << 20
 _NOT_BY_ID = "--patch takes a file. A bundled patch applies by itself where the source has its fault."

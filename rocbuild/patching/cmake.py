@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rocbuild.cpp.directives import Branches, Reach
 from rocbuild.patching.paths import matching
 from rocbuild.patching.tree import Tree
+from rocbuild.project.cpp.directives import Branches, Reach
 
 SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import decode
 from rocbuild.patching.paths import leaves_tree
-from rocbuild.text import decode
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _STRAY_LINE = re.compile(r"\+|-(?!-+ ?$|-- )")  # but not a mail's signature or the next file's name

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from rocbuild.base.text import printable
 from rocbuild.patching.paths import escape
-from rocbuild.text import printable
 
 
 def drop_sources_patch(

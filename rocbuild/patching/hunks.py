@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
+from rocbuild.base.text import count
 from rocbuild.patching.diffs import Diff, FileChange, Hunk
 from rocbuild.patching.tree import Tree
-from rocbuild.text import count
 
 
 def apply_diff(diff: Diff, tree: Tree) -> list[str]:

@@ -6,10 +6,10 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from rocbuild.cpp.directives import Reach
 from rocbuild.patching.cmake import SOURCE_SUFFIXES, Listed, cmake_files, read_commands
 from rocbuild.patching.paths import matching
 from rocbuild.patching.tree import Splice, Tree, whole_lines
+from rocbuild.project.cpp.directives import Reach
 
 # hipify writes no output for a file in which it has nothing to change, and the build then misses it.
 _EMPTY_KERNEL_FILE = "// Dropped from the ROCm build.\n#include <cuda_runtime.h>\n"

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
+from rocbuild.base.schema import Model, Strings
 from rocbuild.patching.paths import leaves_tree
-from rocbuild.schema import Model, Strings
 
 
 def _check_pattern(pattern: str) -> str:

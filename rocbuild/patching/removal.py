@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocbuild.cpp.bindings import Binding
-from rocbuild.cpp.declarations import Declaration
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import without_literals
-from rocbuild.cpp.macros import parse_definition
 from rocbuild.patching.build import Workspace
 from rocbuild.patching.symbols import Lost, Symbol
 from rocbuild.patching.tree import Splice, whole_lines
+from rocbuild.project.cpp.bindings import Binding
+from rocbuild.project.cpp.declarations import Declaration
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import without_literals
+from rocbuild.project.cpp.macros import parse_definition
 
 Guard = tuple[int, int, str]
 """A span to keep from ROCm, and the code that ROCm gets instead."""

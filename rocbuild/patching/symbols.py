@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rocbuild.cpp.declarations import Declaration, parameter_types
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import arguments
 from rocbuild.patching.build import Build
+from rocbuild.project.cpp.declarations import Declaration, parameter_types
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import arguments
 
 _REFERENCE = re.compile(r"(?:(\.|->|&)\s*)?\b((?:\w+\s*::\s*)*)([A-Za-z_]\w*)(\s*(?:<[^;(){}]*>\s*)?\()?")
 _CAST = re.compile(r"\(\s*\*\s*\)\s*\(")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
 from rocbuild.patching.paths import leaves_tree
 
 Splice = tuple[int, int, str]

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import IDENTIFIER
-from rocbuild.cpp.macros import parse_definition
 from rocbuild.patching.build import Build
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import IDENTIFIER
+from rocbuild.project.cpp.macros import parse_definition
 
 Piece = tuple[File, int, int]
 

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Iterator
 
-from rocbuild.plan import pairs
+from rocbuild.base.versions import series
+from rocbuild.catalog import pairs
+from rocbuild.catalog.pairs import Pair
 from rocbuild.plan.facts import Facts
-from rocbuild.plan.pairs import Pair
 from rocbuild.plan.runtime import Runtime
-from rocbuild.versions import series
 
 
 def install_commands(facts: Facts, runtime: Runtime) -> Iterator[str]:

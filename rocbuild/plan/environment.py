@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from rocbuild import schema
-from rocbuild.errors import InputError
+from rocbuild.base import schema
+from rocbuild.base.errors import InputError
+from rocbuild.base.resources import data_file
 from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
 from rocbuild.plan.model import ToolchainChoice
-from rocbuild.resources import data_file
 
 _OVERRULED = "setting-overruled"
 # These are inputs as well: a different value lost to a flag, as the order of resolution says it should.

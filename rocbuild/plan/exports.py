@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator, Mapping
 
+from rocbuild.catalog.pins import managed_variables
 from rocbuild.plan.model import PLACEHOLDER, Plan
 from rocbuild.store import Store
-from rocbuild.toolchain.pins import managed_variables
 
 
 def shell_variables(plan: Plan, store: Store) -> dict[str, str]:

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
 from rocbuild.plan.model import PLACEHOLDER
 
 if TYPE_CHECKING:
+    from rocbuild.catalog.profile import Profile
     from rocbuild.host.cards import Card
     from rocbuild.host.machine import Machine
     from rocbuild.host.python import PythonFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.plan.model import Request
-    from rocbuild.plan.profile import Profile
+    from rocbuild.project.layout import Layout
     from rocbuild.source import Source
-    from rocbuild.source.layout import Layout
 
 T = TypeVar("T")
 

@@ -6,25 +6,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rocbuild.errors import UnavailableError
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import SILENT, Progress
+from rocbuild.catalog import pairs
+from rocbuild.catalog.pins import load_pins, managed_rocm_root
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import for_release, load_profile, profile_for_distribution, split_patches
 from rocbuild.host.cards import find_cards
 from rocbuild.host.machine import probe_machine
 from rocbuild.host.python import probe_python
 from rocbuild.host.rocm import ROOT_VARIABLES, find_installs
 from rocbuild.patching import select_patches
-from rocbuild.plan import pairs
 from rocbuild.plan.facts import Facts, Host, Managed, Notes, is_users
 from rocbuild.plan.model import Plan, Request
-from rocbuild.plan.profile import Profile
-from rocbuild.plan.profiles import for_release, load_profile, profile_for_distribution, split_patches
 from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.plan.runtime import read_flags
 from rocbuild.plan.selection import choose_archs
-from rocbuild.progress import SILENT, Progress
+from rocbuild.project.layout import Layout, detect_layout
 from rocbuild.source import Source, fetch_source
-from rocbuild.source.layout import Layout, detect_layout
 from rocbuild.store import Store
-from rocbuild.toolchain.pins import load_pins, managed_rocm_root
 
 _LAYOUT_FILES = (".txt", ".cmake", ".toml", "setup.py")
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from rocbuild.findings import Finding
+    from rocbuild.base.findings import Finding
+    from rocbuild.catalog.profile import Profile
     from rocbuild.host.python import PythonFacts, TorchFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.patching import PatchSet
-    from rocbuild.plan.profile import Profile
+    from rocbuild.project.layout import Layout
     from rocbuild.source import Source
-    from rocbuild.source.layout import Layout
 
 PLACEHOLDER = "{empty}"
 """In a variable's value, a folder that exists and holds nothing of use."""

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.arches import Gpu, gpu, processor
-from rocbuild.findings import Finding
-from rocbuild.plan import pairs
+from rocbuild.base.findings import Finding
+from rocbuild.base.versions import in_range, parse_version, series
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import Gpu, gpu, processor
 from rocbuild.plan.facts import Facts
 from rocbuild.plan.runtime import Runtime
-from rocbuild.versions import in_range, parse_version, series
 
 
 def outlook(facts: Facts, archs: Sequence[str], runtime: Runtime, pythons: str) -> Iterator[Finding]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding, worst_first
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding, worst_first
 from rocbuild.plan import environment
 from rocbuild.plan.companions import install_commands
 from rocbuild.plan.facts import Facts, Notes, file_of
@@ -24,7 +24,7 @@ from rocbuild.plan.toolchain import choose_toolchain
 
 if TYPE_CHECKING:
     from rocbuild.patching import PatchSet
-    from rocbuild.source.layout import Layout
+    from rocbuild.project.layout import Layout
 
 _SHAPING_KEYS = {"driver", "variable_prefix", "target_device", "extensions", "patches"}
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from rocbuild.errors import InputError
-from rocbuild.plan import pairs
+from rocbuild.base.errors import InputError
+from rocbuild.base.versions import in_range, parse_version, series
+from rocbuild.catalog import pairs
+from rocbuild.catalog.pairs import Pair
 from rocbuild.plan.facts import Facts, Notes, file_of
 from rocbuild.plan.model import Request
-from rocbuild.plan.pairs import Pair
-from rocbuild.versions import in_range, parse_version, series
 
 
 @dataclass(frozen=True)

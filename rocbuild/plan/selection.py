@@ -2,15 +2,15 @@
 
 import re
 
-from rocbuild.arches import parse_archs, processor
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import count, did_you_mean
+from rocbuild.catalog.arches import parse_archs, processor
+from rocbuild.catalog.profile import Profile
 from rocbuild.host.cards import native_archs
 from rocbuild.host.machine import GB, JOB_BYTES
 from rocbuild.plan.facts import Facts, Host, Notes, file_of, is_users, variable
 from rocbuild.plan.model import Request
-from rocbuild.plan.profile import Profile
-from rocbuild.source.layout import Layout
-from rocbuild.text import count, did_you_mean
+from rocbuild.project.layout import Layout
 
 
 class NoArchError(InputError):

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from rocbuild.arches import gpu
-from rocbuild.errors import InputError, UnavailableError
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.versions import in_range, series
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import gpu
 from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
-from rocbuild.plan import pairs
 from rocbuild.plan.facts import Facts, Managed, Notes
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.plan.runtime import Runtime
-from rocbuild.versions import in_range, series
 
 _ANY_PYTHON = ">=3.9"
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import printable, redact
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.publish.wheels import read_wheel
-from rocbuild.record import BuildRecord
 from rocbuild.store.units import format_size
-from rocbuild.text import printable, redact
 
 _COMMANDS = {"error": "error", "warning": "warning", "info": "notice"}
 

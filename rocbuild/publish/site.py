@@ -9,10 +9,10 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.publish.wheels import BuiltWheel, read_wheel
-from rocbuild.record import BuildRecord
 from rocbuild.store import atomic_write
 
 _PAGE = "index.html"

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from rocbuild.errors import InputError
-from rocbuild.record import RECORD_NAME, BuildRecord, parse_record
-from rocbuild.schema import MAX_FILE_BYTES
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import MAX_FILE_BYTES
+from rocbuild.catalog.record import RECORD_NAME, BuildRecord, parse_record
 from rocbuild.store import sha256_of
 
 

@@ -8,15 +8,15 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from rocbuild import __version__
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.progress import SILENT, Progress
+from rocbuild.base.text import did_you_mean
 from rocbuild.fallbacks import MODULE_NAME
-from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
-from rocbuild.progress import SILENT, Progress
 from rocbuild.selftest.engines import Engine, find_engine
 from rocbuild.selftest.report import Outcome, Report
 from rocbuild.selftest.runner import Answer, Worker, start_worker
-from rocbuild.text import did_you_mean
 
 __all__ = ["DEFAULT_TIMEOUT", "Outcome", "Report", "selftest"]
 

@@ -6,11 +6,11 @@ from importlib import metadata
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import did_you_mean
+from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.catalog.record import RECORD_NAME, BuildRecord, parse_record
 from rocbuild.host.python import PythonFacts
-from rocbuild.plan.profiles import bundled_names, for_release, load_profile
-from rocbuild.record import RECORD_NAME, BuildRecord, parse_record
-from rocbuild.text import did_you_mean
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rocbuild import process
-from rocbuild.advice.explain import explain_text
-from rocbuild.findings import Finding
+from rocbuild.base import process
+from rocbuild.base.findings import Finding
+from rocbuild.explain import explain_text
 
 _PACKAGE = "rocbuild_selftest"
 _ASSERTION = re.compile(r"(?im)^.*(?:assertion [`'].*' failed|device-side assert).*$")

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.progress import SILENT, Progress
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import SILENT, Progress
 from rocbuild.source.digest import file_digest, tree_digest
 from rocbuild.source.git import fetch_git
 from rocbuild.source.model import Source
@@ -16,7 +16,7 @@ from rocbuild.store import Store
 from rocbuild.store.urls import local_path, shown, without_credentials
 
 if TYPE_CHECKING:
-    from rocbuild.plan.profile import SourceSettings
+    from rocbuild.catalog.profile import SourceSettings
 
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://(?!-)(?![^/@]*@-).+|\w[\w.-]*@\w[\w.-]*:.+")
 _ARCHIVE_URL = re.compile(

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.files import errors_name
 from rocbuild.source.model import Source
 from rocbuild.store import atomic_write, remove
-from rocbuild.store.files import naming
 
 MANIFEST = ".rocbuild-mirror.json"
 """Lists the files that `mirror` wrote, to tell them from those that the build added."""
@@ -32,7 +32,7 @@ def mirror(source: Source, destination: Path, overlay: Mapping[str, bytes | None
         _delete(destination, name)
     if wanted != before:  # listed before they are written, so that an interrupted run leaves no strays
         atomic_write(destination / MANIFEST, json.dumps(wanted).encode())
-    with naming(destination):
+    with errors_name(destination):
         for name in wanted:
             content, executable = _read(f"{source.root}/{name}") if name in originals else (b"", False)
             _update(f"{destination}/{name}", changed.get(name, content), executable)

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.progress import Progress
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import Progress
 from rocbuild.source.digest import file_digest
 from rocbuild.source.model import Source
 from rocbuild.source.version import public_version
 from rocbuild.store import Store, unpack
 
 if TYPE_CHECKING:
+    from rocbuild.catalog.profile import SourceSettings
     from rocbuild.index import Index, IndexFile
-    from rocbuild.plan.profile import SourceSettings
 
 
 def fetch_release(

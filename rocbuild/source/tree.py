@@ -6,7 +6,7 @@ from collections.abc import Iterator, Set
 from itertools import islice
 from pathlib import Path
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
 from rocbuild.source.git_command import ignored_paths
 
 MAX_FILES = 200_000

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import decode
 from rocbuild.source.git_command import ask
-from rocbuild.text import decode
 
 _VERSION_FILES = ("*/_version.py", "src/*/_version.py", "*/version.py", "*/__init__.py", "src/*/__init__.py")
 _ASSIGNMENT = r"""(?m)^__version__\b[^'"\n]*=\s*['"]([^'"]+)['"]"""

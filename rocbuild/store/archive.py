@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal
 
-from rocbuild.errors import InputError
-from rocbuild.store.files import naming
+from rocbuild.base.errors import InputError
+from rocbuild.base.files import errors_name
 
 MAX_BYTES = 8 << 30
 MAX_MEMBERS = 500_000
@@ -41,7 +41,7 @@ def unpack(archive: Path, destination: Path) -> None:
     """Unpack into a folder. Nothing is written outside it, and no link in it leads outside."""
     destination.mkdir(parents=True, exist_ok=True)
     try:
-        with naming(destination), archive.open("rb") as file, closing(_members(file)) as members:
+        with errors_name(destination), archive.open("rb") as file, closing(_members(file)) as members:
             _extract(members, destination.resolve())
     except _RefusedError as error:
         raise InputError(f"Cannot unpack {archive.name}: {error}.") from error

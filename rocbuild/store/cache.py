@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.progress import SILENT, Progress
-from rocbuild.store.files import atomic_write, flock, naming, remove, sha256_of
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.files import atomic_write, errors_name, flock, remove, sha256_of
+from rocbuild.base.progress import SILENT, Progress
 
 CACHE_FORMAT = 1
 
@@ -140,7 +140,7 @@ def _create(entry: Path, fill: Callable[[Path], None]) -> None:
     remove(partial)
     partial.mkdir(parents=True)
     try:
-        with naming(entry):
+        with errors_name(entry):
             fill(partial)
         partial.rename(entry)
     finally:

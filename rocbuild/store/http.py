@@ -13,10 +13,10 @@ from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
 from rocbuild import __version__
-from rocbuild.errors import InputError, UnavailableError
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.text import count
 from rocbuild.store.settings import Settings
 from rocbuild.store.urls import shown
-from rocbuild.text import count
 
 T = TypeVar("T")
 

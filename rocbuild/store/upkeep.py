@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocbuild.base.files import remove
 from rocbuild.store.cache import Store
-from rocbuild.store.files import remove
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import IO
 
 import zstandard
 
-from rocbuild.progress import Progress
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.pins import Package
 from rocbuild.store import Store
 from rocbuild.toolchain.mirrors import package_urls
-from rocbuild.toolchain.pins import Package
 
 _AR_MAGIC = b"!<arch>\n"
 _AR_HEADER_BYTES = 60

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.errors import UnavailableError
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.pins import load_pins
 from rocbuild.host import files
 from rocbuild.host.python import TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.plan.model import ToolchainChoice
-from rocbuild.progress import Progress
 from rocbuild.store import Store
 from rocbuild.toolchain.model import Toolchain
-from rocbuild.toolchain.pins import load_pins
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.toolchain.system import compiler_pins, standard_library_flags

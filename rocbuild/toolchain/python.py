@@ -9,14 +9,14 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from rocbuild import process
-from rocbuild.errors import UnavailableError
+from rocbuild.base import process
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import Progress
+from rocbuild.base.versions import in_range
+from rocbuild.catalog.pins import AREA, entry_name, load_pins
 from rocbuild.host.python import PythonFacts
-from rocbuild.progress import Progress
 from rocbuild.store import Store
 from rocbuild.toolchain import packages
-from rocbuild.toolchain.pins import AREA, entry_name, load_pins
-from rocbuild.versions import in_range
 
 _PRINT_INCLUDE = "import sysconfig; print(sysconfig.get_path('include'))"
 

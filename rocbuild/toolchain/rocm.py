@@ -4,10 +4,10 @@ import re
 import shutil
 from pathlib import Path
 
-from rocbuild.progress import Progress
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.pins import AREA, Line, entry_name, load_pins, managed_rocm_root
 from rocbuild.store import Store
 from rocbuild.toolchain import packages
-from rocbuild.toolchain.pins import AREA, Line, entry_name, load_pins, managed_rocm_root
 from rocbuild.toolchain.template import render
 
 _TRIPLE = "x86_64-conda-linux-gnu"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from rocbuild import process
-from rocbuild.errors import UnavailableError
+from rocbuild.base import process
+from rocbuild.base.errors import UnavailableError
 from rocbuild.store import sha256_of
 
 _USE_MANAGED = "pass --toolchain managed, which needs nothing from the system"

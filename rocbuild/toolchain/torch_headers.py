@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from rocbuild import process
-from rocbuild.errors import UnavailableError
+from rocbuild.base import process
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import Progress
 from rocbuild.index import Index, IndexFile
-from rocbuild.progress import Progress
 from rocbuild.toolchain.template import render
 
 _MEMBERS = re.compile(

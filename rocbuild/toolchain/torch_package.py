@@ -6,19 +6,19 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild import process, schema
-from rocbuild.errors import UnavailableError
+from rocbuild.base import process, schema
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import Progress
+from rocbuild.base.resources import data_file
+from rocbuild.base.schema import Model
+from rocbuild.base.versions import in_range
+from rocbuild.catalog.pins import AREA, entry_name
 from rocbuild.host.python import TorchFacts
 from rocbuild.index import Index
 from rocbuild.plan.model import ToolchainChoice
-from rocbuild.progress import Progress
-from rocbuild.resources import data_file
-from rocbuild.schema import Model
 from rocbuild.store import Store
-from rocbuild.toolchain.pins import AREA, entry_name
 from rocbuild.toolchain.template import render
 from rocbuild.toolchain.torch_headers import copy_torch, fetch_torch
-from rocbuild.versions import in_range
 
 _DIGEST_FILE = "headers.sha256"
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from rocbuild.text import decode
+from rocbuild.base.text import decode
 from rocbuild.verify.package import Files
 from rocbuild.verify.syntax import Module, Site, read_module
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.base.findings import Finding
 from rocbuild.binary import Library, Op
-from rocbuild.findings import Finding
 
 IMPORT_SECONDS = 120
 LOAD_SECONDS = 30

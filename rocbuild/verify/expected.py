@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from rocbuild.base.findings import Finding, Severity
+from rocbuild.base.text import count, did_you_mean
 from rocbuild.binary import Library
-from rocbuild.findings import Finding, Severity
-from rocbuild.plan.profile import OpsSettings, OptionalOps
-from rocbuild.text import count, did_you_mean
+from rocbuild.catalog.profile import OpsSettings, OptionalOps
 from rocbuild.verify.callsites import CallSites
 from rocbuild.verify.package import Files
 from rocbuild.verify.syntax import Site

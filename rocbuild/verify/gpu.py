@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
+from rocbuild.base.findings import Finding, Severity
+from rocbuild.base.text import count
 from rocbuild.binary import CodeObject, Library
 from rocbuild.binary.bundles import SPIRV, Bundle
 from rocbuild.binary.names import qualified
 from rocbuild.binary.targets import runs_on
-from rocbuild.findings import Finding, Severity
-from rocbuild.text import count
 from rocbuild.verify.expected import Expectations
 from rocbuild.verify.wording import some, some_symbols
 

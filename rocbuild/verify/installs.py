@@ -12,9 +12,9 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding
-from rocbuild.schema import read_text
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.schema import read_text
 from rocbuild.verify.package import (
     MAX_FILES,
     MAX_TEXT_BYTES,

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rocbuild.base.findings import Finding, Severity
+from rocbuild.base.text import count
+from rocbuild.base.versions import series
 from rocbuild.binary import Library, Linkage
-from rocbuild.findings import Finding, Severity
 from rocbuild.host.python import TorchFacts
-from rocbuild.text import count
 from rocbuild.verify.baseline import newest, spell
 from rocbuild.verify.package import Package
 from rocbuild.verify.providers import Providers
 from rocbuild.verify.symbols import Owner, library_owner, needs_gpu_torch, symbol_owner
 from rocbuild.verify.wording import some, some_symbols
-from rocbuild.versions import series
 
 _MATCH_TORCH = "Install the torch that it was built for, or rebuild it: rocbuild PROFILE --python PYTHON"
 

@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding
-from rocbuild.record import RECORD_NAME, BuildRecord, parse_record
-from rocbuild.text import decode
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import decode
+from rocbuild.catalog.record import RECORD_NAME, BuildRecord, parse_record
 
 MAX_FILES = 200_000
 MAX_TEXT_BYTES = 16 << 20

@@ -4,10 +4,10 @@ import json
 import posixpath
 from collections.abc import Iterator, Sequence
 
+from rocbuild.base.findings import Finding
 from rocbuild.binary import Library
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.fallbacks import MODULE_NAME, SCHEMAS_FILE
-from rocbuild.findings import Finding
-from rocbuild.record import BuildRecord
 from rocbuild.verify.package import Package
 from rocbuild.verify.wording import some
 

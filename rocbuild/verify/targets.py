@@ -11,11 +11,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import did_you_mean
 from rocbuild.binary import read_linkage
-from rocbuild.errors import InputError
+from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
 from rocbuild.host.python import PythonFacts, probe_python
-from rocbuild.plan.profiles import bundled_names, load_profile, profile_for_distribution
-from rocbuild.text import did_you_mean
 from rocbuild.verify.installs import find_distribution, open_distribution, open_folder
 from rocbuild.verify.package import Package
 from rocbuild.verify.wheels import open_wheel

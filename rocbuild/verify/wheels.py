@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
 from rocbuild.verify.package import MAX_FILES, Package, check_text_size, describe, is_library, is_text
 
 MAX_UNPACKED_BYTES = 16 << 30

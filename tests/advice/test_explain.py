@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.advice.explain import explain_stream, explain_text, first_error, reading, scanning
-from rocbuild.advice.explain.signatures import faults
-from rocbuild.advice.kinds import blames_source
+from rocbuild.explain import explain_stream, explain_text, first_error, reading, scanning
+from rocbuild.explain.kinds import blames_source
+from rocbuild.explain.signatures import faults
 
 CASES, WHOLE_LOGS, SURROUNDINGS = (
     tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))

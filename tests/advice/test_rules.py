@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rocbuild
-from rocbuild.advice.explain.signatures import Faults, faults
-from rocbuild.advice.explain.vocabulary import Needs, Vocabulary, needs_of
-from rocbuild.advice.kinds import kinds
 from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
-from rocbuild.errors import InputError, RocbuildError
-from rocbuild.resources import data_file
-from rocbuild.schema import read_toml, validate
+from rocbuild.base.errors import InputError, RocbuildError
+from rocbuild.base.resources import data_file
+from rocbuild.base.schema import read_toml, validate
+from rocbuild.explain.kinds import kinds
+from rocbuild.explain.signatures import Faults, faults
+from rocbuild.explain.vocabulary import Needs, Vocabulary, needs_of
 
 PACKAGE = Path(rocbuild.__file__).parent
 KIND = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")

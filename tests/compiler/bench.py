@@ -5,12 +5,12 @@ import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rocbuild.base.progress import SILENT
 from rocbuild.compiler.cache import open_cache
 from rocbuild.compiler.precompiler import Precompiler
 from rocbuild.compiler.run import Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
-from rocbuild.progress import SILENT
 from rocbuild.store import Store
 from tests.toolchains import managed
 

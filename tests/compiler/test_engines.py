@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.comparison import device_code, differences, libraries
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.binary import read_library
 from tests.toolchains import EXAMPLES, share_downloads
 

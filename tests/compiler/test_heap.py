@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.compiler.heap import fast_heap
 from tests.toolchains import STORE, managed, share_downloads
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.record import RECORD_NAME
+from rocbuild.catalog.record import RECORD_NAME
 from tests.builds import Site, finish
 
 REAL_BUILDS = [pytest.mark.network, pytest.mark.compiler]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.base.progress import SILENT
 from rocbuild.binary import read_library
-from rocbuild.progress import SILENT
 from rocbuild.toolchain.python import ensure_requirements
 from tests.builds import Site
 from tests.toolchain.test_system import Machine

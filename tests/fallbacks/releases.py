@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from rocbuild.plan.profiles import load_profile
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.source import fetch_source
 from tests.downloads import STORE
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild import process
-from rocbuild.errors import CheckError
+from rocbuild.base import process
+from rocbuild.base.errors import CheckError
 from rocbuild.fallbacks import SCHEMAS_FILE, add_fallbacks
 from tests.toolchains import clang, managed
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from rocbuild.progress import SILENT
+from rocbuild.base.progress import SILENT
+from rocbuild.catalog.pins import Package
 from rocbuild.toolchain import packages
-from rocbuild.toolchain.pins import Package
 from tests.downloads import STORE
 
 SHELLS = {

@@ -2,10 +2,10 @@
 
 import pytest
 
-from rocbuild import schema
-from rocbuild.errors import InputError
-from rocbuild.schema import Model, Strings
-from rocbuild.versions import Specifier, VersionText
+from rocbuild.base import schema
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import Model, Strings
+from rocbuild.base.versions import Specifier, VersionText
 
 
 class Part(Model):

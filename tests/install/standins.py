@@ -6,7 +6,7 @@ import sys
 import venv
 import zipfile
 
-from rocbuild import process
+from rocbuild.base import process
 from rocbuild.host.python import probe_python
 from tests.store.support import read_tree
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocbuild.errors import CheckError, UnavailableError
+from rocbuild.base.errors import CheckError, UnavailableError
+from rocbuild.catalog.profile import BuildSettings, Profile
+from rocbuild.deploy.install import check_target, install
 from rocbuild.host.python import PythonFacts, TorchFacts
-from rocbuild.install import check_target, install
 from rocbuild.plan.model import ToolchainChoice
-from rocbuild.plan.profile import BuildSettings, Profile
 from tests.install.standins import CUDA_TORCH, VERSION, engine_wheels, publish
 
 only_uv = pytest.mark.parametrize("environment", ["uv"], indirect=True)

@@ -5,7 +5,7 @@ import re
 import sys
 import sysconfig
 
-from rocbuild import process
+from rocbuild.base import process
 from tests.toolchains import clang, compile_flags, managed
 
 _TOOLCHAINS = {"6.3": "2.9.1", "7.2": "2.13.0"}

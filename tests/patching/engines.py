@@ -4,12 +4,12 @@ import os
 import shutil
 from functools import cache
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.catalog.profile import BuildSettings
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.patching import select_patches
-from rocbuild.plan.profile import BuildSettings
-from rocbuild.plan.profiles import load_profile
+from rocbuild.project.layout import Layout, detect_layout
 from rocbuild.source import Source, fetch_source, mirror
-from rocbuild.source.layout import Layout, detect_layout
 from tests.downloads import STORE
 from tests.toolchains import EXAMPLES
 

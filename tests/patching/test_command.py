@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rocbuild.base.resources import bundled
 from rocbuild.patching.model import AnyEdit
-from rocbuild.resources import bundled
 from tests.patching.engines import Engine
 from tests.toolchains import EXAMPLES
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rocbuild.errors import InputError, PatchError
+from rocbuild.base.errors import InputError, PatchError
 from rocbuild.patching import diffs
 from rocbuild.patching.hunks import apply_diff
 from rocbuild.patching.tree import Tree

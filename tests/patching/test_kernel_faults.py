@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from rocbuild.base.errors import PatchError
 from rocbuild.binary import read_library
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import blank
-from rocbuild.cpp.macros import Macros
-from rocbuild.errors import PatchError
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import blank
+from rocbuild.project.cpp.macros import Macros
 from tests.patching.compiling import compile_kernel
 from tests.patching.engines import Engine
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
 from tests.patching.engines import Engine, release, select
 
 pytestmark = pytest.mark.network

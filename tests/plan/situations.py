@@ -3,18 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rocbuild.catalog import pairs
+from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.host.cards import Card
 from rocbuild.host.machine import GB, Machine
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.patching import PatchSet
-from rocbuild.plan import pairs
 from rocbuild.plan.facts import Facts, Host, Managed
 from rocbuild.plan.model import Request
-from rocbuild.plan.profiles import for_release, load_profile
 from rocbuild.plan.resolve import choose_target, resolve
+from rocbuild.project.layout import Layout, Project, TorchRequirement
 from rocbuild.source import Source
-from rocbuild.source.layout import Layout, Project, TorchRequirement
 
 SOURCE = Source(Path("/cache/source"), "index", "aphrodite-engine", "0.10.0", "0" * 64, ("setup.py",))
 LAYOUT = Layout(

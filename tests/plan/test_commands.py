@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rocbuild.toolchain.pins import managed_rocm_root
+from rocbuild.catalog.pins import managed_rocm_root
 from tests.host.machines import add_rocm, add_torch, add_venv
 from tests.toolchains import EXAMPLES, STORE
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pip
 
-from rocbuild.resources import data_file
+from rocbuild.base.resources import data_file
 from tests.host.machines import add_venv, write
 from tests.plan.situations import LAYOUT, PYTHON, findings, host, install, plan
 

@@ -1,10 +1,10 @@
 import pytest
 
-from rocbuild.cmake_script import Script
-from rocbuild.errors import UnavailableError
-from rocbuild.plan.profile import BuildSettings
+from rocbuild.base.errors import UnavailableError
+from rocbuild.catalog.profile import BuildSettings
+from rocbuild.project.cmake import Script
+from rocbuild.project.layout import Project, TorchRequirement, detect_layout
 from rocbuild.source import Source
-from rocbuild.source.layout import Project, TorchRequirement, detect_layout
 from tests.host.machines import write
 
 CMAKE = """

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.errors import InputError
-from rocbuild.plan.profiles import (
+from rocbuild.base.errors import InputError
+from rocbuild.catalog.profiles import (
     bundled_names,
     for_release,
     load_profile,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.schema import read_toml
+from rocbuild.base.schema import read_toml
 from tests.toolchains import EXAMPLES
 
 EVERY_RUN = {

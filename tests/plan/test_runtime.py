@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.plan import pairs
-from rocbuild.source.layout import TorchRequirement
-from rocbuild.versions import series
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.versions import series
+from rocbuild.catalog import pairs
+from rocbuild.project.layout import TorchRequirement
 from tests.plan.situations import LAYOUT, PYTHON, findings, host, install, own_profile, plan, with_torch
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.plan.facts import Notes
 from rocbuild.plan.model import Request
-from rocbuild.plan.profiles import load_profile
 from rocbuild.plan.selection import choose_archs
 from tests.plan.situations import LAYOUT, SOURCE, findings, host, own_profile, plan
 

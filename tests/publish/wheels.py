@@ -2,7 +2,7 @@
 
 import zipfile
 
-from rocbuild.record import RECORD_NAME, BuildRecord
+from rocbuild.catalog.record import RECORD_NAME, BuildRecord
 
 RECORD = {
     "rocbuild": "0.1.0",

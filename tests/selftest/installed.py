@@ -1,6 +1,6 @@
 """Lay out distributions as an installer would."""
 
-from rocbuild.record import BuildRecord
+from rocbuild.catalog.record import BuildRecord
 
 
 def add_distribution(site, name, version="1.0", files=None, record=None):

@@ -1,7 +1,7 @@
 import pytest
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.plan.profile import SourceSettings
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.catalog.profile import SourceSettings
 from rocbuild.source import fetch_source
 from rocbuild.source.version import from_tag
 from rocbuild.store import Store
@@ -152,7 +152,7 @@ def test_an_unknown_ref_is_named(fetch, repository, ref):
 def test_what_git_could_take_for_an_option_never_reaches_it(
     fetch, repository, server, source, ref, monkeypatch
 ):
-    monkeypatch.setattr("rocbuild.process.run", lambda command, **_: pytest.fail(f"ran {command}"))
+    monkeypatch.setattr("rocbuild.base.process.run", lambda command, **_: pytest.fail(f"ran {command}"))
     with pytest.raises(InputError):
         fetch(source.format(repository=repository, server=server.url), ref=ref)
 

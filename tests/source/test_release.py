@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.plan.profile import SourceSettings
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.catalog.profile import SourceSettings
 from rocbuild.source import fetch_source
 from rocbuild.store import Store, remove
 from rocbuild.store.upkeep import entries
@@ -22,7 +22,7 @@ DEMO = SourceSettings(package="demo")
 
 FETCH = """
 import os, resource, signal, sys
-from rocbuild.plan.profile import SourceSettings
+from rocbuild.catalog.profile import SourceSettings
 from rocbuild.source import fetch_source
 from rocbuild.store import Store
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.plan.profile import SourceSettings
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.catalog.profile import SourceSettings
 from rocbuild.source import digest, fetch_source, mirror
 from rocbuild.source.mirroring import MANIFEST
 from rocbuild.store import Store

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from rocbuild.progress import Progress
+from rocbuild.base.progress import Progress
 from rocbuild.store import Store
 
 

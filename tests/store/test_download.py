@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rocbuild.errors import InputError, UnavailableError
+from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.store import Store
 from rocbuild.store.upkeep import entries
 from tests.store.support import Server, sha256

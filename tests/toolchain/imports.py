@@ -3,9 +3,9 @@
 import ctypes
 import shutil
 
-from rocbuild import process
+from rocbuild.base import process
+from rocbuild.catalog.pins import AREA
 from rocbuild.index import Index
-from rocbuild.toolchain.pins import AREA
 from rocbuild.toolchain.torch_headers import choose_wheel
 from tests.toolchains import STORE, managed
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rocbuild.progress import SILENT
+from rocbuild.base.progress import SILENT
+from rocbuild.catalog.pins import AREA, entry_name, load_pins
 from rocbuild.toolchain import packages
-from rocbuild.toolchain.pins import AREA, entry_name, load_pins
 from tests.host.machines import write
 from tests.toolchains import STORE, clang
 

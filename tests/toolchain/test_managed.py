@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild import process
-from rocbuild.errors import UnavailableError
+from rocbuild.base import process
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import SILENT
+from rocbuild.catalog.pins import AREA
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.plan.gather import make_plan, probe_host
 from rocbuild.plan.model import Request
-from rocbuild.progress import SILENT
 from rocbuild.store import Store
-from rocbuild.toolchain.pins import AREA
 from rocbuild.toolchain.prepare import prepare_toolchain
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from tests.builds import Site

@@ -6,11 +6,11 @@ import zipfile
 import pytest
 import zstandard
 
-from rocbuild.errors import InputError, UnavailableError
-from rocbuild.progress import SILENT
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import SILENT
+from rocbuild.catalog.pins import AREA, Package, load_pins
 from rocbuild.toolchain import mirrors, packages
 from rocbuild.toolchain.mirrors import conda_channels, debian_mirrors, package_urls
-from rocbuild.toolchain.pins import AREA, Package, load_pins
 from rocbuild.toolchain.rocm import ensure_rocm
 from tests.store.support import read_tree, sha256, tarball, write_tree
 

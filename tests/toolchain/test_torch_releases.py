@@ -5,11 +5,11 @@ import os
 import pytest
 from packaging.version import Version
 
-from rocbuild import process
-from rocbuild.plan import pairs
-from rocbuild.progress import SILENT
+from rocbuild.base import process
+from rocbuild.base.progress import SILENT
+from rocbuild.base.versions import series
+from rocbuild.catalog import pairs
 from rocbuild.toolchain.python import ensure_requirements
-from rocbuild.versions import series
 from tests.toolchains import STORE, clang, compile_flags, managed
 
 pytestmark = [pytest.mark.engine, pytest.mark.compiler, pytest.mark.network]

@@ -5,7 +5,7 @@ import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from rocbuild.record import BuildRecord
+from rocbuild.catalog.record import BuildRecord
 
 PROFILE = """
 [ops.required]

@@ -7,12 +7,12 @@ from pathlib import Path
 from rocbuild.advice.doctor import remedies
 from rocbuild.advice.doctor.rules import Problem, problem, rules
 from rocbuild.advice.doctor.survey import Survey
-from rocbuild.arches import gpu
+from rocbuild.base.versions import series
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.pins import load_pins
 from rocbuild.host.machine import GB, JOB_BYTES
 from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
-from rocbuild.plan import pairs
-from rocbuild.toolchain.pins import load_pins
-from rocbuild.versions import series
 
 
 def system_toolchain(survey: Survey) -> RocmInstall | None:

@@ -9,8 +9,8 @@ from rocbuild.advice.doctor.cards import check_cards, target_archs
 from rocbuild.advice.doctor.rules import Problem, Question, problem, rules
 from rocbuild.advice.doctor.runtime import check_runtime, triton_builds
 from rocbuild.advice.doctor.survey import Survey
-from rocbuild.arches import known_gpus, parse_archs, processor
-from rocbuild.findings import Finding, has_errors, worst_first
+from rocbuild.base.findings import Finding, has_errors, worst_first
+from rocbuild.catalog.arches import known_gpus, parse_archs, processor
 from rocbuild.host.cards import native_archs
 from rocbuild.host.rocm import RocmInstall
 

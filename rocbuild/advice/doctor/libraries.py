@@ -8,13 +8,13 @@ from typing import Literal
 
 from rocbuild.advice.doctor.rules import rules
 from rocbuild.advice.doctor.survey import Amdsmi, Shadow
+from rocbuild.base.versions import series
 from rocbuild.binary import FormatError, Linkage, read_linkage
 from rocbuild.binary.bundles import read_bundles
 from rocbuild.binary.elf import open_library
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, rocblas_archs
 from rocbuild.host.rocm import RocmInstall
-from rocbuild.versions import series
 
 _BUNDLES_READ = 8
 """torch has hundreds, gigabytes in all, and nearly every one is compiled for all its targets."""

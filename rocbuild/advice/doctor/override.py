@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from rocbuild.arches import known_gpus
+from rocbuild.catalog.arches import known_gpus
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 

@@ -12,16 +12,16 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.advice.doctor.override import OVERRIDE, override_for
 from rocbuild.advice.doctor.survey import Absence, Survey
-from rocbuild.advice.explain import explain_text
-from rocbuild.advice.explain.checks import real_arch
-from rocbuild.advice.explain.reading import read_log
-from rocbuild.arches import known_gpus
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import printable
+from rocbuild.base.versions import parse_version, series
+from rocbuild.catalog.arches import known_gpus
+from rocbuild.explain import explain_text
+from rocbuild.explain.checks import real_arch
+from rocbuild.explain.reading import read_log
 from rocbuild.host.cards import Card
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.host.rocm import RocmInstall
-from rocbuild.text import printable
-from rocbuild.versions import parse_version, series
 
 MAX_REPORT_BYTES = 16 << 20
 

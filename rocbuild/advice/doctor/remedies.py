@@ -9,11 +9,11 @@ from packaging.version import Version
 from rocbuild.advice.doctor.override import OVERRIDE, override_for
 from rocbuild.advice.doctor.rules import rules
 from rocbuild.advice.doctor.survey import Survey
-from rocbuild.arches import gpu
+from rocbuild.base.versions import in_range, parse_version, series
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.pairs import Pair
 from rocbuild.host.rocm import UNPACKING, RocmInstall
-from rocbuild.plan import pairs
-from rocbuild.plan.pairs import Pair
-from rocbuild.versions import in_range, parse_version, series
 
 _PER_CARD = "amd-torch-device-"
 """AMD's newer torch wheels leave each card's code, and its rocBLAS kernels, to such a package."""

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from rocbuild.advice.kinds import kinds
-from rocbuild.findings import Finding, Severity
-from rocbuild.resources import data_file
-from rocbuild.schema import Model, Strings, load
+from rocbuild.base.findings import Finding, Severity
+from rocbuild.base.resources import data_file
+from rocbuild.base.schema import Model, Strings, load
+from rocbuild.explain.kinds import kinds
 
 Question = Literal["build", "run"]
 

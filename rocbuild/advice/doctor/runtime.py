@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from rocbuild.advice.doctor import remedies
 from rocbuild.advice.doctor.rules import Problem, problem, rules
 from rocbuild.advice.doctor.survey import Survey
-from rocbuild.arches import gpu
+from rocbuild.base.versions import series
 from rocbuild.binary.bundles import SPIRV
 from rocbuild.binary.targets import runs_on
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import gpu
 from rocbuild.host.python import TorchFacts
-from rocbuild.plan import pairs
-from rocbuild.versions import series
 
 
 def check_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
 from rocbuild.host.cards import Card
 from rocbuild.host.machine import Machine
 from rocbuild.host.python import PythonFacts

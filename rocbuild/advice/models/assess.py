@@ -7,7 +7,7 @@ from rocbuild.advice.models import checks, kernel_checks
 from rocbuild.advice.models.checkpoint import Checkpoint
 from rocbuild.advice.models.kernels import choose, only_dtype, route_for
 from rocbuild.advice.models.target import Target
-from rocbuild.findings import Finding, has_errors, worst_first
+from rocbuild.base.findings import Finding, has_errors, worst_first
 
 Verdict = Literal["ok", "warn", "fail", "unknown"]
 

@@ -12,9 +12,9 @@ from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
 from rocbuild.advice.models.files import Folder
 from rocbuild.advice.models.suggest import Suggestion, suggest
 from rocbuild.advice.models.target import Card, Target, find_engine, parse_card, parse_dtype, split_engine
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding
-from rocbuild.versions import parse_version
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.versions import parse_version
 
 MAX_RANKS = 1024
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?:@(\w[\w./-]{0,255}))?", re.ASCII)

@@ -12,7 +12,7 @@ from rocbuild.advice.models.layers import Layer, fuse
 from rocbuild.advice.models.patterns import bounded_matching
 from rocbuild.advice.models.quantization import Quantization, read_quantization
 from rocbuild.advice.models.rules import rules
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
 
 _FLOAT_NAMES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rocbuild.advice.models.checkpoint import Checkpoint
 from rocbuild.advice.models.rules import rules
 from rocbuild.advice.models.target import GIB, Target
-from rocbuild.findings import Finding
-from rocbuild.text import count
-from rocbuild.versions import in_range
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import count
+from rocbuild.base.versions import in_range
 
 UNKNOWN = "support-unknown"
 """The rules do not say whether the model runs."""

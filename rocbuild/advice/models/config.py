@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
 
-from rocbuild.schema import Model, validate
+from rocbuild.base.schema import Model, validate
 
 DTYPES = {
     "float16": "float16",

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, Protocol
 
-from rocbuild.errors import InputError
-from rocbuild.text import decode
+from rocbuild.base.errors import InputError
+from rocbuild.base.text import decode
 
 MAX_JSON_BYTES = 100 << 20
 """safetensors' own limit for a header; the index of a large expert model comes near it."""

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from rocbuild.advice.models.files import LFS_POINTER, MAX_JSON_BYTES, ModelFiles, parse_object, read_json
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
 
 INDEX = "model.safetensors.index.json"
 MAX_SHARDS = 4096

@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 from rocbuild.advice.models.files import ModelFiles
 from rocbuild.advice.models.rules import rules
-from rocbuild.errors import InputError, UnavailableError
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.text import decode
 from rocbuild.store.http import Client, TransferError
 from rocbuild.store.settings import load_settings
 from rocbuild.store.urls import shown
-from rocbuild.text import decode
 
 _TRUE = ("1", "on", "yes", "true")
 

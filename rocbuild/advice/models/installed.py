@@ -6,13 +6,13 @@ from pathlib import Path
 
 from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
 from rocbuild.advice.models.target import Build, Card, Target, find_engine, find_profile
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.versions import parse_version
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import bundled_names, load_profile
 from rocbuild.host.python import PythonFacts, probe_python
-from rocbuild.plan.profile import Profile
-from rocbuild.plan.profiles import bundled_names, load_profile
 from rocbuild.verify import Report, verify
-from rocbuild.versions import parse_version
 
 _DEAD_STATES = ("stub", "none", "unimplemented")
 

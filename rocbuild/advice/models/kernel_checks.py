@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from rocbuild import arches
 from rocbuild.advice.models.checkpoint import Checkpoint
 from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
 from rocbuild.advice.models.kernels import Choice, applies, possible_pairs
 from rocbuild.advice.models.rules import Hazard, Kernel, Route, rules
 from rocbuild.advice.models.target import Target
-from rocbuild.findings import Finding
-from rocbuild.plan import pairs
-from rocbuild.text import count
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import count
+from rocbuild.catalog import arches, pairs
 
 
 def kernel_findings(model: Checkpoint, target: Target, choices: Sequence[Choice]) -> Iterator[Finding]:

@@ -10,8 +10,8 @@ from rocbuild.advice.models.layers import Layer, Shard
 from rocbuild.advice.models.quantization import PER_CHANNEL, Scheme
 from rocbuild.advice.models.rules import Condition, Kernel, Limits, Route, rules
 from rocbuild.advice.models.target import Target
-from rocbuild.plan import pairs
-from rocbuild.versions import in_range, series
+from rocbuild.base.versions import in_range, series
+from rocbuild.catalog import pairs
 
 
 @dataclass(frozen=True)

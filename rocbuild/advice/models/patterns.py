@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from rocbuild.errors import InputError
+from rocbuild.base.errors import InputError
 
 MAX_SECONDS = 5
 _WRAPPERS = re.compile(r"^(?:(?:model|language_model|thinker)\.)+")

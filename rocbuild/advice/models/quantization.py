@@ -10,8 +10,8 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, Posit
 from rocbuild.advice.models.config import Foreign, either, sections
 from rocbuild.advice.models.files import ModelFiles, read_json
 from rocbuild.advice.models.patterns import bare, compiled
-from rocbuild.errors import InputError
-from rocbuild.schema import Strings, validate
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import Strings, validate
 
 Format = Literal["gptq", "awq", "packed", "fp8", "fp8-block", "fp8-weights", "int8", "other"]
 Bits = Annotated[int, Field(ge=1, le=32)]

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from rocbuild.errors import InputError
-from rocbuild.findings import Severity
-from rocbuild.resources import data_file
-from rocbuild.schema import Model, Strings, load
-from rocbuild.versions import Specifier, VersionText
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Severity
+from rocbuild.base.resources import data_file
+from rocbuild.base.schema import Model, Strings, load
+from rocbuild.base.versions import Specifier, VersionText
 
 Vendor = Literal["amd", "nvidia"]
 Split = Literal["column", "row", "none"]

@@ -7,16 +7,16 @@ from fnmatch import fnmatchcase
 
 from packaging.version import Version
 
-from rocbuild import arches
 from rocbuild.advice.models.config import DTYPES
 from rocbuild.advice.models.rules import Scope, Vendor, rules
-from rocbuild.errors import InputError
-from rocbuild.findings import Finding
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import did_you_mean
+from rocbuild.base.versions import in_range, parse_version
+from rocbuild.catalog import arches
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.host.cards import find_cards
-from rocbuild.plan.profile import Profile
-from rocbuild.plan.profiles import bundled_names, for_release, load_profile, profile_for_distribution
-from rocbuild.text import did_you_mean
-from rocbuild.versions import in_range, parse_version
 
 GIB = 1 << 30
 _NVIDIA = re.compile(r"(?i)sm[_-]?(\d{2,3})[af]?")

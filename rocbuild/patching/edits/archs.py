@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
 from rocbuild.patching.build import Workspace
 from rocbuild.patching.cmake import cmake_files, read_commands
 from rocbuild.patching.model import ListArchs

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from rocbuild.cpp.directives import Directive, Reach
-from rocbuild.cpp.files import Include, Unit
-from rocbuild.cpp.macros import parse_definition
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
 from rocbuild.patching.build import Build, Workspace
 from rocbuild.patching.edits.sources import drop
 from rocbuild.patching.model import GuardInclude
 from rocbuild.patching.paths import matching
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
+from rocbuild.project.cpp.directives import Directive, Reach
+from rocbuild.project.cpp.files import Include, Unit
+from rocbuild.project.cpp.macros import parse_definition
 
 _TORCH_HEADER = re.compile(r"(?:torch|ATen|c10)/(?!.*cuda)", re.IGNORECASE)
 

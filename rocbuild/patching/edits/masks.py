@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import arguments, line_of, skip_space
-from rocbuild.findings import Finding
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import count
 from rocbuild.patching.build import Build, Workspace
 from rocbuild.patching.tree import Splice
 from rocbuild.patching.usage import used_code
-from rocbuild.text import count
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import arguments, line_of, skip_space
 
 _CALL = re.compile(r"\b(__(?:shfl(?:_up|_down|_xor)?|ballot|any|all))_sync\s*\(")
 _NARROW = r"(?:std::)?u?int32_t|unsigned(?:\s+int)?|int"

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rocbuild.cpp.lexing import line_of
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
 from rocbuild.patching import listings
 from rocbuild.patching.build import Build, Workspace
 from rocbuild.patching.cmake import SOURCE_SUFFIXES
@@ -13,6 +12,7 @@ from rocbuild.patching.paths import matching
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
 from rocbuild.patching.usage import used_code
+from rocbuild.project.cpp.lexing import line_of
 
 _MODULE_ENTRY = re.compile(r"\b(?:PyMODINIT_FUNC|PYBIND11_MODULE|REGISTER_EXTENSION)\b")
 

@@ -3,14 +3,14 @@
 import re
 from fnmatch import fnmatchcase
 
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import Span, statement_end
-from rocbuild.cpp.macros import Macros
+from rocbuild.base.text import count
 from rocbuild.patching.build import Workspace
 from rocbuild.patching.model import RemoveStatement, Replace
 from rocbuild.patching.paths import matching
 from rocbuild.patching.tree import Splice, whole_lines
-from rocbuild.text import count
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import Span, statement_end
+from rocbuild.project.cpp.macros import Macros
 
 
 def replace(edit: Replace, work: Workspace) -> list[str]:

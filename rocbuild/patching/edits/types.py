@@ -2,11 +2,11 @@
 
 import re
 
-from rocbuild.cpp.directives import Reach
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import skip_space
 from rocbuild.patching.build import Workspace
 from rocbuild.patching.model import AliasTypes
+from rocbuild.project.cpp.directives import Reach
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import skip_space
 
 
 def alias_types(edit: AliasTypes, work: Workspace) -> list[str]:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from rocbuild.cpp.declarations import parameter_types
-from rocbuild.cpp.directives import Reach
-from rocbuild.cpp.lexing import IDENTIFIER
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
 from rocbuild.patching.build import Build, Workspace
 from rocbuild.patching.model import Unbind
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
+from rocbuild.project.cpp.declarations import parameter_types
+from rocbuild.project.cpp.directives import Reach
+from rocbuild.project.cpp.lexing import IDENTIFIER
 
 
 def unbind(edit: Unbind, work: Workspace) -> list[str]:

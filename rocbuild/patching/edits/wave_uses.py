@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rocbuild.cpp.declarations import Declaration, read_declarations
-from rocbuild.cpp.directives import OPENERS, Directive, Reach
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import Span, blank
-from rocbuild.cpp.macros import parse_definition
+from rocbuild.project.cpp.declarations import Declaration, read_declarations
+from rocbuild.project.cpp.directives import OPENERS, Directive, Reach
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import Span, blank
+from rocbuild.project.cpp.macros import parse_definition
 
 _BUILTIN = re.compile(r"(?<![.\w])(?<!->)(?:warpSize|__AMDGCN_WAVEFRONT_SIZE(?:__)?)\b")
 _OWN_VARIABLE = re.compile(r"\b(?:int|unsigned|auto|\w+_t)\s+warpSize\b")

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from rocbuild.cpp.declarations import Declaration
-from rocbuild.cpp.files import File
-from rocbuild.cpp.lexing import IDENTIFIER, line_of, statement_end
-from rocbuild.errors import PatchError
+from rocbuild.base.errors import PatchError
 from rocbuild.patching.build import Workspace
 from rocbuild.patching.edits.wave_uses import Origin, members, origins, used_as_constant, used_on_host
 from rocbuild.patching.tree import Splice, whole_lines
+from rocbuild.project.cpp.declarations import Declaration
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import IDENTIFIER, line_of, statement_end
 
 _QUERY = "rocbuild::wave_size()"
 _CONSTANT = "ROCBUILD_DEVICE_WAVE_SIZE"

@@ -4,7 +4,7 @@ import sysconfig
 import pytest
 
 from rocbuild.advice.doctor import rules
-from rocbuild.resources import bundled
+from rocbuild.base.resources import bundled
 from tests.advice.doctor.conftest import MI50, MI100, RAPHAEL, RX_6700, RX_7900_XTX, free_disk
 from tests.host.machines import add_rocm, write
 

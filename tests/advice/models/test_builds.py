@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from rocbuild.binary import read_library
-from rocbuild.plan.profiles import for_release, load_profile
-from rocbuild.record import BuildRecord
+from rocbuild.catalog.profiles import for_release, load_profile
+from rocbuild.catalog.record import BuildRecord
 from tests.advice.models.checkpoints import FP8, GPTQ, NEMO, QWEN_MOE, compressed
 from tests.toolchains import compile_library
 

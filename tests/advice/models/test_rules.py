@@ -8,7 +8,7 @@ import pytest
 
 from rocbuild.advice.models.rules import rules
 from rocbuild.advice.models.target import Target, find_engine, parse_card
-from rocbuild.resources import bundled, data_file
+from rocbuild.base.resources import bundled, data_file
 from tests.advice.models.checkpoints import NEMO
 from tests.downloads import pinned
 

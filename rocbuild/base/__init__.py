@@ -1,0 +1,1 @@
+"""What every package needs: errors, findings, files, processes, progress, text, versions and typed TOML."""

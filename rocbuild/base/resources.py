@@ -1,0 +1,24 @@
+"""Where the data that ships with rocbuild lives."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def bundled(folder: str) -> Path:
+    """`profiles` or `patches`: inside the package once installed, beside it in a checkout."""
+    installed = _PACKAGE / folder
+    return installed if installed.is_dir() else _PACKAGE.parent / folder
+
+
+def profile_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in bundled("profiles").glob("*.toml")))
+
+
+def data_file(name: str) -> Path:
+    """A data table. A file of the same name in `ROCBUILD_DATA_DIR` replaces the bundled one."""
+    override = os.environ.get("ROCBUILD_DATA_DIR")
+    if override and Path(override, name).is_file():
+        return Path(override, name)
+    return _PACKAGE / "data" / name

@@ -1,0 +1,105 @@
+"""The published pairs of torch and ROCm, and which cards their rocBLAS and Triton serve."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from packaging.version import Version
+
+from rocbuild.base import schema
+from rocbuild.base.resources import data_file
+from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
+from rocbuild.catalog.arches import gpu
+
+
+class TorchRelease(schema.Model):
+    rocm: tuple[VersionText, ...]
+    """The ROCm versions that it was published for, spelled as in the wheels' names."""
+    old_abi: tuple[str, ...] = ()
+    """Those of them whose wheel has the pre-C++11 `std::string`."""
+    unconfirmed: tuple[str, ...] = ()
+    torchvision: VersionText = ""
+    """Empty when not known."""
+    triton: str
+    """The ROCm build of Triton, as `name==version`."""
+    python: Specifier
+
+
+class PairTable(schema.Model):
+    index: str
+    pulls_in_triton: tuple[str, ...]
+    bundled_until: VersionText
+    amdsmi: dict[VersionText, VersionText]
+    torch: dict[VersionText, TorchRelease]
+
+
+@dataclass(frozen=True)
+class Pair:
+    torch: str
+    rocm: str
+    cxx11_abi: bool
+    confirmed: bool
+    bundles_rocm: bool
+    torchvision: str
+    triton_package: str
+    triton: str
+    amdsmi: str
+    """Empty when the package index has no release for this ROCm."""
+    python: str
+    index_url: str
+
+
+def table() -> PairTable:
+    return _load(data_file("torch-pairs.toml"))
+
+
+def all_pairs() -> tuple[Pair, ...]:
+    """Oldest first."""
+    return _pairs(data_file("torch-pairs.toml"))
+
+
+def pairs_for(torch: str) -> tuple[Pair, ...]:
+    return tuple(pair for pair in all_pairs() if Version(pair.torch) == parse_version(torch))
+
+
+def find_pair(torch: str, rocm: str) -> Pair | None:
+    """The published pair; `6.3.3` finds `6.3`, and `6.2` finds `6.2.4`."""
+    return next((pair for pair in pairs_for(torch) if series(pair.rocm) == series(rocm)), None)
+
+
+def has_rocblas(arch: str, rocm: str) -> bool:
+    """Whether torch's wheels for that ROCm bundle rocBLAS kernels for the card."""
+    return in_range(rocm, gpu(arch).rocblas)
+
+
+def has_triton(arch: str, triton: str) -> bool:
+    """Whether that version of stock Triton has a back end for the card."""
+    return in_range(triton, gpu(arch).triton)
+
+
+@cache
+def _load(path: Path) -> PairTable:
+    return schema.load(PairTable, path)
+
+
+@cache
+def _pairs(path: Path) -> tuple[Pair, ...]:
+    data = _load(path)
+    pairs = (
+        Pair(
+            torch=torch,
+            rocm=rocm,
+            cxx11_abi=rocm not in release.old_abi,
+            confirmed=rocm not in release.unconfirmed,
+            bundles_rocm=Version(series(rocm)) <= Version(data.bundled_until),
+            torchvision=release.torchvision,
+            triton_package=release.triton.partition("==")[0],
+            triton=release.triton.partition("==")[2],
+            amdsmi=data.amdsmi.get(rocm, ""),
+            python=release.python,
+            index_url=data.index.replace("{rocm}", rocm),
+        )
+        for torch, release in data.torch.items()
+        for rocm in release.rocm
+    )
+    return tuple(sorted(pairs, key=lambda pair: (Version(pair.torch), Version(pair.rocm))))

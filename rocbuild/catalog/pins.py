@@ -1,0 +1,85 @@
+"""The pinned packages of the managed toolchain, and where each part lives in the cache."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from packaging.version import Version
+
+from rocbuild.base import schema
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.resources import data_file
+from rocbuild.base.schema import Model
+from rocbuild.store import Store
+
+AREA = "toolchains"
+LAYOUT = 1
+"""Raise this when the way in which a part is laid out changes, so that caches are filled again."""
+
+
+class Package(Model):
+    path: str
+    """Below the conda channel, or for a `.deb` below the Debian archive."""
+    sha256: str
+    sha1: str = ""
+    """The key by which Debian's snapshot archive finds the file."""
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name
+
+
+class Line(Model):
+    """One major version of ROCm."""
+
+    clang: int
+    compiler: tuple[Package, ...]
+    baseline: tuple[Package, ...]
+    """The old libstdc++ and libgcc that libraries link against, so that they load on old distributions."""
+    hip: tuple[Package, ...]
+    runtimes: dict[str, Package]
+
+    def runtime(self, rocm: str) -> Package:
+        """The newest HIP runtime that is no newer than `rocm`, else the oldest."""
+        versions = sorted(self.runtimes, key=Version)
+        older = [version for version in versions if Version(version) <= Version(rocm)]
+        return self.runtimes[older[-1] if older else versions[0]]
+
+    def packages(self, rocm: str) -> tuple[Package, ...]:
+        return (*self.compiler, *self.baseline, *self.hip, self.runtime(rocm))
+
+
+class Pins(Model):
+    conda_channel: str
+    debian_snapshot: str
+    lines: dict[str, Line]
+    pythons: dict[str, tuple[Package, ...]]
+
+    def line(self, rocm: str) -> Line:
+        if line := self.lines.get(rocm.partition(".")[0]):
+            return line
+        raise UnavailableError(
+            f"There is no managed toolchain for ROCm {rocm}, only for ROCm {' and '.join(self.lines)}.",
+            fix="Pass another --rocm, or install that ROCm and pass --toolchain system.",
+        )
+
+
+@cache
+def load_pins() -> Pins:
+    return schema.load(Pins, data_file("toolchain.toml"))
+
+
+def entry_name(label: str, packages: Iterable[Package], *more: str) -> str:
+    hashes = " ".join([str(LAYOUT), *(package.sha256 for package in packages), *more])
+    return f"{label}-{hashlib.sha256(hashes.encode()).hexdigest()[:8]}"
+
+
+def managed_rocm_root(store: Store, rocm: str) -> Path:
+    return store.path(AREA, entry_name(f"rocm-{rocm}", load_pins().line(rocm).packages(rocm)))
+
+
+def managed_variables(store: Store, rocm: str) -> dict[str, str]:
+    """The variables that name the managed compiler to CMake."""
+    tools = managed_rocm_root(store, rocm) / "llvm/bin"
+    return {"CC": f"{tools}/clang", "CXX": f"{tools}/clang++", "HIPCXX": f"{tools}/clang++"}

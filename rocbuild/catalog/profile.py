@@ -1,0 +1,179 @@
+"""The profile format: everything that rocbuild knows about one engine."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+
+from rocbuild.base.schema import Model, OneOrMany, Strings, Words
+from rocbuild.base.versions import Specifier, VersionText
+
+
+def _check_name(text: str) -> str:
+    if text and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError(f"{text!r} cannot be a variable's name")
+    return text
+
+
+def _check_value(value: object) -> object:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("a NUL character cannot be passed to a program")
+    return str(int(value)) if isinstance(value, int) else value
+
+
+def _check_hash(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise ValueError("a SHA-256 hash has 64 hexadecimal digits")
+    return text.lower()
+
+
+def _check_label(text: str) -> str:
+    if "/" in text or not text.isprintable():
+        raise ValueError(
+            "the name becomes part of file names, so it cannot hold a slash or a control character"
+        )
+    return text
+
+
+def _split_arguments(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _unquoted(value: object) -> object:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
+_Name = Annotated[str, AfterValidator(_check_name)]
+_Value = Annotated[str, BeforeValidator(_check_value)]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One file's part in a profile."""
+
+    path: Path
+    bundled: bool
+    data: dict[str, Any]
+
+
+class SourceSettings(Model):
+    package: str = ""
+    """The engine's distribution name on the package index."""
+    git: str = ""
+    """The git repository for `--ref`. A file that sets it without `package` is always built from it."""
+    ref: str = ""
+    """The commit, tag or branch of `git` to build when no option names a source."""
+    path: _Value = ""
+    """A local tree or archive, relative to the profile."""
+    version: VersionText = ""
+    """The release to build by default; the newest with a source archive when empty."""
+    versions: Specifier = ""
+    """The releases that the profile was written for; any other gets a warning."""
+    sha256: dict[str, Annotated[str, AfterValidator(_check_hash)]] = {}
+    """Each known release's source archive hash."""
+
+
+class BuildSettings(Model):
+    driver: Literal["cmake", "setuptools"] = "cmake"
+    """What compiles the extensions: the engine's CMake, or its `setup.py`."""
+    variable_prefix: _Name = ""
+    """The prefix of the engine's variables, as in `VLLM_TARGET_DEVICE`."""
+    target_device: _Value = "rocm"
+    """The value of `<prefix>_TARGET_DEVICE`."""
+    archs: Annotated[tuple[_Value, ...], OneOrMany] = ()
+    """The archs to build without `--arch`."""
+    torch: VersionText = ""
+    """The torch version; read from the source when empty."""
+    rocm: VersionText = ""
+    """The ROCm version; chosen from torch's published pairs when empty."""
+    python: Specifier = ""
+    """The Python versions that suit, as a specifier; read from the source when empty."""
+    extensions: Words = ()
+    """The extensions to build, where the source defines them for ROCm; all of those when empty."""
+    left_out: dict[str, str] = {}
+    """Paths in the source whose part is never built, each with what the user loses."""
+    patches: Strings = ()
+    """The patches to consider: bundled ids (globs; `!` excludes), or files relative to the profile."""
+    env: dict[Annotated[_Name, Field(min_length=1)], _Value] = {}
+    """More environment variables for the build. `{empty}` stands for a placeholder folder."""
+    cmake_args: Annotated[tuple[_Value, ...], BeforeValidator(_split_arguments)] = ()
+    """More arguments for CMake. A lone string is split as a shell would split it."""
+    jobs: Annotated[int, Field(ge=1, strict=True), BeforeValidator(_unquoted)] | None = None
+    """How many compilers run at once; worked out from cores and memory when absent."""
+    needs_triton: str = ""
+    """The part of the engine that cannot run without Triton."""
+    needs_packages: Annotated[tuple[Literal["torchvision", "amdsmi"], ...], OneOrMany] = ()
+    """What must be installed to match torch and ROCm, though the engine's requirements do not say so."""
+
+
+class OptionalOps(Model):
+    feature: str
+    """The feature's name, as the report shows it."""
+    ops: Words
+    """Its ops, as `namespace::name` (globs allowed)."""
+    reason: str = "not on ROCm"
+    """Why a ROCm build may lack them."""
+
+
+class OpsSettings(Model):
+    required: dict[str, Words] = {}
+    """For each extension, the ops without which the engine cannot serve a model."""
+    optional: Annotated[tuple[OptionalOps, ...], OneOrMany] = ()
+    """Ops that only one feature needs."""
+    kernels: dict[str, Strings] = {}
+    """For each op, its GPU kernels' names (globs allowed)."""
+
+
+class Release(Model):
+    versions: Annotated[Specifier, Field(min_length=1)]
+    """The releases that these settings are for, as a specifier such as `>=0.6,<0.7`."""
+    build: BuildSettings = BuildSettings()
+    """Settings merged over the profile's own."""
+    ops: OpsSettings = OpsSettings()
+    """Ops merged over the profile's own."""
+
+
+class Profile(Model):
+    format: Literal[1] = 1
+    """The version of this format."""
+    name: Annotated[str, AfterValidator(_check_label)] = ""
+    """The engine's name; the file's stem when empty."""
+    description: str = ""
+    """One line for `rocbuild profiles`."""
+    extends: Strings = ()
+    """Profiles to start from: bundled names, or files relative to this one."""
+    distributions: Words = ()
+    """The distribution names by which `verify` recognises the engine."""
+    source: SourceSettings = SourceSettings()
+    """Where the source comes from."""
+    build: BuildSettings = BuildSettings()
+    """How to build it."""
+    ops: OpsSettings = OpsSettings()
+    """The ops that a build must register."""
+    releases: Annotated[tuple[Release, ...], OneOrMany] = ()
+    """Settings for ranges of releases; every matching entry applies, in order."""
+
+    _layers: tuple[Layer, ...] = PrivateAttr(default=())
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The files that it was merged from, parents first."""
+        return self._layers
+
+    def with_layers(self, layers: tuple[Layer, ...]) -> "Profile":
+        copy = self.model_copy()
+        copy._layers = layers
+        return copy
+
+    def layer_of(self, *key: str) -> Layer | None:
+        """The last file that sets a key, as in `layer_of("build", "archs")`."""
+        for layer in reversed(self._layers):
+            table = layer.data
+            for part in key[:-1]:
+                table = table.get(part, {})
+            if key[-1] in table:
+                return layer
+        return None

@@ -1,0 +1,86 @@
+"""The build record that each wheel carries: what went in, and what came out."""
+
+import json
+from typing import Literal
+
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import Model, validate
+
+RECORD_NAME = "rocbuild.json"
+"""The record's name, somewhere below the wheel's `.dist-info` folder."""
+RECORD_FORMAT = 1
+
+
+class RecordedSource(Model):
+    kind: Literal["index", "git", "archive", "tree"]
+    """Where the source came from."""
+    location: str = ""
+    """The package's name or the git URL, without credentials. Local paths are not recorded."""
+    digest: str
+    """The archive's SHA-256, the git commit, or a SHA-256 over a local tree's files."""
+
+
+class RecordedPatch(Model):
+    id: str
+    """The patch's id."""
+    digest: str
+    """SHA-256 of the patch's definition."""
+    loss: str = ""
+    """What the user loses by it."""
+
+
+class RecordedToolchain(Model):
+    kind: Literal["managed", "system"]
+    """The kind of toolchain."""
+    rocm: str
+    """The ROCm version of the torch that the wheel is for."""
+    torch: str
+    """torch's version, without a local part."""
+    cxx11_abi: bool
+    """Whether `std::string` has the C++11 ABI."""
+    pins: dict[str, str] = {}
+    """Each part of the toolchain, with its SHA-256 or, for a system toolchain, its version."""
+
+
+class BuildRecord(Model):
+    format: Literal[1] = 1
+    """The version of this format."""
+    rocbuild: str
+    """The rocbuild version that built the wheel."""
+    profile: str
+    """The profile's name."""
+    version: str
+    """The engine's release."""
+    source: RecordedSource
+    """The source that was built."""
+    patches: tuple[RecordedPatch, ...] = ()
+    """The patches applied, in order."""
+    toolchain: RecordedToolchain
+    """The compiler, ROCm and torch."""
+    archs: tuple[str, ...]
+    """The GPU targets."""
+    extensions: tuple[str, ...]
+    """The extensions built."""
+    partial: bool = False
+    """Whether `--ext` left extensions out."""
+    plain: bool = False
+    """Whether `--plain` was given."""
+    debug: bool = False
+    """Whether the libraries hold debug information."""
+    ops: tuple[str, ...] = ()
+    """The ops that the libraries in this wheel register."""
+    dropped_ops: tuple[str, ...] = ()
+    """The ops whose bindings the patches removed."""
+    fallback_ops: tuple[str, ...] = ()
+    """The dropped ops that plain PyTorch code replaces."""
+
+
+def parse_record(text: str, origin: str) -> BuildRecord:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin} is not a build record: {error}.") from error
+    found = data.get("format") if isinstance(data, dict) else None
+    if isinstance(found, int) and found > RECORD_FORMAT:
+        raise InputError(f"{origin} has record format {found}.", fix="Upgrade rocbuild to read it.")
+    return validate(BuildRecord, data, origin)

@@ -1,0 +1,1 @@
+"""From verified wheels to a running server."""
