@@ -1,7 +1,11 @@
 """Where the data that ships with rocbuild lives."""
 
+import hashlib
 import os
+from functools import cache
 from pathlib import Path
+
+from rocbuild.base.files import sha256_of
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -22,3 +26,11 @@ def data_file(name: str) -> Path:
     if override and Path(override, name).is_file():
         return Path(override, name)
     return _PACKAGE / "data" / name
+
+
+@cache
+def own_code(*parts: str) -> str:
+    """A digest of these folders and files of rocbuild, or of all. A version number misses a local change."""
+    found = (path for part in parts or ("",) for path in (_PACKAGE / part, *(_PACKAGE / part).rglob("*")))
+    files = sorted(path for path in found if path.is_file() and "__pycache__" not in path.parts)
+    return hashlib.sha256(" ".join(map(sha256_of, files)).encode()).hexdigest()

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from rocbuild.compiler.unit import Unit
 
 
-def question(unit: Unit) -> tuple[str, ...]:
+def dry_run(unit: Unit) -> tuple[str, ...]:
     """Makes the driver print its commands. The bundler's options and target names differ between versions."""
     only_devices = ("--offload-device-only", "--gpu-bundle-output", "-###", "-c", "/dev/null")
     return (unit.compiler, *unit.flags, *unit.arch_flags, "-x", "hip", *only_devices, "-o", "bundle")
 
 
-def bundler_command(answer: str, code_objects: Mapping[str, str], output: str) -> list[str] | None:
-    """The bundler's line from the driver's answer, with our files. None if the driver uses no bundler."""
-    lines = [line for line in answer.splitlines() if 'clang-offload-bundler"' in line]
+def bundler_command(printed: str, code_objects: Mapping[str, str], output: str) -> list[str] | None:
+    """The bundler's line from the driver's dry run, with our files. None if the driver uses no bundler."""
+    lines = [line for line in printed.splitlines() if 'clang-offload-bundler"' in line]
     if len(lines) != 1:
         return None
     options = [word for word in shlex.split(lines[0]) if not word.startswith(("-input", "-output"))]

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocbuild.base import process
+from rocbuild.base.resources import data_file, own_code
 from rocbuild.compiler.depfile import listing_includes
 from rocbuild.compiler.unit import Pass
-from rocbuild.store import atomic_write
+from rocbuild.store import atomic_write, sha256_of
 
 _PREFIX_NAME = "rocbuild-compile"
 # With nothing to add it only fails, which makes the call a lookup.
@@ -49,6 +50,11 @@ class CompileCache:
         # The embedded device code is no include, so the dependency file does not list it.
         env = {**self.env, **variables, "CCACHE_EXTRAFILES": step.bundle or ""}
         return process.run((self.ccache, *step.command), env=env, cwd=self.build, log=log)
+
+
+def compiling_code() -> str:
+    """Changes with whatever of rocbuild's own decides how a command is compiled."""
+    return own_code("compiler", "project/cpp") + sha256_of(data_file("precompile.toml"))
 
 
 def open_cache(

@@ -10,20 +10,25 @@ clang has no flag for this, but it skips a record whose code it does not know.
 
 import mmap
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from rocbuild.compiler.bitstream import BitstreamError, plain_records
 
-# From clang's ASTBitCodes.h. The tests confirm them for clang 19 and 22.
+# Upstream's own releases, on which the tests confirm the codes below. A vendor's clang has another banner.
+_TESTED = re.compile(r"clang version (19|22)\.1\.\d+\s")
+# From clang's ASTBitCodes.h.
 _AST_BLOCK = 8
 _DECLS_TO_CHECK_FOR_DEFERRED_DIAGS = 64
 # Turns 64 into 1023, which is as long in the file: two chunks of five bits and a continuation bit.
 _TO_UNKNOWN_CODE = 0b011111_011111
 
 
-def forget_deferred_checks(header: Path) -> None:
-    """A header in any other format, or one that cannot be mapped, stays as it is and only costs time."""
+def forget_deferred_checks(header: Path, banner: str) -> None:
+    """`banner` is its compiler's `--version`. A header that is left as it is only costs time."""
+    if not _TESTED.match(banner):
+        return
     with (
         suppress(BitstreamError, OSError),
         header.open("r+b") as file,

@@ -8,7 +8,7 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.compiler.preamble import Outline, Preamble
 from rocbuild.compiler.precompiler import PrecompileError, Precompiler
-from rocbuild.compiler.sharing import Claim, defined_by, share_out
+from rocbuild.compiler.sharing import SharedHeaders, assign_headers, defined_by
 from rocbuild.compiler.slots import Job
 from rocbuild.compiler.survey import Headers, Survey, Surveyor
 from rocbuild.compiler.unit import Pass, Unit
@@ -20,7 +20,7 @@ class PrecompiledHeaders:
     def __init__(
         self, outlines: Mapping[Unit, Outline], surveyor: Surveyor, precompiler: Precompiler, run: Run
     ):
-        self._claims = dict(share_out(outlines))
+        self._assigned = dict(assign_headers(outlines))
         self._precompiler = precompiler
         self._surveyor = surveyor
         self._run = run
@@ -29,26 +29,26 @@ class PrecompiledHeaders:
 
     async def for_pass(self, step: Pass) -> Path | None:
         """The precompiled header for a pass, made at the first request. None where there must be none."""
-        if (claim := self._claims.get(step.unit)) is None:
+        if (assigned := self._assigned.get(step.unit)) is None:
             return None
-        headers = await self._most_shared(step, claim)
+        headers = await self._most_shared(step, assigned)
         best = None
-        for count, (_, preamble) in enumerate(claim.chain, 1):
+        for count, (_, preamble) in enumerate(assigned.chain, 1):
             safe = await self._is_safe(headers.first(count), preamble)
             if not (made := safe and await self._made(headers.first(count))):
                 break
             best = made
         return best
 
-    async def _most_shared(self, step: Pass, claim: Claim) -> Headers:
+    async def _most_shared(self, step: Pass, assigned: SharedHeaders) -> Headers:
         """The headers, without those of the source's own macros that mean nothing to them."""
 
         def without(macros: Collection[str]) -> Headers:
             flags = (flag for flag in step.unit.flags if defined_by(flag) not in macros)
             command = (step.unit.compiler, *flags, *step.side, "-x", step.unit.language)
-            return Headers(tuple(name for name, _ in claim.chain), command)
+            return Headers(tuple(name for name, _ in assigned.chain), command)
 
-        unused = claim.own_macros
+        unused = assigned.own_macros
         while survey := await self._surveyed(without(unused)):
             # A macro that matters can bring in more files, which may mention another.
             if not (used := set(filter(survey.mentions, unused))):

@@ -46,7 +46,8 @@ class Precompiler:
         def fill(folder: Path) -> None:
             if not (result := write(folder / _NAME)).ok:
                 raise PrecompileError(result)
-            forget_deferred_checks(folder / _NAME)
+            banner = process.run((survey.headers.command[0], "--version"), env=self.env).output
+            forget_deferred_checks(folder / _NAME, banner)
             self.made += upon is not None
 
         inputs = (self.identity, survey.headers, survey.state, upon, upon and upon.stat().st_mtime_ns)

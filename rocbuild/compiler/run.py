@@ -84,7 +84,7 @@ class _Run:
         self._cost = {unit: outline.size + _BYTES_PER_SMALL_FILE for unit, outline in outlines.items()}
         self._settings = settings
         self._stamps = Stamps(settings.build, settings.identity)
-        self._ask = cache(lambda what: asyncio.create_task(self._bundling(what, "a query", None)))
+        self._dry_run = cache(lambda what: asyncio.create_task(self._bundling(what, "a dry run", None)))
         self._tally = tally
         self._progress = progress
         self._slots = Slots(settings.jobs, pool, progress.note)
@@ -143,9 +143,9 @@ class _Run:
         if not devices:
             return await self._pass(unit.whole(), cache)
 
-        answer = await self._ask(bundle.question(unit))
+        printed = await self._dry_run(bundle.dry_run(unit))
         path = f"{unit.output}.hipfb"
-        command = bundle.bundler_command(answer.output, {str(s.arch): s.output for s in devices}, path)
+        command = bundle.bundler_command(printed.output, {str(s.arch): s.output for s in devices}, path)
         if command is None:
             return await self._whole(unit)
         bundled = await self._bundling(command, unit.name, self._settings.log)

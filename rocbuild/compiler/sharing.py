@@ -31,7 +31,7 @@ class _Candidates(schema.Model):
 
 
 @dataclass(frozen=True)
-class Claim:
+class SharedHeaders:
     """The headers that one source shares with others."""
 
     chain: tuple[tuple[str, Preamble], ...]
@@ -44,7 +44,7 @@ def defined_by(flag: str) -> str | None:
     return re.split("[=(]", flag[2:])[0] if flag.startswith("-D") else None
 
 
-def share_out(outlines: Mapping[Unit, Outline]) -> Iterator[tuple[Unit, Claim]]:
+def assign_headers(outlines: Mapping[Unit, Outline]) -> Iterator[tuple[Unit, SharedHeaders]]:
     """Give each unit the costliest base that another includes too, with the same flags but for macros."""
     candidates = schema.load(_Candidates, data_file("precompile.toml"))
     left = dict(outlines)
@@ -59,7 +59,7 @@ def share_out(outlines: Mapping[Unit, Outline]) -> Iterator[tuple[Unit, Claim]]:
             for unit, headers in _stack(group, base, candidates.layers).items():
                 chain = ((each.name, found) for each in headers if (found := each.preamble(group[unit])))
                 own = filter(None, map(defined_by, set(unit.flags) - shared))
-                yield unit, Claim(tuple(chain), frozenset(own))
+                yield unit, SharedHeaders(tuple(chain), frozenset(own))
                 del left[unit]
 
 

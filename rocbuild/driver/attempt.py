@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocbuild.base.progress import Progress
+from rocbuild.base.resources import own_code
 from rocbuild.catalog.record import BuildRecord
-from rocbuild.compiler.cache import open_cache
+from rocbuild.compiler.cache import compiling_code, open_cache
 from rocbuild.compiler.depfile import locate, read_depfile
 from rocbuild.compiler.heap import fast_heap
 from rocbuild.compiler.precompiler import Precompiler
@@ -21,7 +22,7 @@ from rocbuild.driver.python_part import python_part
 from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.wheel import Part, write_wheels
-from rocbuild.driver.workspace import Workspace, content_digest, digest, own_code
+from rocbuild.driver.workspace import Workspace, content_digest, digest
 from rocbuild.fallbacks import add_fallbacks
 from rocbuild.plan.model import Plan
 from rocbuild.project.layout import Project
@@ -75,7 +76,8 @@ class Attempt:
 
         headers = header_names(self.files)
         search_paths = {name: value for name, value in plan.env.items() if name in _INCLUDE_VARIABLES}
-        identity = digest(self.toolchain.pins, headers, search_paths)
+        compiler = digest(self.toolchain.pins, compiling_code())
+        identity = digest(compiler, headers, search_paths)
         heap = fast_heap(self.toolchain.jemalloc, workspace.build)
         self.store.mark_used("ccache", "default")
         compile_cache = open_cache(
@@ -93,7 +95,7 @@ class Attempt:
             env=workspace.env,
             log=workspace.log,
             jobs=plan.jobs,
-            precompiler=Precompiler(self.store, {**workspace.env, **heap}, digest(self.toolchain.pins)),
+            precompiler=Precompiler(self.store, {**workspace.env, **heap}, compiler),
             cache=None if plan.plain else compile_cache,
             # An ordinary compile does not list the headers that only its device passes include.
             identity=digest(identity, content_digest(plan, headers)) if plan.plain else identity,

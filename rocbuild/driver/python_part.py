@@ -9,9 +9,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
+from rocbuild.base.resources import own_code
 from rocbuild.base.schema import read_toml
 from rocbuild.driver.failures import require
-from rocbuild.driver.workspace import Workspace, content_digest, digest, own_code, patched_bytes
+from rocbuild.driver.workspace import Workspace, content_digest, digest, patched_bytes
 from rocbuild.plan.model import Plan
 from rocbuild.project.layout import Project
 from rocbuild.store import remove, unpack

@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import rocbuild
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.driver import tools
 from rocbuild.plan.model import Plan
-from rocbuild.store import Store, atomic_write, remove, sha256_of
+from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
 
 AREA = "builds"
@@ -33,12 +31,6 @@ def patched_bytes(plan: Plan, name: str) -> bytes:
 
 def content_digest(plan: Plan, names: Iterable[str]) -> str:
     return digest([(name, hashlib.sha256(patched_bytes(plan, name)).digest()) for name in names])
-
-
-@cache
-def own_code() -> str:
-    """Between releases the version number does not tell that rocbuild has changed."""
-    return digest([sha256_of(path) for path in sorted(Path(rocbuild.__file__).parent.rglob("*.py"))])
 
 
 @dataclass(frozen=True)

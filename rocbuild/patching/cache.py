@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from rocbuild.base.findings import Finding
+from rocbuild.base.resources import own_code
 from rocbuild.patching.catalogue import PatchFile
 from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
-from rocbuild.project import cpp
 
 
 def cache_key(facts: object, files: Sequence[PatchFile]) -> str:
     """Covers the code that patches, too, so that an upgrade or a local change never meets a stale result."""
-    code = sorted(path for package in (__file__, cpp.__file__) for path in Path(package).parent.rglob("*.py"))
-    digest = hashlib.sha256(repr((facts, [(file.path.name, file.is_bundled) for file in files])).encode())
-    for data in (*(file.data for file in files), *(path.read_bytes() for path in code)):
-        digest.update(hashlib.sha256(data).digest())
-    return digest.hexdigest()
+    patches = [(file.path.name, file.is_bundled, file.data) for file in files]
+    return hashlib.sha256(repr((facts, patches, own_code("patching", "project"))).encode()).hexdigest()
 
 
 def dump(patches: PatchSet) -> bytes:

@@ -38,7 +38,7 @@ def test_unused_functions_are_no_longer_loaded_and_the_object_is_the_same(tmp_pa
         return compile_host(toolchain, tmp_path / "use.hip", tmp_path / output, *flags).count("Function - ")
 
     assert loaded_functions("before.o") == FUNCTIONS
-    forget_deferred_checks(header)
+    forget_deferred_checks(header, clang("--version", toolchain=toolchain).output)
     assert loaded_functions("after.o") == 1
     assert (tmp_path / "after.o").read_bytes() == (tmp_path / "before.o").read_bytes()
 
@@ -63,5 +63,13 @@ def test_a_file_that_does_not_read_cleanly_is_left_alone(tmp_path, damage):
     header.write_bytes(damaged := damage(header.read_bytes()))
     with pytest.raises(BitstreamError):
         plain_records(damaged, block=8)
-    forget_deferred_checks(header)
+    forget_deferred_checks(header, clang("--version").output)
     assert header.read_bytes() == damaged
+
+
+def test_the_header_of_an_untested_clang_is_left_alone(tmp_path):
+    header = precompile(managed(), tmp_path)
+    before = header.read_bytes()
+    for banner in ("AMD clang version 19.0.0git (", "clang version 20.1.8 (", "clang version 22.1.0git ", ""):
+        forget_deferred_checks(header, banner)
+        assert header.read_bytes() == before, banner
