@@ -1,17 +1,12 @@
 """Text that comes from users: decoding it, and making it safe to show or store."""
 
-import codecs
 import difflib
+import logging
 import re
 from collections.abc import Iterable
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+logging.getLogger("bs4").addHandler(logging.NullHandler())  # it warns of an empty file
+
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
@@ -21,13 +16,9 @@ _CONDA_TOKEN = re.compile(r"(://[^/\s]+/t/)[\w-]+(?=/)")
 
 def decode(data: bytes) -> str:
     """Decode a file as editors save it: UTF-8, anything with a byte order mark, else Windows-1252."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    from bs4.dammit import UnicodeDammit  # imported late, to keep --help quick
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
 
 
 def printable(text: str) -> str:

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
@@ -20,6 +19,7 @@ from rocbuild.base.errors import CheckError, UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import in_range, series
+from rocbuild.binary.distribution import Distribution
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.plan.model import Plan, ToolchainChoice
 from rocbuild.verify import Report, verify
@@ -94,10 +94,7 @@ def _installed_torch(target: PythonFacts) -> str:
 
 def _check_torch_requirement(wheel: Path, target: PythonFacts) -> None:
     installed = _installed_torch(target)
-    with zipfile.ZipFile(wheel) as archive:
-        folder = next(path for path in zipfile.Path(archive).iterdir() if path.name.endswith(".dist-info"))
-        requirements = list(map(Requirement, metadata.PathDistribution(folder).requires or ()))
-    for wanted in requirements:
+    for wanted in Distribution.in_wheel(wheel).requirements:
         if wanted.name == "torch" and not wanted.marker and not wanted.specifier.contains(installed, True):
             raise UnavailableError(
                 f"Cannot install: {wheel.name} requires {wanted}, and {target.executable} has {installed}.",

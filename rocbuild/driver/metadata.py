@@ -1,6 +1,5 @@
 """The engine's own wheel metadata, restated as the `[project]` table that scikit-build-core takes."""
 
-import configparser
 import email.utils
 import glob
 import re
@@ -8,21 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from packaging.metadata import RawMetadata, parse_email
+from packaging.metadata import RawMetadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from rocbuild.binary.distribution import Distribution
 
 _EXTRA = re.compile(r'(?:;| and) extra == "([^"]+)"$')
 _SCRIPT_TABLES = {"console_scripts": "scripts", "gui_scripts": "gui-scripts"}
 
 
-def read_metadata(dist_info: Path) -> RawMetadata:
-    return parse_email((dist_info / "METADATA").read_bytes())[0]
-
-
 def project_table(dist_info: Path, version: str, pinned: Sequence[str]) -> dict[str, Any]:
     """`pinned` requirements take the place of whatever the engine asks of the same packages."""
-    metadata = read_metadata(dist_info)
+    own = Distribution.in_folder(dist_info)
+    metadata = own.core
     readme = {
         "text": metadata.get("description"),
         "content-type": metadata.get("description_content_type", "text/plain"),
@@ -43,7 +41,7 @@ def project_table(dist_info: Path, version: str, pinned: Sequence[str]) -> dict[
         "classifiers": metadata.get("classifiers"),
         "urls": home | metadata.get("project_urls", {}),
         **_requirements(metadata, pinned),
-        **_entry_points(dist_info / "entry_points.txt"),
+        **_entry_points(own.entry_points),
     }
     return {key: value for key, value in table.items() if value}
 
@@ -71,11 +69,7 @@ def _people(names: str | None, addresses: str | None) -> list[dict[str, str]]:
     ]
 
 
-def _entry_points(path: Path) -> dict[str, Any]:
-    parser = configparser.ConfigParser(delimiters="=", interpolation=None)
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
-    parser.read(path, encoding="utf-8")
-    groups = {name: dict(parser[name]) for name in parser.sections()}
+def _entry_points(groups: dict[str, dict[str, str]]) -> dict[str, Any]:
     return {
         **{table: groups.pop(name, None) for name, table in _SCRIPT_TABLES.items()},
         "entry-points": groups,

@@ -1,15 +1,14 @@
 """The record of a build, and repeating a build from one."""
 
 import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
 from rocbuild import __version__
 from rocbuild.base.errors import InputError
 from rocbuild.base.schema import read_text
+from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import (
-    RECORD_NAME,
     BuildRecord,
     RecordedPatch,
     RecordedSource,
@@ -19,8 +18,6 @@ from rocbuild.catalog.record import (
 from rocbuild.fallbacks import replaceable
 from rocbuild.plan.model import Plan, Request
 from rocbuild.toolchain.model import Toolchain
-
-_MAX_RECORD_BYTES = 4 << 20
 
 
 def make_record(plan: Plan, toolchain: Toolchain) -> BuildRecord:
@@ -55,14 +52,8 @@ def load_record(path: Path) -> BuildRecord:
     """From a record's own file, or from a wheel that carries one."""
     if not zipfile.is_zipfile(path):
         return parse_record(read_text(path), str(path))
-    try:
-        with zipfile.ZipFile(path) as wheel:
-            for name in wheel.namelist():
-                if ".dist-info/" in name and name.endswith(f"/{RECORD_NAME}"):
-                    with wheel.open(name) as file:
-                        return parse_record(file.read(_MAX_RECORD_BYTES).decode(errors="replace"), str(path))
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
+    if record := Distribution.in_wheel(path).record:
+        return record
     raise InputError(f"{path} holds no build record.", fix="Name a wheel that rocbuild built.")
 
 

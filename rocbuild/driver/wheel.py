@@ -13,10 +13,11 @@ from packaging.specifiers import SpecifierSet
 
 from rocbuild.base import process
 from rocbuild.binary import Library, read_library
+from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import RECORD_NAME, BuildRecord
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver.failures import require
-from rocbuild.driver.metadata import project_table, read_metadata
+from rocbuild.driver.metadata import project_table
 from rocbuild.driver.workspace import EPOCH, Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.verify.baseline import lowest_manylinux
@@ -54,7 +55,9 @@ def write_wheels(
 ) -> None:
     torch = plan.toolchain.torch_requirement
     siblings = [
-        f"{read_metadata(part.dist_info)['name']}=={plan.wheel_version}" for part in parts if part.native
+        f"{Distribution.in_folder(part.dist_info).name}=={plan.wheel_version}"
+        for part in parts
+        if part.native
     ]
 
     def write(number: int, part: Part) -> None:

@@ -1,15 +1,13 @@
 """Which installed engine to test, and what it must register."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import metadata
 
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
 from rocbuild.base.text import did_you_mean
+from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
-from rocbuild.catalog.record import RECORD_NAME, BuildRecord, parse_record
 from rocbuild.host.python import PythonFacts
 
 
@@ -25,7 +23,8 @@ class Engine:
 
 def find_engine(python: PythonFacts, name: str | None) -> Engine | None:
     """`name` is a profile's or a distribution's. Without one, the only engine that is installed, if any."""
-    installed = _installed(python)
+    folders = metadata_folders(python.site_dirs)
+    installed = {name: Distribution.in_folder(folder) for name, folder in folders.items()}
     engines: dict[str, list[str]] = {}
     required: dict[str, set[str]] = {}
     for profile in map(load_profile, bundled_names()):
@@ -33,7 +32,7 @@ def find_engine(python: PythonFacts, name: str | None) -> Engine | None:
             engines.setdefault(profile.name, []).append(member)
             groups = for_release(profile, installed[member].version).ops.required.values()
             required[member] = {op for group in groups for op in group}
-    for member, record in _records(installed):
+    for member, record in ((name, found) for name, each in installed.items() if (found := each.record)):
         if member not in required:
             engines.setdefault(record.profile, []).append(member)
         required.setdefault(member, set()).update(record.ops, record.fallback_ops)
@@ -48,29 +47,10 @@ def find_engine(python: PythonFacts, name: str | None) -> Engine | None:
     )
 
 
-def _installed(python: PythonFacts) -> dict[str, metadata.Distribution]:
-    path = [str(folder) for folder in python.site_dirs]
-    found = ((name, metadata.distributions(name=name, path=path)) for name in python.distributions)
-    return {name: first for name, matches in found if (first := next(iter(matches), None))}
-
-
-def _files(distribution: metadata.Distribution) -> list[str]:
-    # Distribution.files would look at each file on disk, and torch alone has ten thousand.
-    return [row.rsplit(",", 2)[0] for row in (distribution.read_text("RECORD") or "").splitlines()]
-
-
-def _records(installed: dict[str, metadata.Distribution]) -> Iterator[tuple[str, BuildRecord]]:
-    for name, distribution in installed.items():
-        for file in _files(distribution):
-            inside = file.partition(".dist-info/")[2]
-            if inside.endswith(RECORD_NAME) and (text := distribution.read_text(inside)):
-                yield name, parse_record(text, file)
-
-
 def _choose(
     name: str | None,
     engines: dict[str, list[str]],
-    installed: dict[str, metadata.Distribution],
+    installed: dict[str, Distribution],
     python: PythonFacts,
 ) -> list[str]:
     if name is None:
@@ -93,8 +73,8 @@ def _choose(
     return [wanted]
 
 
-def _packages(name: str, distribution: metadata.Distribution) -> set[str]:
-    holding_libraries = {file.partition("/")[0] for file in _files(distribution) if file.endswith(".so")}
+def _packages(name: str, distribution: Distribution) -> set[str]:
+    holding_libraries = {file.partition("/")[0] for file in distribution.listed if file.endswith(".so")}
     # An editable install lists none of its files.
-    declared = (distribution.read_text("top_level.txt") or name.replace("-", "_")).split()
+    declared = (distribution.text("top_level.txt") or name.replace("-", "_")).split()
     return set(filter(str.isidentifier, holding_libraries or declared))

@@ -1,6 +1,5 @@
 """Folders and installed distributions as targets, with the libraries that Python would really import."""
 
-import csv
 import json
 import os
 import re
@@ -10,20 +9,11 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import canonicalize_name
-
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.base.schema import read_text
-from rocbuild.verify.package import (
-    MAX_FILES,
-    MAX_TEXT_BYTES,
-    Package,
-    check_text_size,
-    describe,
-    is_library,
-    is_text,
-)
+from rocbuild.binary.distribution import MAX_TEXT_BYTES, Distribution, read_file
+from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 
 _EXTENSION = re.compile(r"(.*?[^/.]+)(?:\.(abi3)|\.cpython-(\d+)[^/.]*)?\.so")
 _MAPPED_PATH = re.compile(r"""['"]\w+['"]: ['"](/[^'"]+)['"]""")
@@ -37,18 +27,9 @@ def open_folder(folder: Path, python: str = "") -> list[Package]:
     return [_package(str(folder), _walk(folder, folder), metadata[0].name if metadata else "", python, ())]
 
 
-def find_distribution(name: str, site_dirs: Sequence[Path]) -> Path | None:
-    """The metadata folder of an installed distribution."""
-    for site in site_dirs:
-        for folder in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info")]):
-            if canonicalize_name(folder.stem.partition("-")[0]) == canonicalize_name(name):
-                return folder
-    return None
-
-
 def open_distribution(metadata: Path, python: str) -> Package:
     site = metadata.parent
-    listed = _listed(metadata)
+    listed = Distribution.in_folder(metadata).listed
     found = {name: site / name for name in listed if is_library(name) or is_text(name)} | _walk(
         metadata, site
     )
@@ -56,7 +37,7 @@ def open_distribution(metadata: Path, python: str) -> Package:
     for top in {name.partition("/")[0] for name in listed if name.count("/") == 1 and "/__init__.py" in name}:
         unlisted |= {name: path for name, path in _walk(site / top, site).items() if name not in found}
     if strays := [name for name in unlisted if is_library(name)]:
-        owned = {name for other in site.glob("*.dist-info") for name in _listed(other)}
+        owned = {name for other in site.glob("*.dist-info") for name in Distribution.in_folder(other).listed}
         strays = [name for name in strays if name not in owned]
     for package in _editable_packages(metadata, listed):
         found = _walk(package, package.parent) | found
@@ -79,7 +60,7 @@ def _package(
     )
     # A library and the links to it are one library.
     distinct = {os.path.realpath(path): name for name, path in libraries.items() if name not in unused}
-    files = {name: partial(_read, path) for name, path in found.items() if is_text(name)}
+    files = {name: partial(read_file, path) for name, path in found.items() if is_text(name)}
     return describe(origin, {name: libraries[name] for name in distinct.values()}, files, metadata, findings)
 
 
@@ -96,14 +77,6 @@ def _never_imported(libraries: Mapping[str, Path], python: str) -> Iterator[tupl
         for rank, name in files:
             if rank > best:
                 yield name, f"is hidden by {winner}, which Python imports in its place"
-
-
-def _listed(metadata: Path) -> set[str]:
-    try:
-        rows = list(csv.reader(_text(metadata / "RECORD").splitlines()))
-    except csv.Error as error:
-        raise InputError(f"{metadata / 'RECORD'} is damaged: {error}.") from error
-    return {row[0] for row in rows if row and not row[0].startswith(("/", "../"))}
 
 
 def _editable_packages(metadata: Path, listed: set[str]) -> set[Path]:
@@ -145,11 +118,3 @@ def _walk(folder: Path, base: Path) -> dict[str, Path]:
 
 def _text(path: Path) -> str:
     return read_text(path, MAX_TEXT_BYTES) if path.is_file() else ""
-
-
-def _read(path: Path) -> bytes:
-    try:
-        check_text_size(str(path), path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

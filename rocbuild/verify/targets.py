@@ -14,9 +14,10 @@ from packaging.utils import canonicalize_name
 from rocbuild.base.errors import InputError
 from rocbuild.base.text import did_you_mean
 from rocbuild.binary import read_linkage
+from rocbuild.binary.distribution import metadata_folders
 from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
 from rocbuild.host.python import PythonFacts, probe_python
-from rocbuild.verify.installs import find_distribution, open_distribution, open_folder
+from rocbuild.verify.installs import open_distribution, open_folder
 from rocbuild.verify.package import Package
 from rocbuild.verify.wheels import open_wheel
 
@@ -54,7 +55,9 @@ def _is_name(target: str, python: Path | None) -> bool:
         return False
     if not os.path.lexists(target):
         return True
-    return python is not None and find_distribution(target, probe_python(python).site_dirs) is not None
+    return python is not None and canonicalize_name(target) in metadata_folders(
+        probe_python(python).site_dirs
+    )
 
 
 def _open_path(path: Path, site: Path, stack: ExitStack, facts: PythonFacts | None) -> list[Package]:
@@ -77,9 +80,9 @@ def _open_path(path: Path, site: Path, stack: ExitStack, facts: PythonFacts | No
 
 def _installed(names: Sequence[str], facts: PythonFacts) -> list[Path]:
     """The named distributions' metadata folders, and those of the same engines' other distributions."""
-    folders = []
+    folders, installed = [], metadata_folders(facts.site_dirs)
     for name in names:
-        if find_distribution(name, facts.site_dirs) is None:
+        if canonicalize_name(name) not in installed:
             hint = did_you_mean(name, facts.distributions)
             raise InputError(
                 f"{name} is neither a path nor installed for {facts.executable}. {hint}".rstrip(),
@@ -87,7 +90,7 @@ def _installed(names: Sequence[str], facts: PythonFacts) -> list[Path]:
             )
         profile = profile_for_distribution(name)
         family = (name, *(profile.distributions if profile else ()))
-        folders += [folder for each in family if (folder := find_distribution(each, facts.site_dirs))]
+        folders += [folder for each in family if (folder := installed.get(canonicalize_name(each)))]
     return list(dict.fromkeys(folders))
 
 

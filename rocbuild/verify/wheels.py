@@ -1,28 +1,25 @@
 """Wheels as targets. Only libraries are unpacked; the rest is read from the archive when it is needed."""
 
-import errno
 import shutil
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 from rocbuild.base.errors import InputError
-from rocbuild.verify.package import MAX_FILES, Package, check_text_size, describe, is_library, is_text
+from rocbuild.binary.distribution import read_member, wheel_errors
+from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM = 64 << 20
-_WHEELS_FAULT = (errno.EACCES, errno.EINVAL, errno.ENAMETOOLONG)
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
     """Unpack the libraries below `site`, where those of wheels that are given together find each other."""
-    with _readable(path):
+    with wheel_errors(path):
         archive = stack.enter_context(zipfile.ZipFile(path))
     entries = (info for info in archive.infolist() if not info.filename.endswith("/"))
     members = {_installed_name(path, info.filename): info for info in entries}
@@ -35,7 +32,7 @@ def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
         raise InputError(f"{path} is not a wheel: it has no .dist-info folder.")
     for name, info in binaries.items():
         _unpack(path, archive, info, site / name)
-    files = {name: partial(_read, path, archive, info) for name, info in texts.items()}
+    files = {name: partial(read_member, path, archive, info) for name, info in texts.items()}
     libraries = {name: site / name for name in binaries if is_library(name)}
     package = describe(path.name, libraries, files, metadata[0])
     # Installers go by the file's name, which is often changed after the build.
@@ -68,7 +65,7 @@ def _check_limits(wheel: Path, entries: int, wanted: list[zipfile.ZipInfo]) -> N
 
 def _unpack(wheel: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo, destination: Path) -> None:
     try:
-        with _readable(wheel):
+        with wheel_errors(wheel):
             destination.parent.mkdir(parents=True, exist_ok=True)
             with archive.open(info) as source, destination.open("xb") as copy:
                 shutil.copyfileobj(source, copy, 1 << 20)
@@ -77,21 +74,3 @@ def _unpack(wheel: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo, destin
             f"{info.filename} in {wheel.name} collides with a file from the same or another wheel.",
             fix="Verify one build at a time, or compare two with --against.",
         ) from error
-
-
-def _read(wheel: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
-    check_text_size(f"{wheel}: {info.filename}", info.file_size)
-    with _readable(wheel), archive.open(info) as file:
-        return file.read(info.file_size + 1)
-
-
-@contextmanager
-def _readable(wheel: Path) -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
-        raise InputError(f"{wheel} is damaged, or is not a wheel: {error}.") from error
-    except OSError as error:
-        if error.errno not in _WHEELS_FAULT:
-            raise
-        raise InputError(f"Cannot read {wheel}: {error.strerror}.") from error
