@@ -100,9 +100,7 @@ class Distribution:
 
 def metadata_folders(site_dirs: Iterable[Path]) -> dict[str, Path]:
     """Each installed distribution's, by its canonical name. The first on the path counts."""
-    found = [
-        path for site in site_dirs for path in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info")])
-    ]
+    found = [path for site in site_dirs for kind in ("dist", "egg") for path in site.glob(f"*.{kind}-info")]
     return {canonicalize_name(path.stem.partition("-")[0]): path for path in reversed(found)}
 
 

@@ -54,11 +54,8 @@ def write_wheels(
     out: Path,
 ) -> None:
     torch = plan.toolchain.torch_requirement
-    siblings = [
-        f"{Distribution.in_folder(part.dist_info).name}=={plan.wheel_version}"
-        for part in parts
-        if part.native
-    ]
+    natives = (Distribution.in_folder(part.dist_info) for part in parts if part.native)
+    siblings = [f"{native.name}=={plan.wheel_version}" for native in natives]
 
     def write(number: int, part: Part) -> None:
         paths = sorted(part.native.rglob("*.so")) if part.native else []

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from rocbuild.base.text import decode
-from rocbuild.verify.package import Files
+from rocbuild.binary.distribution import Files
 from rocbuild.verify.syntax import Module, Site, read_module
 
 _ATTRIBUTE = re.compile(rb"ops\.(\w+)(?:\s*\.(\w+))?")

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.text import count, did_you_mean
 from rocbuild.binary import Library
+from rocbuild.binary.distribution import Files
 from rocbuild.catalog.profile import OpsSettings, OptionalOps
 from rocbuild.verify.callsites import CallSites
-from rocbuild.verify.package import Files
 from rocbuild.verify.syntax import Site
 from rocbuild.verify.wording import some
 

@@ -55,9 +55,7 @@ def _is_name(target: str, python: Path | None) -> bool:
         return False
     if not os.path.lexists(target):
         return True
-    return python is not None and canonicalize_name(target) in metadata_folders(
-        probe_python(python).site_dirs
-    )
+    return canonicalize_name(target) in metadata_folders(probe_python(python).site_dirs if python else ())
 
 
 def _open_path(path: Path, site: Path, stack: ExitStack, facts: PythonFacts | None) -> list[Package]:

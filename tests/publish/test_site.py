@@ -92,7 +92,7 @@ def test_a_record_cannot_place_a_page_outside_or_write_markup(cli, tmp_path):
     ("spoil", "cause"),
     [
         (lambda site: write_tree(site, {"index.html": "mine"}), "was not written by rocbuild"),
-        (lambda site: write_tree(site, {"x-1-py3-none-any.whl": "half"}), "not a readable wheel"),
+        (lambda site: write_tree(site, {"x-1-py3-none-any.whl": "half"}), "is not a wheel"),
         (lambda site: make_wheel(site, "a", profile="twin"), "differ, but share a name"),
         (lambda site: [path.unlink() for path in list(site.rglob("*.whl"))], "holds no wheel"),
         (shutil.rmtree, "is not a folder"),
