@@ -10,6 +10,7 @@ import hashlib
 import lzma
 import os
 import urllib.request
+from datetime import date, timedelta
 from email.parser import HeaderParser
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,7 @@ HEADER = f"""\
 conda_channel = "{CHANNEL}"
 # Debian's development suites drop superseded files; the snapshot archive keeps them.
 debian_snapshot = "https://snapshot.debian.org/file/{{sha1}}/{{name}}"
+requirements_as_of = "{date.today() - timedelta(weeks=1)}T00:00:00Z"
 """
 LIBRARIES = (
     *("amdhip64", "hipblas", "hipblas-common", "hipblaslt", "hipcub", "rocprim", "rocthrust"),

@@ -3,10 +3,15 @@
 import fcntl
 import hashlib
 import os
+import pickle
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar, cast
+
+T = TypeVar("T")
 
 
 def atomic_write(path: Path, data: bytes) -> None:
@@ -21,6 +26,16 @@ def atomic_write(path: Path, data: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remembered(path: Path, compute: Callable[[], T]) -> T:
+    """A result that is kept in a file. One that is damaged, or cannot be written, only costs time."""
+    with suppress(OSError, zlib.error):
+        return cast(T, pickle.loads(zlib.decompress(path.read_bytes())))
+    result = compute()
+    with suppress(OSError):
+        atomic_write(path, zlib.compress(pickle.dumps(result), 1))
+    return result
 
 
 def sha256_of(path: Path) -> str:

@@ -35,7 +35,7 @@ Words = Annotated[
 """A list of names, which may also come as one string with commas or spaces."""
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -43,7 +43,11 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MB.")
-    return decode(data)
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    return decode(read_bytes(path, limit))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

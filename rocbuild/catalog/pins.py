@@ -53,6 +53,8 @@ class Line(Model):
 class Pins(Model):
     conda_channel: str
     debian_snapshot: str
+    requirements_as_of: str = "P0D"
+    """The engines' build requirements are the newest that were uploaded before this time."""
     lines: dict[str, Line]
     pythons: dict[str, tuple[Package, ...]]
 

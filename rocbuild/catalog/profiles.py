@@ -41,6 +41,13 @@ def for_release(profile: Profile, version: str) -> Profile:
     return merged.model_copy(update={"name": profile.name})
 
 
+def overridden(profile: Profile, flag: str, **build: object) -> Profile:
+    """A flag's `[build]` settings, as a last file of the user's that is named after the flag."""
+    data = validate(Profile, {"build": build}, flag).model_dump(exclude_unset=True)
+    merged = _combine((*profile.layers, Layer(Path(flag), False, data)))
+    return merged.model_copy(update={"name": profile.name})
+
+
 def profile_for_distribution(name: str) -> Profile | None:
     """The bundled profile of the engine that a distribution belongs to."""
     for profile in map(load_profile, bundled_names()):

@@ -67,6 +67,12 @@ class BuildRecord(Model):
     """Whether `--plain` was given."""
     debug: bool = False
     """Whether the libraries hold debug information."""
+    env: dict[str, str] = {}
+    """The variables that the profile, the shell and `--env` added, without the credentials of any URL."""
+    cmake_args: tuple[str, ...] = ()
+    """The arguments that the profile, `CMAKE_ARGS` and `--cmake-arg` added, likewise."""
+    build_requirements: dict[str, str] = {}
+    """Each package that the engine's build scripts ran with, as `name==version`, with its file's SHA-256."""
     ops: tuple[str, ...] = ()
     """The ops that the libraries in this wheel register."""
     dropped_ops: tuple[str, ...] = ()

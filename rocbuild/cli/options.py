@@ -71,6 +71,13 @@ def _read_options(
         list[Path] | None,
         Option("--patch", metavar="FILE", help="A TOML patch or a unified diff. Repeatable."),
     ] = None,
+    env: Annotated[
+        list[str] | None,
+        Option("--env", metavar="NAME[=VALUE]", help="A variable for the engine's build. Repeatable."),
+    ] = None,
+    cmake_args: Annotated[
+        list[str] | None, Option("--cmake-arg", metavar="ARG", help="An argument for CMake. Repeatable.")
+    ] = None,
     plain: Annotated[
         bool, Option("--plain", help="Compile just as the engine's CMake would, with no speed-ups.")
     ] = False,
@@ -90,23 +97,10 @@ def _read_options(
     ] = None,
     offline: Annotated[bool, Option("--offline", help="Use only what is in the cache.")] = False,
 ) -> tuple[Request, Store]:
-    request = Request(
-        profile=profile,
-        archs=tuple(archs or ()),
-        version=version,
-        source=source,
-        ref=ref,
-        extensions=tuple(extensions or ()),
-        toolchain=toolchain,
-        rocm=rocm,
-        torch=torch,
-        python=python,
-        patch_files=tuple(patch_files or ()),
-        plain=plain,
-        debug=debug,
-        jobs=jobs,
-    )
-    return request, Store.default(offline=offline)
+    """Each parameter but `offline` is the request's field of the same name."""
+    given = {name: value for name, value in locals().items() if value is not None and name != "offline"}
+    given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+    return Request(**given), Store.default(offline=offline)
 
 
 def build_options(command: Callable[..., R]) -> Callable[..., R]:

@@ -2,10 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from rocbuild.base.errors import CompileError
+from rocbuild.base.files import remembered
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
 from rocbuild.catalog.record import BuildRecord
@@ -17,20 +20,25 @@ from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
-from rocbuild.driver.native import NativeBuild, header_names
+from rocbuild.driver.hipified import original_source
+from rocbuild.driver.native import NativeBuild, header_names, supplied_folders, unit_macros
 from rocbuild.driver.python_part import python_part
+from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.wheel import Part, write_wheels
 from rocbuild.driver.workspace import Workspace, content_digest, digest
 from rocbuild.fallbacks import add_fallbacks
 from rocbuild.plan.model import Plan
+from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Project
+from rocbuild.project.listing import Configured, Listed
+from rocbuild.project.tree import patched_paths
 from rocbuild.source import mirror
 from rocbuild.store import Store, remove
 from rocbuild.toolchain.model import Toolchain
 
-_DRIVERS: dict[str, Callable[..., NativeBuild]] = {"cmake": CMakeBuild, "setuptools": SetuptoolsBuild}
+_DRIVERS: dict[str, type[NativeBuild]] = {"cmake": CMakeBuild, "setuptools": SetuptoolsBuild}
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -38,24 +46,46 @@ _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 class Attempt:
     plan: Plan
     toolchain: Toolchain
-    record: BuildRecord
     workspace: Workspace
     store: Store
     progress: Progress
     units: Sequence[Unit] = field(default=(), init=False)
 
     def __post_init__(self) -> None:
-        overlay = self.plan.patches.overlay
-        listed = {*self.plan.source.files(), *overlay}
-        self.files = sorted(name for name in listed if overlay.get(name, b"") is not None)
+        self.files = patched_paths(self.plan.source.files(), self.plan.patches.overlay)
         driver = _DRIVERS[self.plan.profile.build.driver]
         self._native = driver(self.plan, self.toolchain, self.workspace, self.files)
-        settings = {name: value for name, value in self.plan.env.items() if name != "MAX_JOBS"}
-        target = self.plan.toolchain.target
-        self._key = digest(
-            *(self.record, self.plan.wheel_version, self.plan.profile.build, self.plan.cmake_args, settings),
-            *(target.version, target.rocm_torch, self.toolchain.python_path, own_code()),
+
+    @property
+    def record(self) -> BuildRecord:
+        return make_record(self.plan, self.toolchain)
+
+    @property
+    def _key(self) -> str:
+        plan, target = self.plan, self.plan.toolchain.target
+        settings = {name: value for name, value in plan.env.items() if name != "MAX_JOBS"}
+        asked = (self.record, plan.wheel_version, plan.profile.build, plan.cmake_args, plan.patches.overlay)
+        return digest(
+            *asked, settings, target.version, target.rocm_torch, self.toolchain.python_path, own_code()
         )
+
+    def configured(self) -> Configured:
+        """What the engine's build says of the patched source."""
+        return remembered(self.workspace.root / "answers" / self._key, lambda: self._configuration)
+
+    @cached_property
+    def _configuration(self) -> Configured:
+        plan = self.plan
+        with self.progress.stage("Patching and configuring"):
+            mirror(plan.source, self.workspace.source, plan.patches.overlay)
+            extensions, compiles = self._native.configure()
+        if not extensions:
+            raise CompileError(f"The engine's build defines no extension for ROCm. See {self.workspace.log}")
+        sources = {}
+        for target, unit in compiles:
+            path = original_source(unit.source, self.files, plan.layout.native_dir)
+            sources[path] = Listed(target, Reach.ALWAYS, unit_macros(unit))
+        return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources))
 
     def earlier_wheels(self) -> list[Path]:
         """The wheels of an identical build, unless a header outside the source has changed since."""
@@ -66,11 +96,11 @@ class Attempt:
         unchanged = all(path.exists() and path.stat().st_ctime_ns <= made for path in headers)
         return sorted(self.workspace.root.glob("wheels/*.whl")) if unchanged else []
 
-    def compile(self, tally: Tally, *, only_arch: str | None, keep_going: bool) -> list[Failure]:
+    def compile(self, tally: Tally, only_arch: str | None, *, keep_going: bool) -> list[Failure]:
         plan, workspace = self.plan, self.workspace
-        with self.progress.stage("Patching and configuring"):
-            remove(workspace.stamp("wheels"))
-            mirror(plan.source, workspace.source, plan.patches.overlay)
+        remove(workspace.stamp("wheels"))
+        _ = self._configuration
+        with self.progress.stage("Translating to HIP"):
             self.units = self._native.prepare()
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
 
@@ -128,10 +158,11 @@ class Attempt:
         (out / "headers.json").write_text(json.dumps(self._outside_headers()))
 
     def _outside_headers(self) -> list[str]:
-        """What the compiles read besides the source, which the record's digest covers."""
+        """What the build read besides the source, which the record's digest covers."""
         build = self.workspace.build
         steps = [step for unit in self.units for step in (unit.whole(), *map(unit.device, unit.archs))]
         depfiles = (path for step in steps if (path := build / step.depfile).exists())
         paths = locate({name for path in depfiles for name in read_depfile(path)}, build)
         own = f"{self.workspace.root.resolve()}/"
-        return sorted({path for path in paths if not path.startswith(own)})
+        supplied = (str(path) for folder in supplied_folders(self.plan) for path in folder.rglob("*.py"))
+        return sorted({path for path in (*paths, *supplied) if not path.startswith(own)})

@@ -17,13 +17,15 @@ from rocbuild.driver.dropping import Drops, undefined_functions
 from rocbuild.driver.failures import compile_error, is_source_fault, reason
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.python_part import build_requirements
-from rocbuild.driver.records import check_locked, make_record
+from rocbuild.driver.records import check_locked
 from rocbuild.driver.workspace import open_workspace
+from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 from rocbuild.toolchain.prepare import prepare_toolchain
 from rocbuild.verify import Report, verify
 
+_MAX_ROUNDS = 4
 _OFFER = "Pass --drop-failing to build without this file and its ops."
 
 
@@ -55,19 +57,19 @@ def build(request: Request, plan: Plan, options: Options, store: Store, progress
     if options.drop_failing or not options.compile_only:
         check_writable(options.output)
     with progress.stage(f"Preparing the {plan.toolchain.kind} toolchain"):
-        toolchain = prepare_toolchain(plan.toolchain, build_requirements(plan), store, progress)
-    if options.locked:
-        check_locked(options.locked, make_record(plan, toolchain))
+        needs = list(options.locked.build_requirements if options.locked else ()) or build_requirements(plan)
+        toolchain = prepare_toolchain(plan.toolchain, needs, store, progress)
 
     with open_workspace(plan, toolchain, store, progress) as workspace:
         drops = Drops(request, plan, store, scratch=workspace.root / "tmp", output=options.output)
         tally = Tally()
         while True:  # Each further round follows a drop.
-            attempt = Attempt(plan, toolchain, make_record(plan, toolchain), workspace, store, progress)
+            attempt = _confirm(drops.request, Attempt(plan, toolchain, workspace, store, progress))
+            plan = attempt.plan
+            if options.locked:
+                check_locked(options.locked, attempt.record)
             wheels = [] if options.compile_only else attempt.earlier_wheels()
-            failures = (
-                [] if wheels else attempt.compile(tally, only_arch=only_arch, keep_going=options.drop_failing)
-            )
+            failures = [] if wheels else attempt.compile(tally, only_arch, keep_going=options.drop_failing)
             if failures:
                 plan = _drop(failures, attempt, drops, options)
                 continue
@@ -80,6 +82,22 @@ def build(request: Request, plan: Plan, options: Options, store: Store, progress
             if report.ok:
                 return replace(outcome, wheels=deliver(wheels, options.output), report=report)
             plan = _unbind(report, attempt, drops, _rejection(report, wheels, drops))
+
+
+def _confirm(request: Request, attempt: Attempt) -> Attempt:
+    """Plan again with the configured build's answer in place of the guess, until the two agree."""
+    for _ in range(_MAX_ROUNDS):
+        before, plan = attempt.plan, make_plan(request, attempt.store, configured=attempt.configured())
+        if plan.patches.overlay == before.patches.overlay and plan.extensions == before.extensions:
+            attempt.plan = plan
+            return attempt
+        patches = ", ".join(plan.patches.ids) or "no patch"
+        attempt.progress.note(f"As configured, the build has {', '.join(plan.extensions)} and {patches}")
+        attempt = replace(attempt, plan=plan)
+    raise PatchError(
+        "The patches change what is compiled, and that keeps changing which patches apply.",
+        fix="Make the conditions of your patches independent of each other's edits.",
+    )
 
 
 def _only_arch(options: Options, plan: Plan) -> str | None:

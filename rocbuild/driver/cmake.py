@@ -1,54 +1,62 @@
 """Extensions built by the engine's own CMake."""
 
 import json
+import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from scikit_build_core.file_api.model.codemodel import Target
 from scikit_build_core.file_api.query import stateless_query
 from scikit_build_core.file_api.reply import load_reply_dir
 
 from rocbuild.base.errors import CompileError
-from rocbuild.base.text import did_you_mean
 from rocbuild.compiler.unit import Unit, moves_into, parse_unit
 from rocbuild.driver import tools
 from rocbuild.driver.failures import require
 from rocbuild.driver.hipified import original_source
-from rocbuild.driver.native import common_flags
-from rocbuild.driver.workspace import Workspace, content_digest, digest
-from rocbuild.plan.model import Plan
-from rocbuild.store import atomic_write
-from rocbuild.toolchain.model import Toolchain
+from rocbuild.driver.native import NativeBuild, supplied_folders
+from rocbuild.driver.workspace import content_digest, digest
+from rocbuild.project.paths import leaves_tree
+from rocbuild.store import atomic_write, remove
 
+_REPLY = ".cmake/api/v1/reply"
 _LIBRARIES = ("MODULE_LIBRARY", "SHARED_LIBRARY", "STATIC_LIBRARY", "OBJECT_LIBRARY")
 
 
-class CMakeBuild:
-    def __init__(self, plan: Plan, toolchain: Toolchain, workspace: Workspace, files: Sequence[str]) -> None:
-        self._plan = plan
-        self._toolchain = toolchain
-        self._workspace = workspace
-        self._files = files
-        self._links: list[str] = []
-
-    def prepare(self) -> list[Unit]:
-        workspace, extensions = self._workspace, self._plan.extensions
-        command = self._configure_command()
+class CMakeBuild(NativeBuild):
+    def configure(self) -> tuple[list[str], list[tuple[str, Unit]]]:
+        workspace, command = self._workspace, self._configure_command()
         env = {name: value for name, value in workspace.env.items() if name not in ("MAX_JOBS", "PATH")}
-        # hipify never removes a copy, and CMake's cache keeps a default that a script has since changed.
+        # hipify never removes a copy, so other files need a new folder.
+        workspace.make("build", digest(self._toolchain.pins, self._files), stateless_query)
         scripts = [name for name in self._files if name.endswith(("CMakeLists.txt", ".cmake"))]
-        key = digest(command, env, self._toolchain.pins, self._files, content_digest(self._plan, scripts))
-        workspace.make("build", key, lambda build: self._configure(command, build))
+        key = digest(command, env, content_digest(self._plan, scripts))
+        workspace.make("build/configured", key, lambda _: self._run_cmake(command))
         require(workspace.run(tools.ninja(), "build.ninja"), "Configuring", workspace.log)
 
-        before_compiling = [f"cmake_object_order_depends_target_{name}" for name in self._libraries()]
-        early = set(self._commands(before_compiling))
-        compiles = {entry["command"]: entry["file"] for entry in self._compile_database()}
-        left = [command for command in self._commands(extensions) if command not in early]
-        self._links = [command for command in left if command not in compiles]
+        model = load_reply_dir(workspace.build / _REPLY).reply.codemodel_v2
+        targets = model.configurations[0].targets if model else ()
+        self._targets = {target.name: target for target in targets if target.type in _LIBRARIES}
         moves = moves_into(workspace.build, workspace.top)
-        units = [parse_unit(shlex.split(line), compiles[line], moves) for line in left if line in compiles]
+        self._compiles = {
+            entry["command"]: parse_unit(shlex.split(entry["command"]), entry["file"], moves)
+            for entry in json.loads(self._ask_ninja("compdb"))
+            if entry["output"].endswith(".o") and " -c " in entry["command"]
+        }
+        guessed = [name for name in self._plan.layout.extensions if name in self._targets]
+        modules = [name for name, target in self._targets.items() if target.type == "MODULE_LIBRARY"]
+        owners = [(re.findall(r"([^/]+)\.dir/", unit.output), unit) for unit in self._compiles.values()]
+        return list(dict.fromkeys(guessed + modules)), [(names[0], unit) for names, unit in owners if names]
 
+    def prepare(self) -> list[Unit]:
+        self._installed()  # better refused now than after compiling
+        before_compiling = [f"cmake_object_order_depends_target_{each.name}" for each in self._libraries()]
+        early = set(self._ask_ninja("commands", *before_compiling).splitlines())
+        needed = self._ask_ninja("commands", *self._plan.extensions).splitlines()
+        self._links = [line for line in needed if line not in early and line not in self._compiles]
+        units = [self._compiles[line] for line in needed if line in self._compiles and line not in early]
         self._hipify(before_compiling, units)
         return units
 
@@ -56,13 +64,40 @@ class CMakeBuild:
         workspace = self._workspace
         for command in self._links:
             require(workspace.run("/bin/sh", "-c", command), "Linking", workspace.log)
-        for name in self._plan.extensions:
+        for built, place in self._installed():
+            (destination / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(workspace.build / built, destination / place)
+        for name in (*self._plan.extensions, *self._supplied_components()):  # for files besides the libraries
             install = (tools.cmake(), "--install", ".", "--prefix", destination, "--component", name)
             require(workspace.run(*install), f"Installing {name}", workspace.log)
 
+    def _installed(self) -> list[tuple[Path, Path]]:
+        """Each extension's file in the build folder, with its place in the wheel."""
+        places = []
+        for target in (self._targets[name] for name in self._plan.extensions):
+            folders = [each.path for each in target.install.destinations] if target.install else []
+            if not folders or any(leaves_tree(str(folder)) for folder in folders):
+                raise CompileError(
+                    f"The engine's CMake does not say where in the wheel {target.name} belongs.",
+                    fix=f"Add install(TARGETS {target.name} LIBRARY DESTINATION <package>) with --patch.",
+                )
+            built = target.artifacts[0].path
+            places += [(built, folder / built.name) for folder in folders]
+        return places
+
+    def _supplied_components(self) -> set[str]:
+        """Those that install from a folder which the user named in place of a download."""
+        return {
+            rule["component"]
+            for reply in (self._workspace.build / _REPLY).glob("directory-*")
+            for rule in json.loads(reply.read_bytes())["installers"]
+            for path in rule.get("paths", ())
+            if Path(path["from"] if isinstance(path, dict) else path) in supplied_folders(self._plan)
+        }
+
     def _configure_command(self) -> list[str | Path]:
         plan, toolchain, workspace = self._plan, self._toolchain, self._workspace
-        flags = common_flags(toolchain, workspace)
+        flags = self._common_flags()
         settings = {
             "CMAKE_MAKE_PROGRAM": tools.ninja(),
             "CMAKE_BUILD_TYPE": "RelWithDebInfo",
@@ -91,8 +126,9 @@ class CMakeBuild:
         defines = [f"-D{name}={value}" for name, value in settings.items()]
         return [tools.cmake(), "-GNinja", "-S", source, "-B", workspace.build, *defines, *plan.cmake_args]
 
-    def _configure(self, command: Sequence[str | Path], build: Path) -> None:
-        stateless_query(build)
+    def _run_cmake(self, command: Sequence[str | Path]) -> None:
+        """CMake's cache would keep a default that a script has since changed. The objects stay."""
+        remove(self._workspace.build / "CMakeCache.txt")
         require(self._workspace.run(*command), "Configuring", self._workspace.log)
 
     def _hipify(self, targets: Sequence[str], units: Sequence[Unit]) -> None:
@@ -109,29 +145,12 @@ class CMakeBuild:
             if not translation.exists():
                 atomic_write(translation, path.read_bytes())
 
-    def _libraries(self) -> list[str]:
+    def _libraries(self) -> list[Target]:
         """The extensions, and the libraries of the engine's own that they link."""
-        model = load_reply_dir(self._workspace.build / ".cmake/api/v1/reply").reply.codemodel_v2
-        targets = (
-            {t.name: t for t in model.configurations[0].targets if t.type in _LIBRARIES} if model else {}
-        )
-        for name in self._plan.extensions:
-            if name not in targets:
-                raise CompileError(
-                    f"The engine's CMake defines no extension {name}. {did_you_mean(name, targets)}".rstrip(),
-                    fix=f"It defines {', '.join(targets) or 'none'}. Choose among them with --ext.",
-                )
-        needed = {need.id for name in self._plan.extensions for need in targets[name].dependencies}
-        return [
-            name for name, target in targets.items() if name in self._plan.extensions or target.id in needed
-        ]
+        extensions = [self._targets[name] for name in self._plan.extensions]
+        needed = {need.id for target in extensions for need in target.dependencies}
+        return [target for target in self._targets.values() if target in extensions or target.id in needed]
 
-    def _commands(self, targets: Sequence[str]) -> list[str]:
-        """Every command that the targets need, in an order in which they can run."""
-        listing = self._workspace.ask(tools.ninja(), "-t", "commands", *targets)
-        return require(listing, "Reading the build's commands", self._workspace.log).splitlines()
-
-    def _compile_database(self) -> list[dict[str, str]]:
-        listing = self._workspace.ask(tools.ninja(), "-t", "compdb")
-        entries = json.loads(require(listing, "Reading the build's commands", self._workspace.log))
-        return [entry for entry in entries if entry["output"].endswith(".o") and " -c " in entry["command"]]
+    def _ask_ninja(self, tool: str, *targets: str) -> str:
+        listing = self._workspace.ask(tools.ninja(), "-t", tool, *targets)
+        return require(listing, "Reading the build's commands", self._workspace.log)

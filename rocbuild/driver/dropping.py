@@ -24,7 +24,8 @@ class Drops:
         names = itertools.chain([_ID], (f"{_ID}-{number}" for number in itertools.count(2)))
         self._id = next(name for name in names if name not in plan.patches.ids)
         self._draft = scratch / f"{plan.profile.name}-{plan.version}-{self._id}.toml"
-        self._request = replace(request, patch_files=(*request.patch_files, self._draft))
+        self.request = request
+        """With the patch file, once there is one."""
         self._store = store
         self._output = output
         self.reasons: dict[str, str] = {}
@@ -43,7 +44,9 @@ class Drops:
         """Only a patch that applies is saved."""
         text = drop_sources_patch([*self.reasons], self.reasons, [*self.functions], patch_id=self._id)
         atomic_write(self._draft, text.encode())
-        plan = make_plan(self._request, self._store)
+        if not self.saved:
+            self.request = replace(self.request, patch_files=(*self.request.patch_files, self._draft))
+        plan = make_plan(self.request, self._store)
         self.saved = self._output / self._draft.name
         atomic_write(self.saved, text.encode())
         return plan

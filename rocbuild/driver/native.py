@@ -1,37 +1,63 @@
 """What the two ways of building extensions have in common."""
 
+import os
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
-from rocbuild.compiler.unit import Unit, moves_into
+from rocbuild.compiler.unit import Unit
 from rocbuild.driver.workspace import Workspace
+from rocbuild.plan.model import Plan
 from rocbuild.toolchain.model import Toolchain
 
 _HEADERS = (".h", ".hpp", ".cuh", ".hh", ".inc", ".inl")
 
 
-class NativeBuild(Protocol):
+@dataclass
+class NativeBuild(ABC):
     """The engine's own build decides sources and flags, and links. rocbuild runs the compiles between."""
 
-    def prepare(self) -> Sequence[Unit]:
-        """Configure and hipify. Returns the compile commands of the plan's extensions."""
+    _plan: Plan
+    _toolchain: Toolchain
+    _workspace: Workspace
+    _files: Sequence[str]
 
+    @abstractmethod
+    def configure(self) -> tuple[Sequence[str], Sequence[tuple[str, Unit]]]:
+        """Every extension that the build defines, and every compile command with its target."""
+
+    @abstractmethod
+    def prepare(self) -> Sequence[Unit]:
+        """After `configure`: hipify. Returns the compile commands of the plan's extensions."""
+
+    @abstractmethod
     def link(self, destination: Path) -> None:
         """Link the compiled objects, and put the libraries into `destination` as they lie in the wheel."""
 
-
-def common_flags(toolchain: Toolchain, workspace: Workspace) -> list[str]:
-    """The toolchain's flags, and those that keep this machine's folders out of the libraries."""
-    outside = {str(toolchain.torch): "torch", str(toolchain.rocm_root): "rocm"}
-    names = {
-        folder: name for folder, name in outside.items() if not Path(folder).is_relative_to(workspace.top)
-    }
-    names[str(workspace.top)] = moves_into(workspace.build, workspace.top)[str(workspace.top)]
-    maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
-    return [*toolchain.flags, "-fdebug-compilation-dir=.", *maps]
+    def _common_flags(self) -> list[str]:
+        """The toolchain's flags, and those that keep this machine's folders out of the libraries."""
+        toolchain, top = self._toolchain, self._workspace.top
+        outside = {toolchain.torch: "torch", toolchain.rocm_root: "rocm"}
+        names = {folder: name for folder, name in outside.items() if not folder.is_relative_to(top)}
+        names[top] = os.path.relpath(top, self._workspace.build)
+        maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
+        return [*toolchain.flags, "-fdebug-compilation-dir=.", *maps]
 
 
 def header_names(paths: Sequence[str]) -> list[str]:
     """A new header can hide another without any file changing that a compile read."""
     return [path for path in paths if path.endswith(_HEADERS)]
+
+
+def supplied_folders(plan: Plan) -> list[Path]:
+    return [Path(value) for value in plan.own_env.values() if value.startswith("/")]
+
+
+def unit_macros(unit: Unit) -> dict[str, str]:
+    """What its command line leaves defined."""
+    macros = {}
+    for action, name, value in re.findall(r"(?m)^-([DU])\n?(\w+)(=.*)?", "\n".join(unit.flags)):
+        macros[name] = (value[1:] if value else "1") if action == "D" else None
+    return {name: value for name, value in macros.items() if value is not None}

@@ -7,6 +7,7 @@ from pathlib import Path
 from rocbuild import __version__
 from rocbuild.base.errors import InputError
 from rocbuild.base.schema import read_text
+from rocbuild.base.text import redact
 from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import (
     BuildRecord,
@@ -18,6 +19,8 @@ from rocbuild.catalog.record import (
 from rocbuild.fallbacks import replaceable
 from rocbuild.plan.model import Plan, Request
 from rocbuild.toolchain.model import Toolchain
+
+_LATER_KEYS = {"env", "cmake_args", "build_requirements"}
 
 
 def make_record(plan: Plan, toolchain: Toolchain) -> BuildRecord:
@@ -43,6 +46,9 @@ def make_record(plan: Plan, toolchain: Toolchain) -> BuildRecord:
         partial=plan.partial,
         plain=plan.plain,
         debug=plan.debug,
+        env={name: redact(value) for name, value in plan.own_env.items()},
+        cmake_args=tuple(map(redact, plan.own_cmake_args)),
+        build_requirements=dict(toolchain.requirements),
         dropped_ops=tuple(plan.patches.dropped_ops),
         fallback_ops=replaceable(plan.patches.dropped_schemas),
     )
@@ -72,10 +78,14 @@ def locked_request(request: Request, record: BuildRecord) -> Request:
         torch=request.torch or record.toolchain.torch,
         plain=request.plain or record.plain,
         debug=record.debug if request.debug is None else request.debug,
+        env=(*(f"{name}={value}" for name, value in record.env.items()), *request.env),
+        cmake_args=request.cmake_args or record.cmake_args,
     )
 
 
 def check_locked(locked: BuildRecord, actual: BuildRecord) -> None:
+    unsaid = _LATER_KEYS - locked.model_fields_set  # by an older record
+    actual = actual.model_copy(update={key: getattr(locked, key) for key in unsaid})
     wanted, found = _inputs(locked), _inputs(actual)
     differences = [
         f"{name}: the record has {wanted.get(name, 'none')}, this build has {found.get(name, 'none')}"
@@ -96,6 +106,9 @@ def _inputs(record: BuildRecord) -> dict[str, object]:
         "archs": ", ".join(record.archs),
         "extensions": ", ".join(record.extensions),
         "source": record.source.digest,
+        "CMake arguments": " ".join(record.cmake_args),
+        "build requirements": ", ".join(sorted(record.build_requirements)),
+        **{f"variable {name}": value for name, value in record.env.items()},
         **{f"patch {patch.id}": patch.digest for patch in record.patches},
         **record.toolchain.model_dump(exclude={"pins"}),
         **{f"pin {name}": value for name, value in record.toolchain.pins.items()},

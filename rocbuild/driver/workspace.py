@@ -3,18 +3,19 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.driver import tools
-from rocbuild.plan.model import Plan
+from rocbuild.plan.model import PLACEHOLDER, Plan
 from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
 
 AREA = "builds"
+_SEAL = "seal"
 EPOCH = "315532800"
 """The time in every archive and `__DATE__`: the start of 1980, the earliest that a zip file can hold."""
 
@@ -66,7 +67,7 @@ class Workspace:
         stamp = self.stamp(name)
         return (self.root / name).is_dir() and stamp.is_file() and stamp.read_text() == key
 
-    def make(self, name: str, key: str, fill: Callable[[Path], None]) -> Path:
+    def make(self, name: str, key: str, fill: Callable[[Path], object]) -> Path:
         """The folder `name`, filled afresh unless a finished run made it for the same key."""
         folder = self.root / name
         if not self.is_done(name, key):
@@ -88,22 +89,47 @@ def open_workspace(plan: Plan, toolchain: Toolchain, store: Store, progress: Pro
     name = f"{plan.layout.projects[0].name or 'engine'}-{plan.version}-{key[:8]}"
     root = store.path(AREA, name)
     with store.lock(AREA, name, progress):
+        _discard_damage(root)
         remove(root / "tmp")
         (root / "tmp").mkdir(parents=True)
         atomic_write(root / "empty/__init__.py", b"")
         store.mark_used("bytecode", "default")
         workspace = Workspace(root, store.home, _environment(plan, toolchain, root, store))
         workspace.log.write_text("")
-        yield workspace
+        try:
+            yield workspace
+        finally:
+            with suppress(OSError):
+                atomic_write(root / _SEAL, _state(root).encode())
+
+
+def _state(root: Path) -> str:
+    """Changes with any write to what a build keeps. The source is compared with its original anyway."""
+    tops = [path for path in root.iterdir() if path.name not in (_SEAL, "build.log", "source", "tmp")]
+    below = (f"{folder}/{name}" for top in tops for folder, _, names in os.walk(top) for name in names)
+    stats = {path: os.lstat(path) for path in (*map(str, tops), *below)}
+    return digest(sorted((path, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items()))
+
+
+def _discard_damage(root: Path) -> None:
+    """Start afresh if anything has changed since the last build ended. The compile cache makes that quick."""
+    seal = root / _SEAL
+    if not seal.exists():  # It was killed, and may have lost what it last wrote.
+        remove(root / "wheels.stamp")
+    elif seal.read_bytes() != _state(root).encode():
+        remove(root)
+    remove(seal)
 
 
 def _environment(plan: Plan, toolchain: Toolchain, root: Path, store: Store) -> dict[str, str]:
     """Nothing from the user's shell gets in, except through the plan."""
     inherited = ("HOME", "LD_LIBRARY_PATH") if plan.toolchain.kind == "system" else ("HOME",)
-    programs = (tools.cmake().parent, toolchain.rocm_root / "bin", tools.ninja().parent)
+    programs = (tools.cmake(), toolchain.rocm_root / "bin/hipcc", tools.ninja(), toolchain.python)
     return {
         **{name: os.environ[name] for name in inherited if name in os.environ},
-        "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join(
+            [*(str(each.parent) for each in programs), os.environ.get("PATH", os.defpath)]
+        ),
         "LC_ALL": "C.UTF-8",
         "TMPDIR": str(root / "tmp"),
         "SOURCE_DATE_EPOCH": EPOCH,
@@ -115,5 +141,5 @@ def _environment(plan: Plan, toolchain: Toolchain, root: Path, store: Store) -> 
         "PYTHONUTF8": "1",
         # Keeps bytecode out of the user's environment.
         "PYTHONPYCACHEPREFIX": str(store.path("bytecode", "default")),
-        **{name: value.replace("{empty}", str(root / "empty")) for name, value in plan.env.items()},
+        **{name: value.replace(PLACEHOLDER, str(root / "empty")) for name, value in plan.env.items()},
     }

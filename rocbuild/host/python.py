@@ -5,16 +5,15 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from packaging.utils import canonicalize_name
-
 from rocbuild.base import process
 from rocbuild.base.errors import InputError
 from rocbuild.base.versions import parse_version, series
+from rocbuild.binary.distribution import metadata_folders
 from rocbuild.host import files
 
 _MARK = "rocbuild-probe:"
@@ -27,7 +26,6 @@ print("\\n{_MARK}" + json.dumps(dict(
     include=sysconfig.get_paths()["include"], path=sys.path,
 )))
 """
-_METADATA_FOLDER = re.compile(r"([^-]+)(?:-([^-]+))?(?:-.*)?\.(?:dist|egg)-info")
 
 
 @dataclass(frozen=True)
@@ -78,12 +76,13 @@ def probe_python(path: Path | None = None, environ: Mapping[str, str] = os.envir
         raise InputError(f"{executable} is not a working Python: {said[0][:200]}")
     facts = json.loads(answer[1])
     site_dirs = tuple(Path(entry) for entry in facts["path"] if files.names_in(Path(entry)))
+    installed = metadata_folders(site_dirs)
     return PythonFacts(
         executable=executable,
         version=facts["version"],
         has_headers=Path(facts["include"], "Python.h").is_file(),
         site_dirs=site_dirs,
-        distributions=_distributions(site_dirs),
+        distributions={name: f"{path.stem}-".split("-")[1] for name, path in installed.items()},
         torch=next(filter(None, (read_torch(folder / "torch") for folder in site_dirs)), None),
         prefix=Path(facts["prefix"]),
     )
@@ -147,11 +146,3 @@ def _executable(path: Path, environ: Mapping[str, str]) -> Path:
         path = Path(on_path)
     # Not resolved: following a virtual environment's link would leave the environment.
     return Path(os.path.abspath(path))  # noqa: PTH100
-
-
-def _distributions(site_dirs: Sequence[Path]) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for folder in site_dirs:
-        for match in filter(None, map(_METADATA_FOLDER.fullmatch, files.names_in(folder))):
-            found.setdefault(canonicalize_name(match[1]), match[2] or "")
-    return found

@@ -10,7 +10,7 @@ from rocbuild.base import schema
 from rocbuild.base.resources import data_file
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, TorchFacts
-from rocbuild.project.cmake import Script
+from rocbuild.project.cmake import UNKNOWN, Script
 
 ROOT_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 
@@ -75,9 +75,9 @@ def required_packages(load_hip: str, rocm: str) -> tuple[str, ...]:
     # The script works the version out with commands that are not run here.
     text = re.sub(r"(?i)\bset\(ROCM_VERSION_DEV\b", "set(_", load_hip)
     calls = [
-        command.arguments
-        for command in Script({_LOAD_HIP: text}.get, known).run(_LOAD_HIP).commands
-        if command.name.startswith("find_package") and command.arguments
+        call.arguments
+        for call in Script({_LOAD_HIP: text}.get, known).run(_LOAD_HIP).calls
+        if call.name.startswith("find_package") and call.items and UNKNOWN not in call.arguments[0]
     ]
     return tuple(sorted({call[0] for call in calls if "REQUIRED" in call or call[0] == "HIP"}))
 

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
-from rocbuild.index.listing import IndexFile, Link, files_of, normalize, read_local
+from rocbuild.index.listing import IndexFile, Link, files_of, read_local
 from rocbuild.index.ranges import RangeFile, Wheel
 from rocbuild.store import Store, sha256_of
 from rocbuild.store.cache import offline_error
@@ -70,7 +72,7 @@ class Index:
         """With no `max_age`, only what is at hand without a network."""
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", project):
             raise InputError(f"{project!r} is not a package name.")
-        project = normalize(project)
+        project = canonicalize_name(project)
         pages = [f"{index.rstrip('/')}/{project}/" for index in self._settings.indexes]
         files: list[IndexFile] = []
         failures: list[UnavailableError] = []

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin
 
+from packaging.tags import Tag, parse_tag
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-
-if TYPE_CHECKING:
-    from packaging.tags import Tag
 
 _WHEEL = re.compile(r"([^-/]+)-([^-/]+)(?:-[^-/]+){3,4}\.whl")
 _SDIST = re.compile(r"([^/]+)-([^-/]+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
@@ -38,14 +37,8 @@ class IndexFile:
         return self.filename.endswith(".whl")
 
     @property
-    def tags(self) -> "frozenset[Tag]":
-        from packaging.tags import parse_tag
-
+    def tags(self) -> frozenset[Tag]:
         return parse_tag("-".join(self.filename[:-4].split("-")[-3:])) if self.is_wheel else frozenset()
-
-
-def normalize(project: str) -> str:
-    return re.sub(r"[-_.]+", "-", project).lower()
 
 
 def files_of(project: str, links: Iterable[Link]) -> Iterator[IndexFile]:
@@ -53,7 +46,7 @@ def files_of(project: str, links: Iterable[Link]) -> Iterator[IndexFile]:
     for link in links:
         filename = unquote(link.url.partition("?")[0].rpartition("/")[2])
         match = _WHEEL.fullmatch(filename) or _SDIST.fullmatch(filename)
-        if match and normalize(match[1]) == project:
+        if match and canonicalize_name(match[1]) == project:
             try:
                 yield IndexFile(filename, link.url, link.sha256, Version(match[2]), link.yanked)
             except InvalidVersion:

@@ -1,55 +1,35 @@
 """Choose the patches that a source needs and apply them, in memory: the source is only read."""
 
-from __future__ import annotations
-
-import contextlib
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rocbuild.catalog.arches import gpu
-from rocbuild.patching import cache
+from rocbuild.base.files import remembered
+from rocbuild.base.resources import own_code
 from rocbuild.patching.catalogue import find_patches
-from rocbuild.patching.context import Context
 from rocbuild.patching.generate import drop_sources_patch
 from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
-from rocbuild.store import atomic_write
+from rocbuild.patching.workspace import Context
+from rocbuild.project.tree import Tree
+from rocbuild.source import Source
+from rocbuild.store import Store
 
-if TYPE_CHECKING:
-    from rocbuild.project.layout import Layout
-    from rocbuild.source import Source
-    from rocbuild.store import Store
-
-__all__ = ["AppliedPatch", "PatchSet", "SkippedPatch", "drop_sources_patch", "select_patches"]
+__all__ = ["AppliedPatch", "Context", "PatchSet", "SkippedPatch", "drop_sources_patch", "select_patches"]
 
 
 def select_patches(
-    source: Source,
-    layout: Layout,
-    *,
-    names: Sequence[str],
-    files: Sequence[Path],
-    archs: Sequence[str],
-    rocm: str,
-    torch: str,
-    store: Store | None = None,
+    source: Source, context: Context, names: Sequence[str], files: Sequence[Path], store: Store | None = None
 ) -> PatchSet:
-    """`names` are bundled ids (globs; a leading `!` excludes) or paths, and `files` the user's patches."""
+    """`names` are bundled ids (globs; a leading `!` excludes), and `files` the user's patches."""
     found = find_patches(names, files)
-    waves = tuple(sorted({gpu(arch).wave for arch in archs}))
-    context = Context(
-        layout.native_dir, layout.kernel_dir, tuple(layout.extensions), tuple(archs), waves, rocm, torch
-    )
-    entry = store and store.path("patches", f"{cache.cache_key((source.digest, context), found)}.json")
-    if entry and (remembered := cache.load(entry)):
-        return remembered
 
-    from rocbuild.patching.apply import apply_patches
-    from rocbuild.patching.tree import Tree
+    def select() -> PatchSet:
+        from rocbuild.patching.apply import apply_patches
 
-    patches = apply_patches(Tree(source.root, source.files()), context, found)
-    if entry:
-        with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            atomic_write(entry, cache.dump(patches))
-    return patches
+        return apply_patches(Tree(source.root, source.files()), context, found)
+
+    # Reading a large engine's C++ takes longer than `plan` may.
+    patches = [(file.path.name, file.is_bundled, file.data) for file in found]
+    inputs = (source.digest, context, context.waves, patches, own_code("patching", "project"))
+    key = hashlib.sha256(ascii(inputs).encode()).hexdigest()
+    return remembered(store.path("patches", key), select) if store else select()

@@ -3,28 +3,26 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rocbuild.base.errors import InputError, PatchError
 from rocbuild.base.findings import Finding
 from rocbuild.base.schema import parse_toml, validate
 from rocbuild.base.text import decode
 from rocbuild.patching import diffs
-from rocbuild.patching.build import Workspace
 from rocbuild.patching.catalogue import PatchFile
-from rocbuild.patching.conditions import unmet
-from rocbuild.patching.context import Context
-from rocbuild.patching.edits import apply_edit
-from rocbuild.patching.hunks import apply_diff
+from rocbuild.patching.conditions import judge
+from rocbuild.patching.edits import EDITORS
 from rocbuild.patching.model import AnyEdit, Patch
 from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
-from rocbuild.patching.tree import Tree
+from rocbuild.patching.workspace import Context, Workspace, lost_ops
+from rocbuild.project.cpp.directives import Reach
+from rocbuild.project.tree import Tree
 
-_ANCHORS = ("pattern", "starts_with", "headers", "variable", "using", "types", "within", "files")
+_ANCHORS = {"pattern", "starts_with", "headers", "variable", "using", "types", "within", "files"}
 
 
-@dataclass(frozen=True)
-class _Loaded:
+class _Loaded(NamedTuple):
     file: PatchFile
     patch: Patch | diffs.Diff
 
@@ -33,12 +31,12 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
     loaded = _in_order([_Loaded(file, _parse(file)) for file in files])
     work = Workspace(tree, context)
     pristine = work.build
-    outcomes = [_apply(entry, work) for entry in loaded]
+    outcomes = [_consider(entry, work) for entry in loaded]
     for entry, outcome in zip(loaded, outcomes, strict=True):
         if isinstance(outcome, SkippedPatch) and not entry.file.is_bundled:
             message = f"Your patch {outcome.id} was not applied: {outcome.why}."
             work.findings.append(Finding("patch-skipped", "info", message))
-    dropped = _dropped(pristine.ops, work.build.ops)
+    dropped = lost_ops(pristine, work.build)
     return PatchSet(
         applied=tuple(outcome for outcome in outcomes if isinstance(outcome, AppliedPatch)),
         overlay=dict(sorted(tree.changes.items())),
@@ -54,7 +52,7 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
 def _parse(file: PatchFile) -> Patch | diffs.Diff:
     text = decode(file.data)
     if file.path.suffix.lower() != ".toml" and not re.search(r"^\[\[edits\]\]", text, re.MULTILINE):
-        return diffs.parse(file.data, file.path)
+        return diffs.parse(text, file.path)
     return validate(Patch, parse_toml(text, file.path), file.path)
 
 
@@ -71,16 +69,32 @@ def _in_order(loaded: list[_Loaded]) -> list[_Loaded]:
     return [*own.values(), *sorted(bundled, key=lambda e: (getattr(e.patch, "order", 0), e.patch.id))]
 
 
+def _consider(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
+    """Where the fault may be there, a cure that costs nothing is applied. One that costs something waits."""
+    patch, before = entry.patch, dict(work.tree.changes)
+    holds, why = judge(patch.condition, work) if isinstance(patch, Patch) else (Reach.ALWAYS, "")
+    if holds is not Reach.MAYBE:
+        return _apply(entry, work) if holds else SkippedPatch(patch.id, patch.reason, why)
+    outcome: AppliedPatch | SkippedPatch = SkippedPatch(patch.id, patch.reason, f"cannot tell: {why}")
+    if not patch.loss:
+        try:
+            outcome = _apply(entry, work)
+        except PatchError:
+            work.tree.restore(before)
+    is_applied = isinstance(outcome, AppliedPatch)
+    message = f"Cannot tell whether {patch.id} is needed: {why}. It is {'' if is_applied else 'not '}applied"
+    later = "." if work.context.configured else " for now, and chosen again once the build is configured."
+    work.findings.append(Finding("patch-undecided", "info" if is_applied else "warning", message + later))
+    return outcome
+
+
 def _apply(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
-    patch = entry.patch
-    if isinstance(patch, Patch) and (why_not := unmet(patch.condition, work)):
-        return SkippedPatch(patch.id, patch.reason, why_not)
-    before, ops = dict(work.tree.changes), work.build.ops
+    patch, before, build = entry.patch, dict(work.tree.changes), work.build
     try:
         if isinstance(patch, Patch):
             notes = [note for number, edit in enumerate(patch.edits, 1) for note in _edit(number, edit, work)]
         else:
-            notes = apply_diff(patch, work.tree)
+            notes = diffs.apply(patch, work.tree)
     except PatchError as error:
         fix = f"Update {entry.file.path} for this source"
         if entry.file.is_bundled:
@@ -92,25 +106,14 @@ def _apply(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
         return SkippedPatch(patch.id, patch.reason, "it finds nothing to change")
     digest = hashlib.sha256(entry.file.data).hexdigest()
     return AppliedPatch(
-        patch.id, patch.reason, patch.loss, digest, "\n".join(notes), _dropped(ops, work.build.ops)
+        patch.id, patch.reason, patch.loss, digest, "\n".join(notes), lost_ops(build, work.build)
     )
 
 
 def _edit(number: int, edit: AnyEdit, work: Workspace) -> list[str]:
-    notes = apply_edit(edit, work)
+    notes = EDITORS[type(edit)](edit, work)
     if not notes and not edit.if_found:
-        values = edit.model_dump(include=set(_ANCHORS), exclude_defaults=True)
-        anchors = [
-            f"{key} `{values[key] if isinstance(values[key], str) else ', '.join(values[key])}`"
-            for key in _ANCHORS
-            if key in values
-        ]
-        raise PatchError(
-            f"edit {number} ({edit.kind}) finds nothing" + (f" for {', '.join(anchors)}." if anchors else ".")
-        )
+        values = edit.model_dump(mode="json", include=_ANCHORS, exclude_defaults=True)
+        anchors = "".join(f" {key} `{value}`" for key, value in values.items())
+        raise PatchError(f"edit {number} ({edit.kind}) finds nothing" + (anchors and f" for{anchors}") + ".")
     return notes
-
-
-def _dropped(before: dict[str, str], after: dict[str, str]) -> tuple[str, ...]:
-    """An op is dropped when none of its overloads is left."""
-    return tuple(sorted({op.partition(".")[0] for op in before} - {op.partition(".")[0] for op in after}))

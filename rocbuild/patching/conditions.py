@@ -1,38 +1,53 @@
-"""Decide whether a patch applies."""
+"""Decide whether a patch applies: surely, perhaps, or surely not."""
 
 import re
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from rocbuild.patching.build import Workspace
 from rocbuild.patching.model import Condition, SourceTest
-from rocbuild.patching.paths import matching
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.cpp.directives import Reach
+from rocbuild.project.paths import matching
+
+Verdict = tuple[Reach, str]
+"""Whether a condition holds and, unless it surely does, why."""
 
 
-def unmet(condition: Condition, work: Workspace) -> str:
-    """The first part of the condition that does not hold, in words; empty when all of it holds."""
+def judge(condition: Condition, work: Workspace) -> Verdict:
     context = work.context
     for name, version, wanted in (
         ("ROCm", context.rocm, condition.rocm),
         ("torch", context.torch, condition.torch),
     ):
         if wanted and Version(version).base_version not in SpecifierSet(wanted):
-            return f"it is for {name} {wanted}, not {version}"
+            return Reach.NEVER, f"it is for {name} {wanted}, not {version}"
     spellings = [spelling for arch in context.archs for spelling in (arch, arch.partition(":")[0])]
     if condition.archs and not any(fnmatchcase(arch, glob) for arch in spellings for glob in condition.archs):
-        return f"it is for {', '.join(condition.archs)}"
+        return Reach.NEVER, f"it is for {', '.join(condition.archs)}"
     if condition.mixed_waves and len(context.waves) < 2:
-        return "it is for builds that hold both wave sizes"
-    return next(filter(None, (_unmet_in_source(test, work) for test in condition.source)), "")
+        return Reach.NEVER, "it is for builds that hold both wave sizes"
+    verdicts = (_judge_source(test, work) for test in condition.source)
+    return min(verdicts, key=lambda verdict: verdict[0], default=(Reach.ALWAYS, ""))
 
 
-def _unmet_in_source(test: SourceTest, work: Workspace) -> str:
-    paths = matching(work.build.files if test.compiled else work.tree.paths, test.files)
+def _judge_source(test: SourceTest, work: Workspace) -> Verdict:
+    build, globs = work.build, " or ".join(test.files)
+    paths = matching(build.files if test.compiled and build.complete else work.tree.paths, test.files)
     if not paths:
-        return f"{'the ROCm build' if test.compiled else 'the source'} has no {' or '.join(test.files)}"
-    texts = (work.build.files[path].certain if test.compiled else work.tree.read(path) for path in paths)
-    if any(re.search(test.contains, text, re.MULTILINE) for text in texts):
-        return ""
-    return f"the fault is not in {paths[0] if len(paths) == 1 else ' or '.join(test.files)}"
+        return Reach.NEVER, f"{'the ROCm build' if test.compiled else 'the source'} has no {globs}"
+    fault = re.compile(test.contains, re.MULTILINE)
+    verdicts = [(Reach.NEVER, f"the fault is not in {paths[0] if len(paths) == 1 else globs}")]
+    for path in paths:
+        file = build.files.get(path) if test.compiled else None
+        if fault.search(file.certain if file else work.tree.read(path)):
+            if not test.compiled or any(path in build.units[source].reaches for source in build.sure_sources):
+                return Reach.ALWAYS, ""
+            verdicts.append((Reach.MAYBE, f"the build may or may not compile {path}"))
+        elif file and fault.search(
+            replace(file, reaches=tuple(Reach.of(bool(r)) for r in file.reaches)).certain
+        ):
+            verdicts.append((Reach.MAYBE, f"in {path} the fault is behind a macro whose value is not known"))
+    return verdicts[-1]

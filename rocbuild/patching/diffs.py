@@ -1,166 +1,113 @@
-"""Read unified diffs, as `git diff`, `git format-patch` and `diff -u` write them."""
+"""Unified diffs, as people save them, applied by `git apply` to a copy of the files that they name."""
 
-import codecs
+import os
 import re
-from dataclasses import dataclass, field
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild.base.errors import InputError
+from rocbuild.base import process
+from rocbuild.base.errors import InputError, PatchError
+from rocbuild.base.files import atomic_write
 from rocbuild.base.text import decode
-from rocbuild.patching.paths import leaves_tree
+from rocbuild.project.paths import leaves_tree
+from rocbuild.project.tree import Tree
 
-_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
-_STRAY_LINE = re.compile(r"\+|-(?!-+ ?$|-- )")  # but not a mail's signature or the next file's name
-_NAME = r'"(?:\\.|[^"\\])*"'
-# Names may hold spaces, so where to split is told by their being the same after any prefix.
-_SAME_NAME_TWICE = re.compile(r'("?)(?:[^/\s]+/)??(.+)\1 \1(?:[^/\s]+/)??\2\1')
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_COLOUR_OR_MARK = re.compile(r"\x1b\[[\d;]*m|\ufeff")
 _UNSUPPORTED = re.compile(
-    r"GIT binary patch|Binary files .* differ|diff --cc |(?:new file mode|new mode|index \S+) 1[26]0000"
+    r"(?m)^(GIT binary patch|Binary files .* differ|diff --cc |(new|index) .* 1[26]0000$)"
 )
-
-
-@dataclass(frozen=True)
-class Hunk:
-    line: int
-    """Where the old lines start, counted from 0."""
-    lines: tuple[tuple[str, str], ...]
-    """Each line's mark (a space, `+` or `-`) and its text."""
-
-    @property
-    def old(self) -> list[str]:
-        return [text for mark, text in self.lines if mark != "+"]
-
-    @property
-    def new(self) -> list[str]:
-        return [text for mark, text in self.lines if mark != "-"]
-
-    @property
-    def has_context(self) -> bool:
-        return any(mark == " " for mark, _ in self.lines)
-
-
-@dataclass
-class FileChange:
-    old: str | None
-    """None for a new file."""
-    new: str | None
-    """None for a deleted file."""
-    moves: bool = False
-    copies: bool = False
-    hunks: list[Hunk] = field(default_factory=list)
+_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_STRAY_LINE = re.compile(
+    r"\+|-(?!-+ ?$|-- )|@@ (?!-\d)"
+)  # but not a mail's signature or the next file's name
+# git's a/ and b/, or one path under two folders.
+_PREFIXES = re.compile(
+    r'(?m)^(--- "?a/|\+\+\+ "?b/'
+    r'|(?:diff --git|---) "?([^/\s"]+)/([^\t\n"]+)"?(?:\t.*)?\s(?:\+\+\+ )?"?(?!\2/)[^/\s"]+/\3)'
+)
 
 
 @dataclass(frozen=True)
 class Diff:
     id: str
     reason: str
-    changes: tuple[FileChange, ...]
+    text: str
+    paths: tuple[str, ...]
     loss: str = ""
 
 
-def parse(data: bytes, origin: Path) -> Diff:
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = decode(data) if is_wide else data.decode("utf-8-sig", "surrogateescape")
-    text = re.sub(r"\r+\n" if "\n" in text else r"\r", "\n", _COLOUR.sub("", text))
+def parse(text: str, origin: Path) -> Diff:
+    text = re.sub(r"\r+\n" if "\n" in text else r"\r", "\n", _COLOUR_OR_MARK.sub("", text))
+    text = text.removesuffix("\n") + "\n"
     if not text.strip():
         fix = "git diff omits staged and untracked files: try git add, then git diff HEAD."
         raise InputError(f"{origin} is empty.", fix=fix)
-    try:
-        changes = _read_changes(text.removesuffix("\n").split("\n")[::-1])
-    except ValueError as error:
-        raise InputError(f"{origin}: {error}.") from error
-    if not changes:
-        raise InputError(f"{origin} is neither a TOML patch nor a unified diff.")
-    for path in (path for change in changes for path in (change.old, change.new) if path is not None):
-        if leaves_tree(path):
-            raise InputError(
-                f"{origin}: {path} is outside the source tree.", fix="Use paths relative to its root."
-            )
-    subject = re.search(
-        r"^Subject: (?:\[[^\]]*\] )?(.*(?:\n .*)*)", decode(data).replace("\r", ""), re.MULTILINE
-    )
+    if found := _UNSUPPORTED.search(text):
+        raise InputError(f"{origin}: binaries, links, submodules and merges cannot be patched ({found[0]}).")
+    _check_hunks(text.split("\n"), origin)
+    paths = set()
+    with tempfile.TemporaryDirectory() as scratch:
+        for direction in ((), ("--reverse",)):  # a renamed file has two names
+            listed = _git_apply(text, Path(scratch), "--numstat", "-z", *direction)
+            if not listed.ok:
+                raise InputError(f"{origin} is neither a TOML patch nor a unified diff: {_complaint(listed)}")
+            paths |= {row.split("\t", 2)[2] for row in listed.output.split("\0") if row}
+    for path in filter(leaves_tree, paths):
+        raise InputError(f"{origin}: {path} is outside the source tree.", fix="Give paths from its root.")
+    subject = re.search(r"(?m)^Subject: (?:\[[^\]]*\] )?(.*(?:\n .*)*)", text)
     reason = " ".join(subject[1].split()) if subject else f"The diff {origin.name}."
-    return Diff(origin.stem, reason, tuple(changes))
+    return Diff(origin.stem, reason, text, tuple(sorted(paths)))
 
 
-def _read_changes(lines: list[str]) -> list[FileChange]:
-    """`lines` is reversed, and is consumed from its end. Text between changes, as in a mail, is skipped."""
-    changes: list[FileChange] = []
-    in_git_header = False
-    while lines:
-        line = lines.pop()
-        if _UNSUPPORTED.match(line):
-            raise ValueError(f"binary files, links, submodules and merges cannot be patched ({line})")
-        if line.startswith("diff --git "):
-            path = _git_path(line.removeprefix("diff --git "))
-            changes.append(FileChange(path, path))
-            in_git_header = True
-        elif line.startswith("--- ") and lines and lines[-1].startswith("+++ "):
-            old, new = _paths(line[4:], lines.pop()[4:])
-            if not in_git_header:
-                changes.append(FileChange(old, new))
-            elif not (changes[-1].old or changes[-1].new):
-                changes[-1].old, changes[-1].new = old, new
-            else:
-                changes[-1].old, changes[-1].new = old and changes[-1].old, new and changes[-1].new
-            in_git_header = False
-            if not (lines and _HUNK.match(lines[-1])):
-                raise ValueError(f"no hunk follows the name {new or old}")
-        elif header := _HUNK.match(line):
-            if not changes:
-                raise ValueError("a hunk comes before any file's name")
-            changes[-1].hunks.append(_read_hunk(header, lines))
-        elif line.startswith("@@ ") and changes:
-            raise ValueError(f"`{line}` is not a hunk's header")
-        elif in_git_header:
-            _read_git_header(line, changes[-1])
-    return changes
+def apply(diff: Diff, tree: Tree) -> list[str]:
+    """A source that has the whole diff already, at the lines that it names, is left as it is."""
+    present = (path for path in diff.paths if path in tree.paths)
+    before = {path: decode(tree.data(path) or b"").replace("\r\n", "\n") for path in present}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for path, text in before.items():
+            atomic_write(folder / path, text.encode())
+
+        def fits_exactly(*options: str) -> bool:
+            checked = _git_apply(diff.text, folder, "--check", *options)
+            return checked.ok and "(offset" not in checked.errors
+
+        if not fits_exactly() and fits_exactly("--reverse"):
+            return []
+        result = _git_apply(diff.text, folder, "--unidiff-zero", "--whitespace=nowarn")
+        # Editors and mail trim the white space at the ends of lines.
+        if not result.ok and not _git_apply(diff.text, folder, "--unidiff-zero", "--whitespace=fix").ok:
+            raise PatchError(_complaint(result))
+        after = {path: decode(file.read_bytes()) for path in diff.paths if (file := folder / path).is_file()}
+    for path in before.keys() - after.keys():
+        tree.put(path, None)
+    for path, text in after.items() - before.items():
+        tree.write(path, text)
+    return [f"{path} {'written' if path in after else 'deleted'}" for path in diff.paths]
 
 
-def _read_git_header(line: str, change: FileChange) -> None:
-    if line.startswith("new file mode"):
-        change.old = None
-    elif line.startswith("deleted file mode"):
-        change.new = None
-    elif found := re.match(r"(rename|copy) (from|to) (.+)", line):
-        change.moves, change.copies = found[1] == "rename", found[1] == "copy"
-        setattr(change, "old" if found[2] == "from" else "new", _unquote(found[3]))
+def _check_hunks(lines: list[str], origin: Path) -> None:
+    """git would pass over a line that was added by hand, past a hunk's announced end, without a word."""
+    for start, header in enumerate(map(_HUNK.match, lines)):
+        if not header:
+            continue
+        old, new, end = int(header[1] or 1), int(header[2] or 1), start + 1
+        while end < len(lines) - 1 and (old > 0 or new > 0 or lines[end].startswith("\\")):
+            old, new, end = old - (lines[end][:1] in " -"), new - (lines[end][:1] in " +"), end + 1
+        if old or new or _STRAY_LINE.match(lines[end]):
+            raise InputError(f"{origin}: the hunk `{header[0]}` does not have the lines that it announces.")
 
 
-def _read_hunk(header: re.Match[str], lines: list[str]) -> Hunk:
-    old, new = int(header[2] or 1), int(header[3] or 1)
-    start = int(header[1]) - bool(old)
-    body = []
-    while (old > 0 or new > 0) and lines and lines[-1][:1] in " +-":
-        line = lines.pop() or " "  # Editors and mail trim the one space of an empty context line.
-        ending = "" if lines and lines[-1].startswith("\\") and lines.pop() else "\n"
-        body.append((line[0], line[1:].removeprefix("\ufeff") + ending))
-        old, new = old - (line[0] != "+"), new - (line[0] != "-")
-    # A line that was added by hand, past the announced end, would be lost without a word.
-    if old or new or (lines and _STRAY_LINE.match(lines[-1])):
-        raise ValueError(f"the hunk `{header[0]}` does not have the lines that it announces")
-    return Hunk(start, tuple(body))
+def _git_apply(text: str, folder: Path, *options: str) -> process.Result:
+    """Outside any repository, and with none of the user's settings."""
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(text.encode())
+        command = ("git", "apply", "--verbose", f"-p{int(bool(_PREFIXES.search(text)))}", *options, file.name)
+        return process.run(command, env=env, cwd=folder, separate_errors=True)
 
 
-def _git_path(names: str) -> str | None:
-    """None where the two names differ: the lines that follow then give them."""
-    found = _SAME_NAME_TWICE.fullmatch(names)
-    return _unquote(f"{found[1]}{found[2]}{found[1]}") if found else None
-
-
-def _paths(old: str, new: str) -> tuple[str | None, str | None]:
-    """Drop git's `a/` and `b/`. The folders of `diff -ru` stay until the tree is known."""
-    names = [_unquote(re.split(r"\t|  +\d{4}-", name)[0].strip()) for name in (old, new)]
-    paths = [None if name == "/dev/null" else name for name in names]
-    if all(path is None or path.startswith(prefix) for path, prefix in zip(paths, ("a/", "b/"), strict=True)):
-        paths = [path and path[2:] for path in paths]
-    first, second = (path and re.sub(r"(?:^|(?<=/))(?:\./+)+|(?<=/)/+", "", path) for path in paths)
-    return first, second
-
-
-def _unquote(name: str) -> str:
-    if not re.fullmatch(_NAME, name):
-        return name
-    escaped = name[1:-1].encode("utf-8", "surrogateescape").decode("unicode_escape")
-    return escaped.encode("latin-1").decode("utf-8", "surrogateescape")
+def _complaint(result: process.Result) -> str:
+    said = re.findall(r"(?m)^(?:error|fatal): (?!while searching)(.*)", result.errors)
+    return "; ".join(said[:4]) + "."

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+import tomli_w
+
 from rocbuild.base.text import printable
-from rocbuild.patching.paths import escape
+from rocbuild.project.paths import escape
 
 
 def drop_sources_patch(
@@ -23,14 +25,9 @@ def drop_sources_patch(
     if functions:
         edits.append({"kind": "unbind", "functions": functions})
     loss = f"The ops that need {', '.join([*paths, *functions])}."
-    return _toml({"format": 1, "id": patch_id, "reason": "\n".join(causes), "loss": loss}, edits)
+    head = {"format": 1, "id": patch_id, "reason": "\n".join(causes), "loss": loss}
+    return "\n[[edits]]\n".join(tomli_w.dumps(table, multiline_strings=True) for table in (head, *edits))
 
 
 def _detail(reason: str) -> str:
     return f": {' '.join(printable(reason).split())}" if reason else "."
-
-
-def _toml(head: Mapping[str, object], edits: Sequence[Mapping[str, object]]) -> str:
-    import tomli_w
-
-    return "\n[[edits]]\n".join(tomli_w.dumps(table, multiline_strings=True) for table in (head, *edits))

@@ -3,11 +3,15 @@
 import re
 from typing import Annotated, Literal
 
-from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
+from rocbuild.base.errors import InputError
 from rocbuild.base.schema import Model, Strings
-from rocbuild.patching.paths import leaves_tree
+from rocbuild.base.versions import Specifier
+from rocbuild.catalog.arches import parse_archs
+from rocbuild.project.paths import leaves_tree
+
+_ARCH_GLOB = re.compile(r"(?i)(?<![^\s,;])(?:g[\w:+-]*)?[*?\[][^\s,;]*")
 
 
 def _check_pattern(pattern: str) -> str:
@@ -18,9 +22,15 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
-def _check_specifier(specifier: str) -> str:
-    SpecifierSet(specifier)
-    return specifier
+def _read_archs(values: tuple[str, ...]) -> tuple[str, ...]:
+    """As --arch reads them, and globs besides."""
+    text = ",".join(values)
+    try:
+        # One by one, since a condition may name archs that no one build can hold.
+        named = [arch for part in re.split("[,;]", _ARCH_GLOB.sub(",", text)) for arch in parse_archs([part])]
+    except InputError as error:
+        raise ValueError(f"{error.message} {error.fix}") from error
+    return (*named, *(glob.lower() for glob in _ARCH_GLOB.findall(text)))
 
 
 def _check_paths(paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -31,7 +41,6 @@ def _check_paths(paths: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
-Specifier = Annotated[str, AfterValidator(_check_specifier)]
 Names = Annotated[Strings, Field(min_length=1)]
 Paths = Annotated[Names, AfterValidator(_check_paths)]
 
@@ -50,8 +59,8 @@ class Condition(Model):
     """The ROCm versions, as a specifier such as `>=7`."""
     torch: Specifier = ""
     """The torch versions, as a specifier."""
-    archs: Strings = ()
-    """Globs, one of which must match one of the requested archs."""
+    archs: Annotated[Strings, AfterValidator(_read_archs)] = ()
+    """Cards as `--arch` takes them, or globs such as `gfx11*`. One must be among the requested archs."""
     mixed_waves: bool = False
     """Whether the requested archs must include both wave sizes, 32 and 64."""
     source: tuple[SourceTest, ...] = ()
@@ -105,6 +114,8 @@ class DropSources(Edit):
     """The sources to drop."""
     using: Pattern = ""
     """Drop only those whose ROCm code, or the header code that it calls, matches this regular expression."""
+    spare_required: bool = False
+    """Keep, with a warning, a source without which an op that the profile requires would be lost."""
 
 
 class GuardInclude(Edit):

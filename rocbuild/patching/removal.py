@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocbuild.patching.build import Workspace
 from rocbuild.patching.symbols import Lost, Symbol
-from rocbuild.patching.tree import Splice, whole_lines
+from rocbuild.patching.workspace import Workspace
 from rocbuild.project.cpp.bindings import Binding
 from rocbuild.project.cpp.declarations import Declaration
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import without_literals
 from rocbuild.project.cpp.macros import parse_definition
+from rocbuild.project.tree import Splice, whole_lines
 
 Guard = tuple[int, int, str]
 """A span to keep from ROCm, and the code that ROCm gets instead."""
@@ -110,14 +110,10 @@ def _statements(lost: Lost, broken: Sequence[Binding], ops: set[str]) -> Iterato
                 goes = lost.needed_by(statement.code, block.file)
             if goes:
                 # The body of an unbraced `if` must leave a statement behind.
-                is_body = re.search(
-                    r"\belse$|\b(?:if|for|while)\b[^;{}]*$",
-                    block.file.code[: statement.start][-400:].rstrip(),
-                )
-                yield (
-                    block.file.path,
-                    (statement.start, statement.end, "\n".join(kept) or (";" if is_body else "")),
-                )
+                before = block.file.code[: statement.start][-400:].rstrip()
+                is_body = re.search(r"\belse$|\b(?:if|for|while)\b[^;{}]*$", before)
+                instead = "\n".join(kept) or (";" if is_body else "")
+                yield block.file.path, (statement.start, statement.end, instead)
 
 
 def _guarded(file: File, guards: Iterable[Guard]) -> Iterator[Splice]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rocbuild.patching.build import Build
+from rocbuild.project.build import Build
 from rocbuild.project.cpp.declarations import Declaration, parameter_types
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import arguments

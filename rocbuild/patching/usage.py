@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from rocbuild.patching.build import Build
+from rocbuild.project.build import Build
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import IDENTIFIER
 from rocbuild.project.cpp.macros import parse_definition
@@ -17,9 +17,8 @@ def used_code(build: Build, source: str) -> list[Piece]:
     for file in (build.files[path] for path in build.units[source].reaches):
         for directive, _ in file.directives:
             if directive.name == "define":
-                waiting[parse_definition(directive.argument)[0]].append(
-                    (file, directive.start, directive.end)
-                )
+                name = parse_definition(directive.argument)[0]
+                waiting[name].append((file, directive.start, directive.end))
             elif directive.header:
                 used.append((file, directive.start, directive.end))
         for found in file.declarations:

@@ -11,8 +11,12 @@ from pathlib import Path
 from rocbuild.base import schema
 from rocbuild.base.errors import InputError
 from rocbuild.base.resources import data_file
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import overridden
 from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
 from rocbuild.plan.model import ToolchainChoice
+from rocbuild.project.cpp.directives import Reach
+from rocbuild.project.layout import Layout
 
 _OVERRULED = "setting-overruled"
 # These are inputs as well: a different value lost to a flag, as the order of resolution says it should.
@@ -29,6 +33,23 @@ class _Rule(schema.Model):
 
 class _Rules(schema.Model):
     variables: tuple[_Rule, ...]
+
+
+def with_variables(profile: Profile, given: Sequence[str], environ: Mapping[str, str]) -> Profile:
+    """`--env NAME=VALUE`, or `--env NAME` for the shell's value."""
+    env = {}
+    for name, equals, value in (text.partition("=") for text in given):
+        if not equals and name not in environ:
+            raise InputError(f"--env {name}: no such variable is set.", fix=f"Pass --env {name}=VALUE.")
+        env[name] = value if equals else environ[name]
+    return overridden(profile, "--env", env=env) if env else profile
+
+
+def name_downloads(layout: Layout, notes: Notes) -> None:
+    for download in layout.listing.downloads:
+        verb = "downloads" if download.reach is Reach.ALWAYS else "may download"
+        message = f"Configuring {verb} {download.what}, in {download.file}. That is not pinned or cached."
+        notes.warn("build-downloads", message, "To use a local copy, name it with --env or --cmake-arg.")
 
 
 def extra_variables(facts: Facts) -> dict[str, str]:
@@ -99,7 +120,8 @@ def extra_cmake_args(facts: Facts, base: Sequence[str], notes: Notes) -> tuple[s
     groups = [(profile.build.cmake_args, file_of(profile, "cmake_args")), (tuple(exported), origin)]
     groups = [group for group in (groups[::-1] if is_users(profile, "cmake_args") else groups) if group[0]]
     notes.origins["cmake_args"] = ", then ".join(["defaults", *(origin for _, origin in groups)])
-    return tuple(kept for group in groups for kept in _allowed(facts, *group, base, notes))
+    allowed = [kept for group in groups for kept in _allowed(facts, *group, base, notes)]
+    return tuple(each for at, each in enumerate(allowed, 1) if each[:2] != "-D" or each not in allowed[at:])
 
 
 def _allowed(

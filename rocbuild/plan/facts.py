@@ -1,24 +1,19 @@
 """Everything that the resolver may look at, and the notes that it takes as it decides."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from rocbuild.base.findings import Finding
-from rocbuild.plan.model import PLACEHOLDER
-
-if TYPE_CHECKING:
-    from rocbuild.catalog.profile import Profile
-    from rocbuild.host.cards import Card
-    from rocbuild.host.machine import Machine
-    from rocbuild.host.python import PythonFacts
-    from rocbuild.host.rocm import RocmInstall
-    from rocbuild.plan.model import Request
-    from rocbuild.project.layout import Layout
-    from rocbuild.source import Source
+from rocbuild.catalog.profile import Profile
+from rocbuild.host.cards import Card
+from rocbuild.host.machine import Machine
+from rocbuild.host.python import PythonFacts
+from rocbuild.host.rocm import RocmInstall
+from rocbuild.plan.model import Request
+from rocbuild.project.layout import Layout
+from rocbuild.source import Source
 
 T = TypeVar("T")
 
@@ -90,8 +85,8 @@ def file_of(profile: Profile, *key: str) -> str:
 
 def variable(profile: Profile, host: Host, name: str) -> tuple[str, str]:
     """A variable's value and origin: the user's profile, else the environment, else the bundled profile."""
-    own = profile.build.env.get(name, "")
-    # A placeholder stands in for a part that is left out, which no other value would bring back.
-    if host.environ.get(name, "").strip() and not is_users(profile, "env", name) and PLACEHOLDER not in own:
-        return host.environ[name], f"${name}"
-    return own, file_of(profile, "env", name)
+    exported = host.environ.get(name, "")
+    # `rocbuild env` exports a placeholder folder, which is not the user's own choice.
+    if exported.strip() and not exported.endswith("/placeholder") and not is_users(profile, "env", name):
+        return exported, f"${name}"
+    return profile.build.env.get(name, ""), file_of(profile, "env", name)

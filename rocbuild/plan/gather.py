@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base.errors import UnavailableError
@@ -11,47 +12,60 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.catalog import pairs
 from rocbuild.catalog.pins import load_pins, managed_rocm_root
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import for_release, load_profile, profile_for_distribution, split_patches
+from rocbuild.catalog.profiles import (
+    for_release,
+    load_profile,
+    overridden,
+    profile_for_distribution,
+    split_patches,
+)
 from rocbuild.host.cards import find_cards
 from rocbuild.host.machine import probe_machine
 from rocbuild.host.python import probe_python
 from rocbuild.host.rocm import ROOT_VARIABLES, find_installs
-from rocbuild.patching import select_patches
+from rocbuild.patching import Context, select_patches
+from rocbuild.plan.environment import with_variables
 from rocbuild.plan.facts import Facts, Host, Managed, Notes, is_users
 from rocbuild.plan.model import Plan, Request
 from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.plan.runtime import read_flags
 from rocbuild.plan.selection import choose_archs
 from rocbuild.project.layout import Layout, detect_layout
+from rocbuild.project.listing import Configured
 from rocbuild.source import Source, fetch_source
 from rocbuild.store import Store
 
 _LAYOUT_FILES = (".txt", ".cmake", ".toml", "setup.py")
 
 
-def make_plan(request: Request, store: Store, progress: Progress = SILENT, host: Host | None = None) -> Plan:
+def make_plan(
+    request: Request,
+    store: Store,
+    progress: Progress = SILENT,
+    host: Host | None = None,
+    configured: Configured | None = None,
+) -> Plan:
     """Plan a build. This fetches the source, and installs and compiles nothing."""
-    profile = load_profile(request.profile)
+    profile = with_variables(load_profile(request.profile), request.env, host.environ if host else os.environ)
     host = host or probe_host(request.python, store, _environ(profile))
     _check_options(request, profile, host)
     source = _fetch(request, profile, store, progress)
     profile = for_release(profile, source.version)
+    if request.cmake_args:
+        arguments = (*profile.build.cmake_args, *request.cmake_args)
+        profile = overridden(profile, "--cmake-arg", cmake_args=arguments)
     layout = detect_layout(source, profile.build)
     facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout))
     target = choose_target(facts)
     names, files = split_patches(profile.build.patches)
-    patches = select_patches(
-        source,
-        layout,
-        names=names,
-        files=(*files, *request.patch_files),
-        archs=target.archs,
-        rocm=target.runtime.rocm,
-        torch=target.runtime.torch,
-        store=store,
-    )
+    required = tuple(op for ops in profile.ops.required.values() for op in ops)
+    context = Context(layout, target.archs, target.runtime.rocm, target.runtime.torch, required, configured)
+    patches = select_patches(source, context, names, (*files, *request.patch_files), store)
     if any(path.endswith(_LAYOUT_FILES) for path in patches.overlay):
         layout = detect_layout(source, profile.build, patches.overlay)
+    if configured:
+        listing = replace(layout.listing, extensions={})  # no longer in doubt
+        layout = replace(layout, extensions=configured.extensions, listing=listing)
     return resolve(facts, target, patches, layout)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -38,6 +38,8 @@ class Request:
     plain: bool = False
     debug: bool | None = None
     jobs: int | None = None
+    env: tuple[str, ...] = ()
+    cmake_args: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ class Plan:
     """The variables that are set but would spoil the build."""
     left_out: tuple[str, ...] = ()
     """What the user loses by the parts that the profile never builds. These are findings too."""
+    own_env: Mapping[str, str] = field(default_factory=dict)
+    """The part of `env` that the profile or the user adds."""
+    own_cmake_args: tuple[str, ...] = ()
 
     @property
     def wheel_version(self) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.findings import Finding
+from rocbuild.base.schema import read_text
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import Gpu, gpu, processor
-from rocbuild.plan.facts import Facts
+from rocbuild.plan.facts import Facts, variable
+from rocbuild.plan.model import PLACEHOLDER
 from rocbuild.plan.runtime import Runtime
 
 
@@ -27,12 +29,16 @@ def outlook(facts: Facts, archs: Sequence[str], runtime: Runtime, pythons: str) 
 
 
 def left_out(facts: Facts) -> tuple[str, ...]:
-    """The profile's losses, where this source has the part."""
-    paths = facts.source.files()
+    """The profile's losses, where this source has the part and the user has not supplied what it reads."""
+    profile, paths = facts.profile, facts.source.files()
+    envs = (layer.data.get("build", {}).get("env", {}) for layer in profile.layers)
+    stand_ins = [name for env in envs for name, value in env.items() if PLACEHOLDER in value]
+    supplied = [name for name in stand_ins if PLACEHOLDER not in variable(profile, facts.host, name)[0]]
     return tuple(
         loss
-        for part, loss in facts.profile.build.left_out.items()
+        for part, loss in profile.build.left_out.items()
         if loss and any(path == part or path.startswith(part.rstrip("/") + "/") for path in paths)
+        if not (part in paths and any(name in read_text(facts.source.root / part) for name in supplied))
     )
 
 

@@ -3,15 +3,13 @@
 It takes two steps, since which patches apply depends on the target, and the rest on the patched source.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding, worst_first
+from rocbuild.patching import PatchSet
 from rocbuild.plan import environment
 from rocbuild.plan.companions import install_commands
 from rocbuild.plan.facts import Facts, Notes, file_of
@@ -21,10 +19,7 @@ from rocbuild.plan.outlook import left_out, outlook
 from rocbuild.plan.runtime import Runtime, choose_runtime
 from rocbuild.plan.selection import choose_archs, choose_extensions, choose_jobs
 from rocbuild.plan.toolchain import choose_toolchain
-
-if TYPE_CHECKING:
-    from rocbuild.patching import PatchSet
-    from rocbuild.project.layout import Layout
+from rocbuild.project.layout import Layout
 
 _SHAPING_KEYS = {"driver", "variable_prefix", "target_device", "extensions", "patches"}
 
@@ -54,6 +49,7 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
     notes = Notes({**_plain_origins(facts), **target.origins}, [*target.findings, *patches.findings])
     _keep_every_arch(facts.layout, patched, target.archs, notes)
     extensions, partial = choose_extensions(facts, patched, notes)
+    environment.name_downloads(patched, notes)
     jobs = choose_jobs(facts, notes)
     env = environment.choose_variables(facts, target.archs, target.toolchain, jobs, notes)
     unset = environment.dropped_variables(facts, env, notes)
@@ -86,6 +82,8 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
         findings=worst_first(notes.findings),
         unset=unset,
         left_out=left_out(facts),
+        own_env=environment.extra_variables(facts),
+        own_cmake_args=cmake_args,
     )
 
 

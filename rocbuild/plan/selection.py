@@ -10,6 +10,7 @@ from rocbuild.host.cards import native_archs
 from rocbuild.host.machine import GB, JOB_BYTES
 from rocbuild.plan.facts import Facts, Host, Notes, file_of, is_users, variable
 from rocbuild.plan.model import Request
+from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Layout
 
 
@@ -71,6 +72,9 @@ def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple
         )
     if not chosen:
         raise _no_extension(f"{origin} names no extension that this source has.", layout)
+    for name in chosen:
+        if layout.listing.extensions.get(name) is Reach.MAYBE:
+            notes.tell("left-out", f"{name} is built only if CMake defines it, which reading cannot tell.")
     whole = defined if is_users(profile, "extensions") else by_profile
     return notes.chose("extensions", chosen, origin), not set(whole) <= set(chosen)
 

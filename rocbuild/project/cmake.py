@@ -1,18 +1,25 @@
 """Reading a CMake script without running it: which commands would it reach, given some variables?
 
-Conditions have three values. One that depends on anything not given is unknown, and both of its
-branches count as reachable. Functions, macros and loops are not expanded.
+A condition that depends on anything not given is unknown, and both of its branches may be reached.
+Functions, macros and loops are not expanded: what they may have set becomes unknown.
 """
 
-import operator
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import eq, ge, gt, le, lt
 
 from rocbuild.base.versions import parse_version
+from rocbuild.project.cpp.directives import Branches, Reach
+from rocbuild.project.paths import matching
 
-Truth = bool | None
+UNKNOWN = "\0"
+"""Stands for any text, or for any number of items."""
+
+Items = tuple[tuple[str, Reach], ...]
+"""A list, with how sure it is to hold each item."""
 
 _TOKEN = re.compile(
     r"""\#\[(=*)\[.*?\]\1\] | \#[^\n]*
@@ -21,157 +28,216 @@ _TOKEN = re.compile(
       | (?P<word>[()] | (?:[^\s()\#"\\]|\\.)(?:[^\s()\#"\\]|\\.|"[^"\n]*")*+)""",
     re.VERBOSE | re.DOTALL,
 )
-_REFERENCE = re.compile(r"\$\{([\w./+-]*)\}")
+_REFERENCE = re.compile(r"\$\{([\w./+-]*)\}|\$(ENV\{[^{}]*\})")
 _FALSE = re.compile(r"(?i)0|off|no|false|n|ignore|(.*-)?notfound|")
 _TRUE = re.compile(r"(?i)on|yes|true|y|\d+")
-_ORDERS = {
-    "EQUAL": operator.eq,
-    "LESS": operator.lt,
-    "LESS_EQUAL": operator.le,
-    "GREATER": operator.gt,
-    "GREATER_EQUAL": operator.ge,
-}
-_UNKNOWN = "\0"
+_ORDERS = {"EQUAL": eq, "LESS": lt, "LESS_EQUAL": le, "GREATER": gt, "GREATER_EQUAL": ge}
+_ANYTHING: Items = ((UNKNOWN, Reach.MAYBE),)
 _MAX_DEPTH = 16
+_MAX_ITEMS = 10_000
+_MAX_LENGTH = 1 << 16
 
 
 @dataclass(frozen=True)
-class Command:
-    name: str
-    """In lower case."""
-    arguments: tuple[str, ...]
-    """With variables expanded and lists split; those with an unknown value are left out."""
-
-
-@dataclass(frozen=True)
-class _Word:
+class Word:
     text: str
     quoted: bool = False
+    span: tuple[int, int] = field(default=(0, 0), compare=False)
+    """With its quotes."""
 
 
-@dataclass
-class _Branch:
-    live: Truth
-    taken: Truth
-    """Whether this or an earlier branch of the same `if` was taken."""
+@dataclass(frozen=True)
+class Call:
+    """A command that the script reaches."""
+
+    name: str
+    items: Items
+    reach: Reach
+    file: str
+    folder: str
+    """The source folder from which its relative paths start."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return [text for text, _ in self.items]
+
+
+@lru_cache(maxsize=64)
+def read_commands(text: str) -> tuple[tuple[str, tuple[Word, ...]], ...]:
+    """Each command's name, in lower case, and its words as they are written."""
+    commands, name, depth = [], "", 0
+    words: list[Word] = []
+    for match in _TOKEN.finditer(text):
+        if match.lastgroup is None:
+            continue
+        word = Word(match[match.lastgroup], match.lastgroup != "word", match.span())
+        step = 0 if word.quoted else {"(": 1, ")": -1}.get(word.text, 0)
+        if depth == 0:
+            name, words = name if step else word.text.lower(), []
+        elif depth + step == 0:
+            commands.append((name, tuple(words)))
+        else:
+            words.append(word)
+        depth = max(0, depth + step)
+    return tuple(commands)
+
+
+def place(folder: str, value: str) -> str:
+    """A path from the tree's root. In a script's values, a leading slash stands for that root."""
+    return posixpath.normpath(posixpath.join("/", folder, value)).lstrip("/")
 
 
 class Script:
-    """One pass over a script and the files that it includes. `variables` holds the values at its end."""
+    """One pass over a script and the files that it includes. `ENV{NAME}` names a variable of the shell."""
 
-    def __init__(self, read: Callable[[str], str | None], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, read: Callable[[str], str | None], variables: Mapping[str, str], paths: Collection[str] = ()
+    ) -> None:
         self._read = read
-        self.variables = dict(variables)
-        self.commands: list[Command] = []
+        self._paths = paths
+        self._variables = {name: _split(value) for name, value in variables.items()}
         self._seen: set[str] = set()
+        self.calls: list[Call] = []
+        self.unread: list[Word] = []
+        """The words inside functions and macros."""
 
-    def run(self, path: str, live: Truth = True, depth: int = 0) -> "Script":
+    def run(self, path: str, folder: str = "", outer: Reach = Reach.ALWAYS, depth: int = 0) -> "Script":
         text = self._read(path) if depth < _MAX_DEPTH and path not in self._seen else None
         self._seen.add(path)
-        branches = [_Branch(live, live)]
-        for name, words in _without_definitions(_statements(text or "")):
-            self.variables["CMAKE_CURRENT_LIST_DIR"] = posixpath.dirname(path) or "."
-            if self._branch(name, words, branches):
-                continue
-            reached = _all(*(branch.live for branch in branches))
-            if reached is False:
-                continue
-            if name == "return" and _all(*(branch.live for branch in branches[1:])):
+        branches, nesting = Branches(outer), 0
+        for name, words in read_commands(text or ""):
+            nesting += name in ("function", "macro")
+            if nesting:
+                nesting -= name in ("endfunction", "endmacro")
+                self.unread += words
+            elif name in ("if", "foreach", "while"):
+                branches.enter(self._test(words) if name == "if" and branches.reach else None)
+                if name == "foreach" and words:
+                    self._variables[words[0].text] = _ANYTHING
+            elif name in ("elseif", "else"):
+                branches.otherwise(name == "else" or self._test(words))
+            elif name in ("endif", "endforeach", "endwhile"):
+                branches.leave()
+            elif name == "return" and branches.reach is Reach.ALWAYS:
                 break
-            self._execute(name, words, reached, depth)
+            elif branches.reach:
+                self._variables["CMAKE_CURRENT_SOURCE_DIR"] = _split(f"/{folder}/.")
+                self._variables["CMAKE_CURRENT_LIST_DIR"] = _split(f"/{posixpath.dirname(path)}/.")
+                items = tuple(item for word in words for item in self._items(word.text))[:_MAX_ITEMS]
+                self.calls.append(Call(name, items, branches.reach, path, folder))
+                self._execute(self.calls[-1], depth)
         return self
 
     def values(self, name: str) -> tuple[str, ...]:
-        """The known items of a list variable."""
-        return tuple(
-            item for item in self.variables.get(name, "").split(";") if item and _UNKNOWN not in item
-        )
+        """The items that a list variable is known to be able to hold."""
+        return tuple(text for text, _ in self._variables.get(name, ()) if UNKNOWN not in text)
 
-    def _branch(self, name: str, words: list[_Word], branches: list[_Branch]) -> bool:
-        if name in ("if", "foreach", "while"):
-            truth = self._test(words) if name == "if" else None
-            branches.append(_Branch(truth, truth))
-        elif name in ("elseif", "else") and len(branches) > 1:
-            truth, last = self._test(words) if name == "elseif" else True, branches[-1]
-            branches[-1] = _Branch(_all(_not(last.taken), truth), _any(last.taken, truth))
-        elif name in ("endif", "endforeach", "endwhile") and len(branches) > 1:
-            branches.pop()
-        else:
-            return False
-        return True
+    def _execute(self, call: Call, depth: int) -> None:
+        items, reach = call.items, call.reach
+        match call.name, call.arguments:
+            case "set", [name, *rest] if "CACHE" not in rest:
+                self._assign(name, items[1:], reach)
+            case "set", [name, *rest] if name not in self._variables or "FORCE" in rest:
+                self._assign(name, items[1 : 1 + rest.index("CACHE")], reach)
+            case ("set", _) | ("list", ["REMOVE_DUPLICATES" | "REVERSE" | "SORT", *_]):
+                pass
+            case "list", ["APPEND" | "PREPEND", name, *_]:
+                self._variables[name] = self._variables.get(name, ()) + _at_most(reach, items[2:])
+            case "list", ["REMOVE_ITEM", name, *gone] if UNKNOWN not in "".join(gone):
+                sure = dict(_at_most(reach, items[2:]))
+                self._variables[name] = tuple(
+                    (text, Reach.MAYBE if text in sure else held)
+                    for text, held in self._variables.get(name, _ANYTHING)
+                    if sure.get(text) is not Reach.ALWAYS
+                )
+            case "file", ["GLOB" | "GLOB_RECURSE" as kind, name, *rest] if UNKNOWN not in "".join(rest):
+                deeper = "**/" if kind == "GLOB_RECURSE" else ""
+                globs = [re.sub(r"[^/]*$", rf"{deeper}\g<0>", place(call.folder, g), count=1) for g in rest]
+                self._assign(name, [(f"/{path}", reach) for path in matching(self._paths, globs)], reach)
+            case "include", [file, *_]:
+                self.run(place(call.folder, file), call.folder, reach, depth + 1)
+            case "add_subdirectory", [folder, *_]:
+                folder = place(call.folder, folder)
+                self.run(place(folder, "CMakeLists.txt"), folder, reach, depth + 1)
+            case command, [name, *_] if command.startswith("hipify"):  # it returns the sources, translated
+                self._assign(name, items[1:], reach)
+            case _, named:
+                for name in self._variables.keys() & named:
+                    self._assign(name, _ANYTHING, Reach.MAYBE)
 
-    def _execute(self, name: str, words: list[_Word], reached: Truth, depth: int) -> None:
-        items = [item for word in words for item in self._expand(word.text).split(";") if item]
-        self.commands.append(Command(name, tuple(item for item in items if _UNKNOWN not in item)))
-        if name == "set" and items:
-            if "CACHE" not in items:
-                self._assign(items[0], items[1:], reached)
-            elif items[0] not in self.variables:
-                self._assign(items[0], items[1 : items.index("CACHE")], reached)
-        elif name == "list" and len(items) > 2 and items[0] == "APPEND":
-            before = self.variables.get(items[1], _UNKNOWN)
-            self.variables[items[1]] = ";".join([before, *(items[2:] if reached else [_UNKNOWN])])
-        elif name in ("include", "add_subdirectory") and items:
-            path = items[0] if name == "include" else f"{items[0]}/CMakeLists.txt"
-            self.run(posixpath.normpath(path), reached, depth + 1)
+    def _assign(self, name: str, items: Iterable[tuple[str, Reach]], reach: Reach) -> None:
+        before = () if reach is Reach.ALWAYS else self._variables.get(name, ())
+        self._variables[name] = _at_most(reach, (*before, *items))
 
-    def _assign(self, name: str, items: list[str], reached: Truth) -> None:
-        self.variables[name] = ";".join(items) if reached else _UNKNOWN
+    def _items(self, text: str) -> Items:
+        if whole := _REFERENCE.fullmatch(text):
+            return self._variables.get(whole[1] or whole[2], _ANYTHING)
+        return _split(self._expand(text))
+
+    def _value(self, name: str, default: str = UNKNOWN) -> str:
+        items = self._variables.get(name, _split(default))
+        return ";".join(text if reach is Reach.ALWAYS else UNKNOWN for text, reach in items)
 
     def _expand(self, text: str) -> str:
-        text = re.sub(r"\$ENV\{[^{}]*\}", _UNKNOWN, text)
         for _ in range(_MAX_DEPTH):
-            text, found = _REFERENCE.subn(lambda match: self.variables.get(match[1], _UNKNOWN), text)
-            if not found:
+            text, found = _REFERENCE.subn(lambda match: self._value(match[1] or match[2]), text)
+            if not found or len(text) > _MAX_LENGTH:
                 break
-        return _UNKNOWN if "${" in text or len(text) > 1 << 16 else text
+        return UNKNOWN if "${" in text or len(text) > _MAX_LENGTH else text
 
-    def _test(self, words: list[_Word]) -> Truth:
+    def _test(self, words: Iterable[Word]) -> bool | None:
         """Reduce the innermost parentheses first, as CMake does."""
-        groups: list[list[_Word]] = [[]]
+        groups: list[list[Word]] = [[]]
         for word in words:
-            if word == _Word("("):
+            if word == Word("("):
                 groups.append([])
-            elif word == _Word(")"):
-                inner = {True: "TRUE", False: "FALSE", None: _UNKNOWN}[self._flat_test(groups.pop())]
-                groups[-1].append(_Word(inner))
+            elif word == Word(")"):
+                inner = ("FALSE", UNKNOWN, "TRUE")[self._flat_test(groups.pop())]
+                groups[-1].append(Word(inner))
             else:
-                groups[-1].append(_Word(self._expand(word.text), word.quoted))
-        return self._flat_test(groups[0])
+                groups[-1].append(Word(self._expand(word.text), word.quoted))
+        return (False, None, True)[self._flat_test(groups[0])]
 
-    def _flat_test(self, words: list[_Word]) -> Truth:
+    def _flat_test(self, words: list[Word]) -> Reach:
         """AND and OR bind equally, from left to right."""
-        truth: Truth = True
-        combine, start = _all, 0
-        for end, word in enumerate([*words, _Word("AND")]):
-            if word in (_Word("AND"), _Word("OR")):
-                truth = combine(truth, self._term(words[start:end]))
-                combine, start = _all if word.text == "AND" else _any, end + 1
+        truth, joint, start = Reach.ALWAYS, "AND", 0
+        for end, word in enumerate([*words, Word("AND")]):
+            if word in (Word("AND"), Word("OR")):
+                term = Reach.of(self._term(words[start:end]))
+                truth = min(truth, term) if joint == "AND" else max(truth, term)
+                joint, start = word.text, end + 1
         return truth
 
-    def _term(self, words: list[_Word]) -> Truth:
+    def _term(self, words: list[Word]) -> bool | None:
         match words:
-            case [_Word("NOT", False), *rest]:
-                return _not(self._term(rest[:_MAX_DEPTH]))
-            case [_Word("DEFINED", False), name]:
-                return True if self.variables.get(name.text, _UNKNOWN) != _UNKNOWN else None
+            case [Word("NOT", False), *rest]:
+                truth = self._term(rest[:_MAX_DEPTH])
+                return None if truth is None else not truth
+            case [Word("DEFINED", False), name]:
+                return UNKNOWN not in self._value(name.text) or None
             case [word] if _TRUE.fullmatch(word.text) or _FALSE.fullmatch(word.text):
                 return not _FALSE.fullmatch(word.text)
             case [word]:
-                value = self.variables.get(word.text, _UNKNOWN)
-                return None if _UNKNOWN in value else not _FALSE.fullmatch(value)
+                return None if UNKNOWN in (value := self._value(word.text)) else not _FALSE.fullmatch(value)
             case [left, test, right]:
                 return _compare(self._operand(left), test.text, self._operand(right))
         return None
 
-    def _operand(self, word: _Word) -> str:
-        looks_like_a_variable = not word.quoted and re.fullmatch(r"[A-Za-z]\w*_\w+", word.text)
-        fallback = _UNKNOWN if looks_like_a_variable else word.text
-        return word.text if word.quoted else self.variables.get(word.text, fallback)
+    def _operand(self, word: Word) -> str:
+        unset = UNKNOWN if re.fullmatch(r"[A-Za-z]\w*_\w+", word.text) else word.text  # looks like a variable
+        return word.text if word.quoted else self._value(word.text, unset)
 
 
-def _compare(left: str, test: str, right: str) -> Truth:
-    if _UNKNOWN in left or _UNKNOWN in right:
+def _split(text: str) -> Items:
+    return tuple((item, Reach.ALWAYS) for item in text.split(";") if item)
+
+
+def _at_most(reach: Reach, items: Items) -> Items:
+    return tuple((text, min(reach, held)) for text, held in items)
+
+
+def _compare(left: str, test: str, right: str) -> bool | None:
+    if UNKNOWN in left or UNKNOWN in right:
         return None
     if test == "STREQUAL":
         return left == right
@@ -179,41 +245,3 @@ def _compare(left: str, test: str, right: str) -> Truth:
         return re.search(right, left) is not None
     order, one, other = _ORDERS.get(test.removeprefix("VERSION_")), parse_version(left), parse_version(right)
     return order(one, other) if order and one and other else None
-
-
-def _not(truth: Truth) -> Truth:
-    return None if truth is None else not truth
-
-
-def _all(*truths: Truth) -> Truth:
-    return False if False in truths else None if None in truths else True
-
-
-def _any(*truths: Truth) -> Truth:
-    return _not(_all(*map(_not, truths)))
-
-
-def _statements(text: str) -> Iterator[tuple[str, list[_Word]]]:
-    name, depth = "", 0
-    words: list[_Word] = []
-    for match in _TOKEN.finditer(text):
-        if match.lastgroup is None:
-            continue
-        word = _Word(match[match.lastgroup], quoted=match.lastgroup != "word")
-        step = 0 if word.quoted else {"(": 1, ")": -1}.get(word.text, 0)
-        if depth == 0:
-            name, words = name if step else word.text.lower(), []
-        elif depth + step == 0:
-            yield name, words
-        else:
-            words.append(word)
-        depth = max(0, depth + step)
-
-
-def _without_definitions(statements: Iterator[tuple[str, list[_Word]]]) -> Iterator[tuple[str, list[_Word]]]:
-    nesting = 0
-    for name, words in statements:
-        nesting += name in ("function", "macro")
-        if not nesting:
-            yield name, words
-        nesting -= nesting > 0 and name in ("endfunction", "endmacro")

@@ -2,30 +2,21 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import UnavailableError
-from rocbuild.base.schema import read_text
-from rocbuild.base.text import decode
+from rocbuild.catalog.profile import BuildSettings
 from rocbuild.project import requirements
 from rocbuild.project.cmake import Script
-from rocbuild.project.requirements import Reader
+from rocbuild.project.listing import Listing, cmake_listing, follow_cmake, setup_listing
+from rocbuild.project.tree import Changes, Tree
 from rocbuild.source.model import Source
 
-if TYPE_CHECKING:
-    from rocbuild.catalog.profile import BuildSettings
-
-_DEFINES_EXTENSION = re.compile(r"define_\w*extension\w*|python3?_add_library|(pybind11|nanobind)_add_module")
-_SETUP_EXTENSION = re.compile(
-    r"""\b(?:CUDA|Cpp)?Extension\s*\(\s*(?:name\s*=\s*)?(?:["']([\w.]+)["']|(\w+))\s*[,)]"""
-)
 _NOT_THE_ENGINE = re.compile(r"(^|/)(tests?|examples?|benchmarks?|docs?|third_?party|3rdparty)/")
 _PYTHON_MINORS = range(7, 40)
 
@@ -65,23 +56,25 @@ class Layout:
     """The Python versions that both its metadata and its CMake accept, as a specifier."""
     requires: tuple[str, ...] = ()
     """The canonical names of the packages that it requires on ROCm."""
+    uses_cmake: bool = True
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What its CMake is known to be given."""
+    listing: Listing = field(default_factory=Listing)
+    """What reading its build files gave."""
+
+    def read_listing(self, tree: Tree) -> Listing:
+        if self.uses_cmake:
+            return cmake_listing(follow_cmake(tree, self.native_dir, self.variables), tree)
+        return setup_listing(tree, self.native_dir, self.kernel_dir)
 
 
-def detect_layout(
-    source: Source, settings: "BuildSettings", overlay: Mapping[str, bytes | None] | None = None
-) -> Layout:
+def detect_layout(source: Source, settings: BuildSettings, overlay: Changes | None = None) -> Layout:
     """With an `overlay`, the layout of the patched source."""
-    changed = overlay or {}
-    paths = {path for path in (*source.files(), *changed) if changed.get(path, b"") is not None}
-
-    @cache
-    def read(path: str) -> str | None:
-        if path not in paths:
-            return None
-        return decode(changed[path] or b"") if path in changed else read_text(source.root / path)
-
-    native_dir, script, extensions = _native_build(source, sorted(paths), read, settings)
-    projects = tuple(_projects(native_dir, read))
+    tree = Tree(source.root, source.files())
+    tree.restore(overlay or {})
+    paths, read, variables = tree.paths, tree.read, _cmake_variables(settings)
+    native_dir, script, listing = _native_build(source, tree, settings, variables)
+    projects = tuple(_projects(native_dir, tree))
     folders = [project.path for project in reversed(projects)]
     needs = {name: requirements.in_file(read, name) for name in requirements.rocm_files(paths)}
     needs |= {posixpath.join(f, "pyproject.toml"): requirements.in_pyproject(read, f) for f in folders}
@@ -91,7 +84,7 @@ def detect_layout(
         projects=projects,
         native_dir=native_dir,
         kernel_dir=_kernel_dir(native_dir, paths),
-        extensions=extensions,
+        extensions=tuple(listing.extensions or settings.extensions),
         listed_archs=script.values("HIP_SUPPORTED_ARCHS"),
         torch=tuple(
             TorchRequirement(str(need.specifier), name)
@@ -102,24 +95,38 @@ def detect_layout(
         torch_minimum="".join(script.values("TORCH_SUPPORTED_VERSION_ROCM")[:1]),
         python=_python_versions(declared_pythons, script.values("PYTHON_SUPPORTED_VERSIONS")),
         requires=tuple(sorted({canonicalize_name(need.name) for found in needs.values() for need in found})),
+        uses_cmake=settings.driver == "cmake",
+        variables=variables,
+        listing=listing,
     )
 
 
+def _cmake_variables(settings: BuildSettings) -> dict[str, str]:
+    return {
+        **{f"ENV{{{name}}}": value for name, value in settings.env.items()},
+        **dict(re.findall(r"(?m)^-D\n?(\w+)(?::\w+)?=(.*)", "\n".join(settings.cmake_args))),
+        f"{settings.variable_prefix}_TARGET_DEVICE": settings.target_device,
+    }
+
+
 def _native_build(
-    source: Source, paths: Sequence[str], read: Reader, settings: "BuildSettings"
-) -> tuple[str, Script, tuple[str, ...]]:
+    source: Source, tree: Tree, settings: BuildSettings, variables: Mapping[str, str]
+) -> tuple[str, Script, Listing]:
     """The shallowest build file that defines extensions. Where none is recognised, the profile names them."""
     name = "CMakeLists.txt" if settings.driver == "cmake" else "setup.py"
-    files = [p for p in paths if p.rpartition("/")[2] == name and not _NOT_THE_ENGINE.search(p)]
+    files = [p for p in tree.paths if p.rpartition("/")[2] == name and not _NOT_THE_ENGINE.search(p)]
     builds = []
-    for path in sorted(files, key=lambda path: path.count("/")):
-        folder = posixpath.dirname(path)
-        script = _configure(read, folder, settings) if settings.driver == "cmake" else Script(read, {})
-        found = (
-            _cmake_extensions(script) if settings.driver == "cmake" else _setup_extensions(read(path) or "")
-        )
-        builds.append((folder, script, tuple(dict.fromkeys(found))))
-        if builds[-1][2]:
+    for folder in map(posixpath.dirname, sorted(files, key=lambda path: path.count("/"))):
+        if settings.driver == "cmake":
+            script = follow_cmake(tree, folder, variables)
+            listing = cmake_listing(script, tree)
+        else:
+            script, listing = (
+                Script(tree.read, {}),
+                setup_listing(tree, folder, _kernel_dir(folder, tree.paths)),
+            )
+        builds.append((folder, script, listing))
+        if listing.extensions:
             return builds[-1]
     if not builds:
         raise UnavailableError(
@@ -131,41 +138,15 @@ def _native_build(
             f"No {name} in {source.location} defines an extension for ROCm.",
             fix="Check that this is the engine's source, or list the extensions in the profile.",
         )
-    return builds[0][0], builds[0][1], settings.extensions
+    return builds[0]
 
 
-def _configure(read: Reader, folder: str, settings: "BuildSettings") -> Script:
-    """Follow the CMake script as it goes with a ROCm torch."""
-    variables = {
-        f"{settings.variable_prefix}_TARGET_DEVICE": settings.target_device,
-        **dict.fromkeys(("HIP_FOUND", "PYTORCH_FOUND_HIP", "UNIX"), "TRUE"),
-        **dict.fromkeys(("CUDA_FOUND", "WIN32", "MSVC", "APPLE"), "FALSE"),
-        **dict.fromkeys(("CMAKE_SOURCE_DIR", "CMAKE_CURRENT_SOURCE_DIR", "PROJECT_SOURCE_DIR"), "."),
-    }
-    script = Script(lambda path: read(posixpath.normpath(posixpath.join(folder, path))), variables)
-    return script.run("CMakeLists.txt")
-
-
-def _cmake_extensions(script: Script) -> Iterator[str]:
-    for command in script.commands:
-        is_module = command.name == "add_library" and "MODULE" in command.arguments
-        if command.arguments and (is_module or _DEFINES_EXTENSION.fullmatch(command.name)):
-            yield command.arguments[0]
-
-
-def _setup_extensions(text: str) -> Iterator[str]:
-    constants = dict(re.findall(r"""(?m)^\s*(\w+)\s*=\s*["']([\w.]+)["']""", text))
-    for literal, variable in _SETUP_EXTENSION.findall(text):
-        if name := literal or constants.get(variable):
-            yield name.rpartition(".")[2]
-
-
-def _projects(native_dir: str, read: Reader) -> Iterator[Project]:
+def _projects(native_dir: str, tree: Tree) -> Iterator[Project]:
     parts = native_dir.split("/")
     names = {
-        folder: requirements.declared(read, folder, "name", "name")
+        folder: requirements.declared(tree.read, folder, "name", "name")
         for folder in ("/".join(parts[:depth]) for depth in range(len(parts) + 1))
-        if any(read(posixpath.join(folder, file)) is not None for file in ("pyproject.toml", "setup.py"))
+        if any(posixpath.join(folder, file) in tree.paths for file in ("pyproject.toml", "setup.py"))
     }
     if not names:
         raise UnavailableError("The source has neither a pyproject.toml nor a setup.py.")
@@ -175,7 +156,7 @@ def _projects(native_dir: str, read: Reader) -> Iterator[Project]:
             yield Project(folder, name, native=folder == innermost)
 
 
-def _kernel_dir(native_dir: str, paths: set[str]) -> str:
+def _kernel_dir(native_dir: str, paths: Collection[str]) -> str:
     prefix = posixpath.join(native_dir, "")
     kernels = [p for p in paths if p.endswith((".cu", ".hip")) and p.startswith(prefix)]
     for usual in (f"{prefix}csrc", f"{prefix}kernels"):

@@ -9,14 +9,16 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-Reader = Callable[[str], str | None]
-"""The text of a file in the source, or None when there is none."""
+from rocbuild.project.setup_script import SetupScript
+
+Reader = Callable[[str], str]
+"""The text of a file in the source; empty when there is none."""
 
 
 def pyproject(read: Reader, folder: str) -> dict[str, Any]:
     """A malformed file counts as absent here: the engine's build backend gives the better error."""
     with suppress(tomllib.TOMLDecodeError, RecursionError):
-        return tomllib.loads(read(posixpath.join(folder, "pyproject.toml")) or "")
+        return tomllib.loads(read(posixpath.join(folder, "pyproject.toml")))
     return {}
 
 
@@ -25,14 +27,15 @@ def declared(read: Reader, folder: str, key: str, setup_key: str) -> str:
     project = pyproject(read, folder).get("project")
     if isinstance(project, dict) and isinstance(project.get(key), str):
         return str(project[key])
-    for name, pattern in (
-        ("PKG-INFO", rf"(?im)^{key}: *(\S.*)"),
-        ("setup.py", rf"""(?s)\bsetup\s*\(.*?\b{setup_key}\s*=\s*["']([^"']+)"""),
-        ("setup.cfg", rf"(?m)^{setup_key} *= *(\S.*)"),
-    ):
-        if found := re.search(pattern, read(posixpath.join(folder, name)) or ""):
-            return found[1].strip()
-    return ""
+
+    def stated(name: str, pattern: str) -> str:
+        return "".join(re.findall(pattern, read(posixpath.join(folder, name)))[:1]).strip()
+
+    return (
+        stated("PKG-INFO", rf"(?im)^{key}: *(\S.*)")
+        or SetupScript(read(posixpath.join(folder, "setup.py"))).declared(setup_key)
+        or stated("setup.cfg", rf"(?m)^{setup_key} *= *(\S.*)")
+    )
 
 
 def in_pyproject(read: Reader, folder: str) -> list[Requirement]:
@@ -57,7 +60,7 @@ def in_file(read: Reader, path: str, seen: set[str] | None = None) -> list[Requi
     if path in seen:
         return []
     seen.add(path)
-    text = re.sub(r"(?m)(^|\s)#.*", "", read(path) or "")
+    text = re.sub(r"(?m)(^|\s)#.*", "", read(path))
     found = list(_parse(line.partition(" --")[0].rstrip("\\ ") for line in text.splitlines()))
     for included in re.findall(r"(?m)^(?:-r|--requirement)[ =]*(\S+)", text):
         found += in_file(read, posixpath.normpath(posixpath.join(posixpath.dirname(path), included)), seen)

@@ -2,10 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
+from rocbuild.catalog.profile import SourceSettings
 from rocbuild.source.digest import file_digest, tree_digest
 from rocbuild.source.git import fetch_git
 from rocbuild.source.model import Source
@@ -15,9 +15,6 @@ from rocbuild.source.version import detect_version, public_version, undetected
 from rocbuild.store import Store
 from rocbuild.store.urls import local_path, shown, without_credentials
 
-if TYPE_CHECKING:
-    from rocbuild.catalog.profile import SourceSettings
-
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://(?!-)(?![^/@]*@-).+|\w[\w.-]*@\w[\w.-]*:.+")
 _ARCHIVE_URL = re.compile(
     r"https?://[^#?]*/([^/#?]+\.(?:tar(?:\.\w+)?|tgz|zip))(?:\?[^#]*)?(?:#sha256=(.*))?"
@@ -25,7 +22,7 @@ _ARCHIVE_URL = re.compile(
 
 
 def fetch_source(
-    settings: "SourceSettings",
+    settings: SourceSettings,
     *,
     version: str | None = None,
     source: str | None = None,

@@ -35,7 +35,11 @@ def mirror(source: Source, destination: Path, overlay: Mapping[str, bytes | None
     with errors_name(destination):
         for name in wanted:
             content, executable = _read(f"{source.root}/{name}") if name in originals else (b"", False)
-            _update(f"{destination}/{name}", changed.get(name, content), executable)
+            content = changed.get(name, content)
+            # A zip file loses a script's run bit, and a checkout on Windows spoils its first line.
+            if is_script := content.startswith(b"#!"):
+                content = content.replace(b"\r\n", b"\n")
+            _update(f"{destination}/{name}", content, executable or is_script)
 
 
 def _read_manifest(destination: Path) -> list[str]:

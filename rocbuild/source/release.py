@@ -1,35 +1,27 @@
 """Sources that come as archives: a release from the package index, or a file."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.catalog.profile import SourceSettings
+from rocbuild.index import Index, IndexFile
 from rocbuild.source.digest import file_digest
 from rocbuild.source.model import Source
 from rocbuild.source.version import public_version
 from rocbuild.store import Store, unpack
 
-if TYPE_CHECKING:
-    from rocbuild.catalog.profile import SourceSettings
-    from rocbuild.index import Index, IndexFile
 
-
-def fetch_release(
-    settings: "SourceSettings", version: str | None, store: Store, progress: Progress
-) -> Source:
+def fetch_release(settings: SourceSettings, version: str | None, store: Store, progress: Progress) -> Source:
     """Without a version, the newest final release that has a source archive."""
     version, sha256 = _pinned(settings, version) if version else (None, "")
     if version and sha256 and store.path("sources", sha256[:32]).exists():
         root = unpacked(sha256, Path, store, progress)
         return Source(root, "index", settings.package, version, sha256)
-    from rocbuild.index import Index
-
     index = Index(store, progress)
     file = _release(index, settings, version) if version else _newest(index, settings.package)
     version = file.version.public
@@ -56,17 +48,15 @@ def unpacked(
     return top[0] if len(top) == 1 and top[0].is_dir() else entry
 
 
-def _pinned(settings: "SourceSettings", version: str) -> tuple[str, str]:
+def _pinned(settings: SourceSettings, version: str) -> tuple[str, str]:
     """The release as the profile spells it (0.10 is 0.10.0), and its hash if the profile has one."""
     for release, sha256 in settings.sha256.items():
         if public_version(release) and Version(release) == Version(version):
-            if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
-                raise InputError(f"The profile's sha256 for {release} is not 64 hexadecimal digits.")
-            return Version(release).public, sha256.lower()
+            return Version(release).public, sha256
     return version, ""
 
 
-def _release(index: "Index", settings: "SourceSettings", version: str) -> "IndexFile":
+def _release(index: Index, settings: SourceSettings, version: str) -> IndexFile:
     wanted = Version(version)
     if found := index.find(settings.package, lambda file: not file.is_wheel and file.version == wanted):
         return _preferred(found)
@@ -79,7 +69,7 @@ def _release(index: "Index", settings: "SourceSettings", version: str) -> "Index
     )
 
 
-def _newest(index: "Index", package: str) -> "IndexFile":
+def _newest(index: Index, package: str) -> IndexFile:
     files = [file for file in index.files(package) if not file.is_wheel and not file.yanked]
     files = [file for file in files if not file.version.is_prerelease] or files
     if not files:
@@ -90,5 +80,5 @@ def _newest(index: "Index", package: str) -> "IndexFile":
     return _preferred([file for file in files if file.version == files[-1].version])
 
 
-def _preferred(files: Sequence["IndexFile"]) -> "IndexFile":
+def _preferred(files: Sequence[IndexFile]) -> IndexFile:
     return min(files, key=lambda file: (file.yanked, not file.filename.endswith(".tar.gz")))

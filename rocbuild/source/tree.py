@@ -70,7 +70,9 @@ def _is_output_folder(entry: os.DirEntry[str], siblings: Set[str]) -> bool:
 def _is_output_file(entry: os.DirEntry[str], relative: str, siblings: Set[str]) -> bool:
     if entry.name.endswith(".so"):
         return "__init__.py" in siblings
-    if "hip" not in relative.lower() or not _CODE.fullmatch(entry.name):
-        return False
-    with Path(entry).open("rb") as file:
+    return "hip" in relative.lower() and bool(_CODE.fullmatch(entry.name)) and is_hipify_output(Path(entry))
+
+
+def is_hipify_output(path: Path) -> bool:
+    with path.open("rb") as file:
         return file.read(len(_HIPIFY_BANNER)) == _HIPIFY_BANNER

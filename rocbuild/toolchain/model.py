@@ -22,5 +22,7 @@ class Toolchain:
     hip_flags: tuple[str, ...]
     pins: Mapping[str, str]
     """Each part that can change the result, with its hash or version."""
+    requirements: Mapping[str, str]
+    """The packages on `python_path`, as `name==version`, with their files' hashes."""
     jemalloc: Path | None = None
     """A build of it that the compiler is known to run with."""

@@ -10,8 +10,6 @@ from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.pins import load_pins
 from rocbuild.host import files
-from rocbuild.host.python import TorchFacts
-from rocbuild.host.rocm import RocmInstall
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.store import Store
 from rocbuild.toolchain.model import Toolchain
@@ -28,58 +26,38 @@ def prepare_toolchain(
     choice: ToolchainChoice, requirements: Sequence[str], store: Store, progress: Progress
 ) -> Toolchain:
     """`requirements` are the Python packages that the engine's build scripts import, torch aside."""
-    if choice.install and choice.target.rocm_torch:
-        return _system(choice, choice.install, choice.target.rocm_torch, requirements, store, progress)
-    return _managed(choice, requirements, store, progress)
-
-
-def _managed(
-    choice: ToolchainChoice, requirements: Sequence[str], store: Store, progress: Progress
-) -> Toolchain:
-    root = ensure_rocm(choice.rocm, store, progress)
-    compiler = root / "llvm/bin/clang++"
-    torch = ensure_torch(choice, choice.installed_torch, compiler, store, progress)
-    python = ensure_interpreter(choice.target, choice.python_versions, compiler, store, progress)
-    packages = load_pins().line(choice.rocm).packages(choice.rocm)
+    install, installed_torch = choice.install, choice.target.rocm_torch
+    flags: tuple[str, ...] = ()
+    if install and installed_torch:
+        if not (install.compiler and install.device_libs):
+            raise UnavailableError(f"The ROCm at {install.root} lacks: {', '.join(install.missing)}.")
+        root, compiler, device_libs = install.root, install.compiler, install.device_libs
+        # Environment modules make a compiler runnable through this variable, and the build inherits it too.
+        env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+        pins = {"rocm": install.version, "torch": installed_torch.full_version}
+        pins |= compiler_pins(compiler, device_libs, env)
+        flags = standard_library_flags(compiler, env)
+        torch, python = installed_torch.root, choice.target.executable
+    else:
+        root = ensure_rocm(choice.rocm, store, progress)
+        compiler, device_libs = root / "llvm/bin/clang++", root / "amdgcn/bitcode"
+        managed = ensure_torch(choice, choice.installed_torch, compiler, store, progress)
+        pins = {each.name: each.sha256 for each in load_pins().line(choice.rocm).packages(choice.rocm)}
+        torch, pins["torch-headers"] = managed.package, managed.digest
+        python = ensure_interpreter(choice.target, choice.python_versions, compiler, store, progress)
+    site, locked = ensure_requirements(python, requirements, store, progress)
     return Toolchain(
         rocm_root=root,
         compiler=compiler,
         hip_runtime=_hip_runtime(choice, root),
-        torch=torch.package,
+        torch=torch,
         python=python,
-        python_path=(torch.package.parent, ensure_requirements(python, requirements, store, progress)),
-        flags=(_GCC_MANGLING,),
-        hip_flags=_hip_flags(choice, root, root / "amdgcn/bitcode"),
-        pins={**{package.name: package.sha256 for package in packages}, "torch-headers": torch.digest},
-        jemalloc=root / "llvm/lib/libjemalloc.so.2",
-    )
-
-
-def _system(
-    choice: ToolchainChoice,
-    install: RocmInstall,
-    torch: TorchFacts,
-    requirements: Sequence[str],
-    store: Store,
-    progress: Progress,
-) -> Toolchain:
-    if not (install.compiler and install.device_libs):
-        raise UnavailableError(f"The ROCm at {install.root} lacks: {', '.join(install.missing)}.")
-    # Environment modules make a compiler runnable through this variable, and the build inherits it too.
-    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-    pins = compiler_pins(install.compiler, install.device_libs, env)
-    flags = (_GCC_MANGLING, *standard_library_flags(install.compiler, env))
-    python = choice.target.executable
-    return Toolchain(
-        rocm_root=install.root,
-        compiler=install.compiler,
-        hip_runtime=_hip_runtime(choice, install.root),
-        torch=torch.root,
-        python=python,
-        python_path=(ensure_requirements(python, requirements, store, progress),),
-        flags=flags,
-        hip_flags=_hip_flags(choice, install.root, install.device_libs),
-        pins={"rocm": install.version, "torch": torch.full_version, **pins},
+        python_path=(site,) if install else (torch.parent, site),
+        requirements=locked,
+        flags=(_GCC_MANGLING, *flags),
+        hip_flags=_hip_flags(choice, root, device_libs),
+        pins=pins,
+        jemalloc=None if install else root / "llvm/lib/libjemalloc.so.2",
     )
 
 

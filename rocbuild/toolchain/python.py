@@ -1,5 +1,6 @@
 """The interpreter that runs an engine's build scripts, and the packages that they import."""
 
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocbuild.base import process
@@ -18,6 +20,7 @@ from rocbuild.host.python import PythonFacts
 from rocbuild.store import Store
 from rocbuild.toolchain import packages
 
+_REPORT = "pip-report.json"
 _PRINT_INCLUDE = "import sysconfig; print(sysconfig.get_path('include'))"
 
 
@@ -32,7 +35,12 @@ def ensure_interpreter(
     return _ensure_venv(managed, target.version, compiler, store)
 
 
-def ensure_requirements(python: Path, requirements: Sequence[str], store: Store, progress: Progress) -> Path:
+def ensure_requirements(
+    python: Path, requirements: Sequence[str], store: Store, progress: Progress
+) -> tuple[Path, dict[str, str]]:
+    """The folder that holds them, and its lock. They resolve as of the pins' date, alike everywhere."""
+    as_of = load_pins().requirements_as_of
+
     def fill(folder: Path) -> None:
         if store.offline:
             raise UnavailableError(
@@ -43,10 +51,23 @@ def ensure_requirements(python: Path, requirements: Sequence[str], store: Store,
         options = ("--no-compile", "--no-warn-conflicts", "--disable-pip-version-check", "--target", folder)
         # The user's pip settings name the index, so pip gets the whole environment.
         env = {**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", "PYTHONPATH": ""}
-        result = process.run((*pip, *options, "--", *requirements), env=env)
+        command = (*pip, *options, "--report", folder / _REPORT)
+        result = process.run((*command, "--uploaded-prior-to", as_of, "--", *requirements), env=env)
+        if not result.ok:  # an engine that is newer than the pins, or an index that gives no dates
+            progress.note(f"They do not resolve as of {as_of[:10]}, so the newest are taken and recorded")
+            result = process.run((*command, "--", *requirements), env=env)
         _check(result, "Cannot install the engine's build requirements")
 
-    return store.ensure(AREA, entry_name("requirements", (), python.resolve().name, *requirements), fill)
+    entry = entry_name("requirements", (), python.resolve().name, as_of, *requirements)
+    folder = store.ensure(AREA, entry, fill)
+    lock = {}
+    for item in json.loads((folder / _REPORT).read_bytes())["install"]:
+        name, file = (
+            canonicalize_name(item["metadata"]["name"]),
+            item["download_info"].get("archive_info", {}),
+        )
+        lock[f"{name}=={item['metadata']['version']}"] = file.get("hashes", {}).get("sha256", "")
+    return folder, dict(sorted(lock.items()))
 
 
 def _ensure_venv(base: Path, version: str, compiler: Path, store: Store) -> Path:
@@ -71,14 +92,11 @@ def _ensure_managed_python(wanted: str, supported: str, store: Store, progress: 
     version = min(suitable, key=lambda candidate: abs(Version(candidate).minor - Version(wanted).minor))
 
     def fill(prefix: Path) -> None:
-        progress.note(
-            f"Installing Python {version}: the build needs one that the engine supports, with headers"
-        )
+        progress.note(f"Installing Python {version}: the build needs a supported one, with headers")
         packages.install(pythons[version], prefix, store, progress)
 
-    return (
-        store.ensure(AREA, entry_name(f"python-{version}", pythons[version]), fill) / f"bin/python{version}"
-    )
+    prefix = store.ensure(AREA, entry_name(f"python-{version}", pythons[version]), fill)
+    return prefix / f"bin/python{version}"
 
 
 def _check(result: process.Result, failure: str) -> str:

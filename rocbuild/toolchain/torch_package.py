@@ -81,18 +81,11 @@ def _compile_flags(interface: TorchInterface, torch: str, rocm: str, cxx11_abi: 
 
 def _write_stand_ins(package: Path, torch: str, rocm: str, cxx11_abi: bool, flags: list[str]) -> None:
     version = Version(rocm)
-    values = {
-        "torch": torch,
-        "rocm": rocm,
-        "major": version.major,
-        "minor": version.minor,
-        "patch": version.micro,
-    }
+    values = {"torch": torch, "rocm": rocm, "major": version.major, "minor": version.minor}
+    values["patch"] = version.micro
     config = package / "share/cmake/Torch/TorchConfig.cmake"
-    standard = re.search(r"CXX_STANDARD (\d+)", config.read_text())
-    render(
-        "TorchConfig.cmake", config, flags=";".join(flags), standard=standard[1] if standard else 17, **values
-    )
+    standard = next(iter(re.findall(r"CXX_STANDARD (\d+)", config.read_text())), 17)
+    render("TorchConfig.cmake", config, flags=";".join(flags), standard=standard, **values)
     pybind11_abi = "_cxxabi1016" if cxx11_abi else "_cxxabi1011"
     render("torch_init.py", package / "__init__.py", cxx11_abi=cxx11_abi, pybind11_abi=pybind11_abi)
     render("torch_version.py", package / "version.py", **values)

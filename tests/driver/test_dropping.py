@@ -7,7 +7,7 @@ import pytest
 
 from rocbuild.driver.hipified import original_source
 from tests.builds import ACTIVATION, BINDINGS, SOFT_CAP, Site
-from tests.driver.support import NVIDIA_ONLY, REAL_BUILDS, listing, member, members, record_of, succeeded
+from tests.driver.support import REAL_BUILDS, listing, member, members, record_of, succeeded
 
 pytestmark = REAL_BUILDS
 
@@ -18,7 +18,9 @@ def site(tmp_path):
 
 
 def break_soft_cap(site):
-    site.edit(SOFT_CAP, "float cap) {\n", f"float cap) {{\n{NVIDIA_ONLY}")
+    site.edit(
+        SOFT_CAP, "float cap) {\n", 'float cap) {\n  asm("" : "+f"(cap));\n'
+    )  # no PTX for the plan to see
 
 
 def saved_edits(path):

@@ -7,7 +7,7 @@ from functools import cache
 from rocbuild.base import process
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.profiles import load_profile
-from rocbuild.patching import select_patches
+from rocbuild.patching import Context, select_patches
 from rocbuild.project.layout import Layout, detect_layout
 from rocbuild.source import Source, fetch_source, mirror
 from tests.downloads import STORE
@@ -21,11 +21,11 @@ def release(profile, version):
     return fetch_source(settings, version=version, source=None, ref=None, store=STORE)
 
 
-def select(source, layout=None, *, names=("*",), files=(), archs=("gfx906",), rocm="6.3", store=None):
+def select(
+    source, layout=None, *, names=("*",), files=(), archs=("gfx906",), rocm="6.3", required=(), store=None
+):
     layout = layout or detect_layout(source, BuildSettings())
-    return select_patches(
-        source, layout, names=names, files=files, archs=archs, rocm=rocm, torch="2.9.1", store=store
-    )
+    return select_patches(source, Context(layout, archs, rocm, "2.9.1", required), names, files, store)
 
 
 class Engine:

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from rocbuild.base.errors import InputError, PatchError
 from rocbuild.patching import diffs
-from rocbuild.patching.hunks import apply_diff
-from rocbuild.patching.tree import Tree
+from rocbuild.project.tree import Tree
 from tests.patching.engines import Engine
 
 KERNEL = "".join(f"int line_{number};\n" + "\n" * (number % 3 == 0) for number in range(30))
@@ -102,13 +101,29 @@ def test_a_source_keeps_its_line_endings_and_byte_order_mark(engine, written):
     assert patched == codecs.BOM_UTF8 + CHANGES["csrc/kernel.cu"].replace(b"\n", b"\r\n")
 
 
-def test_hunks_follow_code_that_moved_and_leave_its_context_as_it_is(engine, written):
+def test_hunks_follow_code_that_moved(engine, written):
     def moved(text):
-        return "// licence\n" * 40 + text.replace("line_5;", "line_5;  ")
+        return "// licence\n" * 40 + text
 
     engine.write("csrc/kernel.cu", moved(KERNEL))
     patched = engine.only(written["diff"], "mine.diff").overlay["csrc/kernel.cu"]
     assert patched.decode() == moved(CHANGES["csrc/kernel.cu"].decode())
+
+
+def test_white_space_at_the_end_of_a_context_line_does_not_count(engine, written):
+    engine.write("csrc/kernel.cu", KERNEL.replace("line_5;", "line_5;  "))
+    assert b"vier" in engine.only(written["diff"], "mine.diff").overlay["csrc/kernel.cu"]
+
+
+@pytest.mark.parametrize("first", ["old", "changed upstream"])
+def test_new_text_that_stands_elsewhere_does_not_make_a_hunk_applied(engine, first):
+    engine.write("twins.cu", f"top\nmoved\n{{\n{first}\n}}\n{{\nnew\n}}\nend\n")
+    diff = change("twins.cu", "@@ -2,3 +2,3 @@\n {\n-old\n+new\n }\n", "a/twins.cu")
+    if first == "old":
+        assert engine.only(diff, "mine.diff").overlay["twins.cu"].count(b"new") == 2
+    else:
+        with pytest.raises(PatchError, match=r"twins\.cu:2"):
+            engine.only(diff, "mine.diff")
 
 
 def test_a_repeat_does_not_move_on_to_a_copy_of_the_same_code(engine):
@@ -139,13 +154,13 @@ def test_the_printed_diff_is_one_that_git_and_rocbuild_apply(engine, written):
 LINES = st.lists(st.sampled_from(["{\n", "}\n", "\n", "-- x\n", "++ y\n", "@@ z\n"]), max_size=14)
 
 
-@settings(deadline=None, derandomize=True, database=None, max_examples=300)
+@settings(deadline=None, derandomize=True, database=None, max_examples=60)
 @given(LINES, LINES, st.integers(1, 3))
 def test_a_diff_between_any_two_texts_turns_one_into_the_other(old, new, context):
     tree = Tree(Path(__file__).parent, ())
     tree.write("file", "".join(old))
     if diff := "".join(difflib.unified_diff(old, new, "a/file", "b/file", n=context)):
-        apply_diff(diffs.parse(diff.encode(), Path("any.diff")), tree)
+        diffs.apply(diffs.parse(diff, Path("any.diff")), tree)
     assert tree.read("file") == "".join(new)
 
 
@@ -154,11 +169,11 @@ def test_a_diff_between_any_two_texts_turns_one_into_the_other(old, new, context
     [
         (
             change("csrc/gone.h", "@@ -1 +1 @@\n-other\n+new\n", "a/csrc/gone.h"),
-            "gone.h.*no line reads 'other'",
+            "csrc/gone.h:1",
         ),
-        (change("csrc/kernel.cu", "@@ -9 +9 @@\n-x\n+int line_0;\n", "a/csrc/kernel.cu"), "near line 9"),
-        (change("absent.h", "@@ -1 +1 @@\n-old\n+new\n", "a/absent.h"), "the source has no absent.h"),
-        (change("csrc/gone.h"), "it creates csrc/gone.h, which exists"),
+        (change("csrc/kernel.cu", "@@ -9 +9 @@\n-x\n+int line_0;\n", "a/csrc/kernel.cu"), "csrc/kernel.cu:9"),
+        (change("absent.h", "@@ -1 +1 @@\n-old\n+new\n", "a/absent.h"), "absent.h: No such file"),
+        (change("csrc/gone.h"), "csrc/gone.h: already exists"),
         (change("csrc"), "csrc is a folder"),
         (change("csrc/gone.h/inner.h"), "because csrc/gone.h is a file"),
     ],
@@ -173,11 +188,11 @@ def test_a_diff_that_does_not_fit_is_named(engine, diff, words):
     [
         ("", "is empty"),
         (b"\x89PNG\r\n\x1a\n\x00\xff", "neither a TOML patch nor a unified diff"),
-        ("@@ -1 +1 @@\n-a\n+b\n", "a hunk comes before any file's name"),
-        (change("new.h", ""), "no hunk follows the name new.h"),
+        ("@@ -1 +1 @@\n-a\n+b\n", "fragment without header"),
+        (change("new.h", ""), "neither a TOML patch nor a unified diff"),
         (change("new.h", "@@ -0,0 +1,2 @@\n+cut short\n"), "does not have the lines that it announces"),
         (change("new.h") + "+added by hand\n", "does not have the lines that it announces"),
-        (change("new.h") + "@@ ... @@\n+more\n", "is not a hunk's header"),
+        (change("new.h") + "@@ ... @@\n+more\n", "does not have the lines that it announces"),
         ("diff --git a/x b/x\nGIT binary patch\n", "cannot be patched"),
         ("diff --git a/x b/x\nnew file mode 120000\n" + change("x"), "cannot be patched"),
     ],

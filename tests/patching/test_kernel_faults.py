@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from rocbuild.base import process
 from rocbuild.base.errors import PatchError
 from rocbuild.binary import read_library
 from rocbuild.project.cpp.files import File
@@ -70,6 +71,24 @@ def test_both_wave_sizes_in_one_build(engine):
     assert ".max_flat_workgroup_size: 256" in after["gfx906"]
     assert ".max_flat_workgroup_size: 128" in after["gfx1100"]
     assert "hipDeviceGetAttribute" in after["host"]
+
+
+def test_a_hosts_assertion_on_the_wave_size_becomes_a_check_at_run_time(tiny):
+    """The program's own stand-ins for two HIP calls play a card of either wave size."""
+    card = """
+    static int lanes;
+    hipError_t hipGetDevice(int*) { return hipSuccess; }
+    hipError_t hipDeviceGetAttribute(int* n, hipDeviceAttribute_t, int) { *n = lanes; return hipSuccess; }
+    int main(int, char** words) { lanes = atoi(words[1]); launch(); }
+    """
+    launch = 'void launch() {\n  static_assert(WARP_SIZE == 64, "It sums 64 lanes.");\n}'
+    tiny.add_source(PLANTED, f'#include <hip/hip_runtime.h>\n#include "cuda_compat.h"\n{launch}\n{card}')
+    patched, program = tiny.patched(tiny.select(archs=BOTH_WAVES)), tiny.root / "program"
+    compiled = compile_kernel(patched, PLANTED, "--offload-host-only", "-no-hip-rt", "-o", program)
+    assert compiled.ok, compiled.output
+    assert process.run([program, "64"], env={}).ok
+    refused = process.run([program, "32"], env={})
+    assert f"{PLANTED} does not support this card's wave size. It sums 64 lanes." in refused.output
 
 
 def test_on_rocm_6_the_host_launches_for_the_wrong_wave_until_patched(tmp_path):

@@ -2,7 +2,6 @@ import pytest
 
 from rocbuild.base.errors import UnavailableError
 from rocbuild.catalog.profile import BuildSettings
-from rocbuild.project.cmake import Script
 from rocbuild.project.layout import Project, TorchRequirement, detect_layout
 from rocbuild.source import Source
 from tests.host.machines import write
@@ -44,8 +43,8 @@ list(APPEND HIP_SUPPORTED_ARCHS gfx942)
 SETTINGS = BuildSettings(variable_prefix="MY")
 
 
-def layout_of(folder, files, settings=SETTINGS, overlay=None):
-    return detect_layout(Source(write(folder, files), "tree", "here", "1", "0"), settings, overlay)
+def layout_of(folder, files, settings=SETTINGS, overlay=()):
+    return detect_layout(Source(write(folder, files), "tree", "here", "1", "0"), settings, dict(overlay))
 
 
 def test_two_projects_with_the_kernels_in_a_subfolder(tmp_path):
@@ -104,35 +103,3 @@ def test_a_setuptools_project(tmp_path):
 def test_what_is_no_engine_is_refused(tmp_path, files, message):
     with pytest.raises(UnavailableError, match=message):
         layout_of(tmp_path, files)
-
-
-@pytest.mark.parametrize(
-    ("condition", "reached"),
-    [
-        ("YES_", "then"),
-        ('LANG STREQUAL "HIP"', "then"),
-        ('"${LANG}" STREQUAL CUDA', "else"),
-        ('LANG MATCHES "CUDA|HIP"', "then"),
-        ("NOT (NO_ OR YES_)", "else"),
-        ("YES_ OR YES_ AND NO_", "else"),
-        ("ROCM VERSION_GREATER_EQUAL 7.14", "else"),
-        ("SOME_OPTION", "then else"),
-        ("SOME_OPTION AND NO_", "else"),
-        ("SOME_OPTION OR YES_", "then"),
-        ('"$ENV{X}" STREQUAL "1"', "then else"),
-        ("EXISTS /opt/rocm", "then else"),
-    ],
-)
-def test_conditions_have_three_values(condition, reached):
-    text = f"if({condition})\nsay(then)\nelse()\nsay(else)\nendif()"
-    script = Script({"a": text}.get, {"YES_": "ON", "NO_": "x-NOTFOUND", "LANG": "HIP", "ROCM": "7.2.4"}).run(
-        "a"
-    )
-    assert " ".join(command.arguments[0] for command in script.commands) == reached
-
-
-@pytest.mark.parametrize(
-    "text", ["include(a)\ninclude(a)", "endif()\nelse()\n)", "if(((\n", 'set(A "', "set()"]
-)
-def test_a_malformed_script_still_ends(text):
-    assert Script({"a": f"set(B 1)\n{text}"}.get, {}).run("a").values("B") == ("1",)

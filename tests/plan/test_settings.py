@@ -89,6 +89,7 @@ def test_a_clean_shell_gives_the_whole_environment_and_no_complaint():
         **dict.fromkeys(("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CMAKE_PREFIX_PATH"), "/cache/rocm-6.3"),
         "HIP_DEVICE_LIB_PATH": "/cache/rocm-6.3/amdgcn/bitcode",
         "HIP_PLATFORM": "amd",
+        "TRITON_KERNELS_SRC_DIR": "{empty}",
         "MAX_JOBS": "8",
     }
     assert made.cmake_args[:2] == ("-DAPHRODITE_TARGET_DEVICE=rocm", "-DCMAKE_POLICY_VERSION_MINIMUM=3.5")

@@ -3,10 +3,11 @@
 from fnmatch import fnmatchcase
 
 from rocbuild.base.findings import Finding
-from rocbuild.patching.build import Workspace
-from rocbuild.patching.cmake import cmake_files, read_commands
 from rocbuild.patching.model import ListArchs
-from rocbuild.patching.tree import Splice
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.build import cmake_files
+from rocbuild.project.cmake import read_commands
+from rocbuild.project.tree import Splice
 
 
 def list_archs(edit: ListArchs, work: Workspace) -> list[str]:
@@ -14,20 +15,16 @@ def list_archs(edit: ListArchs, work: Workspace) -> list[str]:
     for path in cmake_files(work.tree):
         text = work.tree.read(path)
         splices: list[Splice] = []
-        for command in read_commands(text) if "gfx" in text else ():
-            values = [argument for argument in command.arguments[1:] if "gfx" in argument.value]
-            if (
-                command.name != "set"
-                or not values
-                or not fnmatchcase(command.arguments[0].value, edit.variable)
-            ):
+        for name, words in read_commands(text) if "gfx" in text else ():
+            values = [word for word in words[1:] if "gfx" in word.text]
+            if name != "set" or not values or not fnmatchcase(words[0].text, edit.variable):
                 continue
-            listed = {arch for argument in values for arch in argument.value.split(";")}
+            listed = {arch for word in values for arch in word.text.split(";")}
             missing = [arch for arch in work.context.archs if arch not in listed]
-            end = values[-1].end - text.startswith('"', values[-1].start)
+            end = values[-1].span[1] - values[-1].quoted
             splices.append((end, end, "".join(f";{arch}" for arch in missing)))
             work.findings += [_warning(arch, listed, path) for arch in missing]
-            notes.append(f"{path}: {', '.join(missing) or 'nothing'} added to {command.arguments[0].value}")
+            notes.append(f"{path}: {', '.join(missing) or 'nothing'} added to {words[0].text}")
         work.tree.splice(path, splices)
     return notes
 

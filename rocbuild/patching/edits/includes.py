@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from rocbuild.base.errors import PatchError
-from rocbuild.patching.build import Build, Workspace
 from rocbuild.patching.edits.sources import drop
 from rocbuild.patching.model import GuardInclude
-from rocbuild.patching.paths import matching
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.build import Build
 from rocbuild.project.cpp.directives import Directive, Reach
 from rocbuild.project.cpp.files import Include, Unit
 from rocbuild.project.cpp.macros import parse_definition
+from rocbuild.project.paths import matching
 
 _TORCH_HEADER = re.compile(r"(?:torch|ATen|c10)/(?!.*cuda)", re.IGNORECASE)
 
 
 def guard_include(edit: GuardInclude, work: Workspace) -> list[str]:
-    hosts = [path for path in matching(work.build.units, edit.files) if not work.build.is_hipified(path)]
+    sources = matching(work.build.sure_sources, edit.files)
+    hosts = [path for path in sources if not work.build.is_hipified(path)]
     registering = {block.file.path for block in work.build.blocks}
     causes = {path: found for path in hosts if (found := _offenders(edit, work.build.units[path]))}
     dropped = {path for path in causes if edit.or_drop and path not in registering}

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
-from rocbuild.patching.build import Build, Workspace
-from rocbuild.patching.tree import Splice
 from rocbuild.patching.usage import used_code
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.build import Build
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import arguments, line_of, skip_space
+from rocbuild.project.tree import Splice
 
 _CALL = re.compile(r"\b(__(?:shfl(?:_up|_down|_xor)?|ballot|any|all))_sync\s*\(")
 _NARROW = r"(?:std::)?u?int32_t|unsigned(?:\s+int)?|int"
@@ -19,7 +20,7 @@ _DOUBT = "This code was written for 32 lanes. Its masks now cover all 64, but it
 _CHECK = "Compare the results of its ops with a reference on the card."
 
 
-def widen_masks(work: Workspace) -> list[str]:
+def widen_masks(_: object, work: Workspace) -> list[str]:
     build, notes = work.build, []
     for file in (file for file in build.device_files if "_sync" in file.text):
         fixes = [(call, fix) for call in _CALL.finditer(file.certain) for fix in _fixes(call, file, build)]
@@ -28,9 +29,7 @@ def widen_masks(work: Workspace) -> list[str]:
             notes.append(f"{file.path}: {count(len(splices), 'mask')}")
             if 64 in work.context.waves:
                 line = line_of(file.text, splices[0][0])
-                work.findings.append(
-                    Finding("warp-mask", "warning", _DOUBT, _CHECK, file=file.path, line=line)
-                )
+                work.findings += [Finding("warp-mask", "warning", _DOUBT, _CHECK, file=file.path, line=line)]
     return notes
 
 

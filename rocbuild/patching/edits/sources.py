@@ -4,33 +4,34 @@ import re
 from collections.abc import Iterator
 
 from rocbuild.base.errors import PatchError
-from rocbuild.patching import listings
-from rocbuild.patching.build import Build, Workspace
-from rocbuild.patching.cmake import SOURCE_SUFFIXES
+from rocbuild.base.findings import Finding
+from rocbuild.patching.listings import unlist
 from rocbuild.patching.model import DropSources
-from rocbuild.patching.paths import matching
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
 from rocbuild.patching.usage import used_code
+from rocbuild.patching.workspace import Workspace, lost_ops
+from rocbuild.project.build import Build
 from rocbuild.project.cpp.lexing import line_of
+from rocbuild.project.listing import SOURCE_SUFFIXES
+from rocbuild.project.paths import matching
 
 _MODULE_ENTRY = re.compile(r"\b(?:PyMODINIT_FUNC|PYBIND11_MODULE|REGISTER_EXTENSION)\b")
 
 
 def drop_sources(edit: DropSources, work: Workspace) -> list[str]:
     if edit.using:
-        pattern = re.compile(edit.using)
-        uses = {
-            path: _first_use(work.build, path, pattern) for path in matching(work.build.sources, edit.files)
-        }
-        causes = {path: use for path, use in uses.items() if use}
+        causes = dict(_first_uses(work.build, edit))
     else:
         sources = [path for path in work.tree.paths if path.endswith(SOURCE_SUFFIXES)]
         missing = [glob for glob in edit.files if not matching(sources, [glob])]
         if missing and not edit.if_found:
             raise PatchError(f"no source matches {missing[0]}.")
         causes = dict.fromkeys(matching(sources, edit.files), "")
-    drop(work, set(causes))
+    if edit.spare_required:
+        causes = {path: cause for path, cause in causes.items() if _drop_if_spare(work, path, cause)}
+    else:
+        drop(work, set(causes))
     return [f"{path} dropped" + (f" for {cause}" if cause else "") for path, cause in causes.items()]
 
 
@@ -44,17 +45,35 @@ def drop(work: Workspace, paths: set[str]) -> None:
                 f"{path} cannot be dropped: it holds the entry point of {before.sources[path].target}.",
                 fix="Guard or repair the code that fails in it instead.",
             )
-    listings.unlist(work.tree, work.context.native_dir, paths)
-    for path in paths & work.build.sources.keys():
-        listings.empty(work.tree, path)
-    # A source that is listed in a way that cannot be followed is emptied too.
-    for path in paths - before.sources.keys():
-        listings.empty(work.tree, path)
+    unlist(work, paths)
     after = work.build
     gone = [
         binding for block in before.blocks if block.file.path not in after.files for binding in block.bindings
     ]
     remove_dependants(work, _exported(before, after), gone=gone)
+
+
+def _drop_if_spare(work: Workspace, path: str, cause: str) -> bool:
+    """Try the drop, and take it back if the engine cannot do without the source."""
+    before, changes, required = work.build, dict(work.tree.changes), work.context.required_ops
+    try:
+        drop(work, {path})
+        obstacle = ""
+    except PatchError:
+        obstacle = "it holds an entry point"
+    lost = lost_ops(before, work.build)
+    if needed := [op for op in lost if op in required]:
+        obstacle = f"the engine needs its {', '.join(needed)}"
+    if not required:
+        obstacle = "the profile does not say which ops are required"
+    verdict = f"It holds no required op, so it is dropped with {', '.join(lost) or 'no op'}"
+    if obstacle:
+        work.tree.restore(changes)
+        verdict = f"It stays because {obstacle}"
+    message = f"{path} cannot compile for ROCm{cause and f' because of {cause}'}. {verdict}."
+    fix = "Repair it with --patch." if obstacle else ""
+    work.findings.append(Finding("source-uncompilable", "warning", message, fix, file=path))
+    return not obstacle
 
 
 def _exported(before: Build, after: Build) -> Iterator[Symbol]:
@@ -86,10 +105,13 @@ def _is_instantiated_on_use(build: Build, name: str) -> bool:
     return has_body and not is_extern
 
 
-def _first_use(build: Build, path: str, pattern: re.Pattern[str]) -> str:
-    """The first match in the code that the source uses, its headers' included."""
-    if any(pattern.search(build.files[other].certain) for other in build.units[path].reaches):
-        for file, start, end in used_code(build, path):
+def _first_uses(build: Build, edit: DropSources) -> Iterator[tuple[str, str]]:
+    """Each source with the first match in the code that it uses, its headers' included."""
+    pattern = re.compile(edit.using)
+    suspects = {path for path, file in build.files.items() if pattern.search(file.certain)}
+    for path in matching(build.sure_sources, edit.files):
+        for file, start, end in used_code(build, path) if suspects & build.units[path].reaches.keys() else ():
             if found := pattern.search(file.certain, start, end):
-                return f"`{' '.join(found[0].split())}` at {file.path}:{line_of(file.text, found.start())}"
-    return ""
+                place = f"{file.path}:{line_of(file.text, found.start())}"
+                yield path, f"`{' '.join(found[0].split())}` at {place}"
+                break

@@ -4,13 +4,13 @@ import re
 from fnmatch import fnmatchcase
 
 from rocbuild.base.text import count
-from rocbuild.patching.build import Workspace
 from rocbuild.patching.model import RemoveStatement, Replace
-from rocbuild.patching.paths import matching
-from rocbuild.patching.tree import Splice, whole_lines
+from rocbuild.patching.workspace import Workspace
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import Span, statement_end
 from rocbuild.project.cpp.macros import Macros
+from rocbuild.project.paths import matching
+from rocbuild.project.tree import Splice, whole_lines
 
 
 def replace(edit: Replace, work: Workspace) -> list[str]:
@@ -19,7 +19,7 @@ def replace(edit: Replace, work: Workspace) -> list[str]:
         text = work.tree.read(path)
         splices = [
             (*found.span(), found.expand(edit.replacement))
-            for span in _spans(File.alone(path, text, Macros()) if edit.within else text, edit.within)
+            for span in _spans(path, text, edit.within)
             for found in pattern.finditer(text, *span)
         ]
         if splices:
@@ -34,7 +34,7 @@ def remove_statement(edit: RemoveStatement, work: Workspace) -> list[str]:
         file = File.alone(path, work.tree.read(path), Macros())
         splices = [
             _removal(file, found.start())
-            for span in _spans(file, edit.within)
+            for span in _spans(path, file.text, edit.within)
             for found in pattern.finditer(file.code, *span)
         ]
         if splices:
@@ -43,10 +43,10 @@ def remove_statement(edit: RemoveStatement, work: Workspace) -> list[str]:
     return notes
 
 
-def _spans(file: File | str, within: str) -> list[Span]:
-    if isinstance(file, str) or not within:
-        return [(0, len(file if isinstance(file, str) else file.text))]
-    return [(found.start, found.end) for found in file.declarations if fnmatchcase(found.name, within)]
+def _spans(path: str, text: str, within: str) -> list[Span]:
+    declarations = File.alone(path, text, Macros()).declarations if within else ()
+    named = [(found.start, found.end) for found in declarations if fnmatchcase(found.name, within)]
+    return named if within else [(0, len(text))]
 
 
 def _removal(file: File, start: int) -> Splice:

@@ -2,8 +2,8 @@
 
 import re
 
-from rocbuild.patching.build import Workspace
 from rocbuild.patching.model import AliasTypes
+from rocbuild.patching.workspace import Workspace
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import skip_space
@@ -22,9 +22,8 @@ def alias_types(edit: AliasTypes, work: Workspace) -> list[str]:
     for path, names in missing.items():
         aliases = "".join(f"typedef {edit.types[name]} {name};\n" for name in sorted(names))
         place = _after_leading_directives(build.files[path])
-        work.tree.splice(
-            path, [(place, place, f"#ifdef USE_ROCM\n#include <{edit.header}>\n{aliases}#endif\n")]
-        )
+        declarations = f"#ifdef USE_ROCM\n#include <{edit.header}>\n{aliases}#endif\n"
+        work.tree.splice(path, [(place, place, declarations)])
     return [f"{path}: {', '.join(sorted(names))}" for path, names in missing.items()]
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from rocbuild.base.errors import PatchError
-from rocbuild.patching.build import Build, Workspace
 from rocbuild.patching.model import Unbind
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.build import Build
 from rocbuild.project.cpp.declarations import parameter_types
-from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.cpp.lexing import IDENTIFIER
 
 
@@ -22,7 +22,7 @@ def unbind(edit: Unbind, work: Workspace) -> list[str]:
             notes.append(f"{signature}: unbound {', '.join(ops) or 'its callers'}")
         elif not notes and not edit.if_found and signature == edit.functions[-1]:
             raise PatchError(f"nothing binds or calls {', '.join(edit.functions)}.")
-    if not edit.functions and (undefined := list(_undefined(work.build))):
+    if not edit.functions and work.build.complete and (undefined := list(_undefined(work.build))):
         ops = remove_dependants(work, undefined)
         names = ", ".join(sorted({symbol.name for symbol in undefined}))
         notes.append(f"no ROCm source defines {names}: unbound {', '.join(ops)}")
@@ -62,13 +62,10 @@ def _undefined(build: Build) -> Iterator[Symbol]:
             for word in IDENTIFIER.findall(binding.implementation)
         }
         unit = build.units.get(block.file.path)
-        for path in unit.reaches if unit and build.sources[unit.path].reach is Reach.ALWAYS else ():
+        for path in unit.reaches if unit and unit.path in build.sure_sources else ():
             for found in build.files[path].declarations:
-                if (
-                    found.kind == "prototype"
-                    and found.name in surely_bound
-                    and not _defines(build, found.name)
-                ):
+                is_bound = found.kind == "prototype" and found.name in surely_bound
+                if is_bound and not _defines(build, found.name):
                     yield Symbol.of(found)
 
 

@@ -78,11 +78,9 @@ def _builtins(file: File) -> Iterator[Origin]:
         directive = next((d for d, _ in file.directives if d.start <= found.start() < d.end), None)
         is_own = found[0] == "warpSize" and _OWN_VARIABLE.search(file.code)
         is_probe = re.search(r"(?:defined[\s(]*|ifn?def\s+)$", file.possible[: found.start()][-20:])
-        name = (
-            parse_definition(directive.argument)[0] if directive and directive.name == "define" else found[0]
-        )
+        name = parse_definition(directive.argument)[0] if directive and directive.name == "define" else ""
         if not is_own and not is_probe:
-            yield Origin(file, found.span(), name, 64, is_builtin=True)
+            yield Origin(file, found.span(), name or found[0], 64, is_builtin=True)
 
 
 def _per_arch_macros(file: File) -> Iterator[Origin]:

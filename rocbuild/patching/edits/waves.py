@@ -4,24 +4,27 @@ Where all the archs share a size, that number is right everywhere. Where they do
 serves both kinds of card, so host code must ask the card while device code keeps a constant.
 """
 
+import json
 import re
 from collections.abc import Iterator
 
 from packaging.version import Version
 
 from rocbuild.base.errors import PatchError
-from rocbuild.patching.build import Workspace
 from rocbuild.patching.edits.wave_uses import Origin, members, origins, used_as_constant, used_on_host
-from rocbuild.patching.tree import Splice, whole_lines
+from rocbuild.patching.workspace import Workspace
 from rocbuild.project.cpp.declarations import Declaration
 from rocbuild.project.cpp.files import File
-from rocbuild.project.cpp.lexing import IDENTIFIER, line_of, statement_end
+from rocbuild.project.cpp.lexing import IDENTIFIER, line_of
+from rocbuild.project.tree import Splice
 
 _QUERY = "rocbuild::wave_size()"
 _CONSTANT = "ROCBUILD_DEVICE_WAVE_SIZE"
 _PRELUDE = f"""\
 #ifndef {_CONSTANT}
 #include <hip/hip_runtime.h>
+#include <stdexcept>
+#include <string>
 #if defined(__GFX8__) || defined(__GFX9__)
 #define {_CONSTANT} 64
 #else
@@ -37,6 +40,9 @@ __host__ inline int wave_size() {{
   if (hipGetDevice(&device) != hipSuccess) return 64;
   return hipDeviceGetAttribute(&size, hipDeviceAttributeWarpSize, device) == hipSuccess ? size : 64;
 }}
+__host__ inline void require(std::string place, bool holds, const char* why = "") {{
+  if (!holds) throw std::runtime_error(place + " does not support this card's wave size. " + why);
+}}
 }}  // namespace rocbuild
 #endif
 """
@@ -46,7 +52,7 @@ _NAMED_CONSTANT = re.compile(
 )
 
 
-def fix_wave_size(work: Workspace) -> list[str]:
+def fix_wave_size(_: object, work: Workspace) -> list[str]:
     files, waves = work.build.device_files, work.context.waves
     faults = [origin for file in files for origin in origins(file) if _is_fault(origin, work)]
     paths = sorted({origin.file.path for origin in faults})
@@ -144,8 +150,8 @@ def _to_run_time(file: File, function: Declaration, names: set[str]) -> Iterator
             names.add(found[2])
             yield (*found.span(1), "const")
     any_name = rf"\b(?:{'|'.join(sorted(names))})\b"
-    for found in re.compile(rf"\bstatic_assert\s*\([^;]*{any_name}").finditer(code, *span):
-        yield (*whole_lines(file.text, found.start(), statement_end(code, found.start())), "")
+    for found in re.compile(rf"\b(static_assert\s*\()[^;]*{any_name}").finditer(code, *span):
+        yield (*found.span(1), f"rocbuild::require({json.dumps(file.path)}, ")
     for found in re.compile(rf"\bif\s+(constexpr\s*)\([^;{{]*{any_name}").finditer(code, *span):
         yield (*found.span(1), "")
     if launch := re.compile(rf"\w\s*<[^<>;]*{any_name}[^<>;]*>\s*<<<").search(code, *span):

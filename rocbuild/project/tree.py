@@ -2,12 +2,14 @@
 
 import codecs
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from rocbuild.base.errors import PatchError
-from rocbuild.patching.paths import leaves_tree
+from rocbuild.project.paths import leaves_tree
 
+Changes = Mapping[str, bytes | None]
+"""The new content of each changed file; None for a deleted one."""
 Splice = tuple[int, int, str]
 """The start and end of a piece of text, and what replaces it."""
 
@@ -58,6 +60,13 @@ class Tree:
         self._texts.pop(path, None)
         self.revision += 1
 
+    def restore(self, changes: Changes) -> None:
+        """Make these the only changes."""
+        self.changes = dict(changes)
+        self.paths = dict.fromkeys(patched_paths(self._original, changes))
+        self._texts.clear()
+        self.revision += 1
+
     def splice(self, path: str, splices: Iterable[Splice]) -> None:
         """Make several replacements at once. One that starts inside an earlier one is left out."""
         text, pieces, done = self.read(path), [], 0
@@ -78,6 +87,10 @@ class Tree:
                 raise PatchError(f"{path} cannot be made, because {folder} is a file.")
         if path not in self.paths and any(other.startswith(f"{path}/") for other in self.paths):
             raise PatchError(f"{path} is a folder.")
+
+
+def patched_paths(original: Iterable[str], changes: Changes) -> list[str]:
+    return sorted(path for path in {*original, *changes} if changes.get(path, b"") is not None)
 
 
 def whole_lines(text: str, start: int, end: int) -> tuple[int, int]:

@@ -1,19 +1,22 @@
 """What a ROCm build of the tree would compile, found by reading its build files and following includes."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 
-from rocbuild.base.findings import Finding
-from rocbuild.patching import cmake, listings
-from rocbuild.patching.context import Context
-from rocbuild.patching.tree import Tree
+from rocbuild.project.cmake import read_commands
 from rocbuild.project.cpp.bindings import Block, read_blocks
 from rocbuild.project.cpp.directives import Directive, Reach
 from rocbuild.project.cpp.files import File, Resolve, Unit, read_unit
 from rocbuild.project.cpp.macros import Macros
+from rocbuild.project.layout import Layout
+from rocbuild.project.listing import Configured, Listed
+from rocbuild.project.tree import Tree
 
+DROPPED = "// Dropped from the ROCm build.\n"
+"""How a source starts that is still listed, and holds nothing."""
 _NEVER_ON_ROCM = ("__CUDA_ARCH__", "__NVCC__", "__HIP_PLATFORM_NVIDIA__", "_WIN32", "_MSC_VER", "__APPLE__")
 _HIP_COMPILER = ("__HIPCC__", "__HIP__")
 
@@ -21,22 +24,27 @@ _HIP_COMPILER = ("__HIPCC__", "__HIP__")
 class Build:
     """A snapshot: it does not see later changes to the tree."""
 
-    def __init__(self, tree: Tree, context: Context, earlier: "Build | None" = None) -> None:
+    def __init__(
+        self, tree: Tree, layout: Layout, configured: Configured | None, earlier: "Build | None" = None
+    ) -> None:
         """What has not changed since the `earlier` snapshot of the same tree is not read again."""
         self._tree = tree
-        self._context = context
+        self._uses_cmake = layout.uses_cmake
         self._paths: frozenset[str] = frozenset(tree.paths)
         if earlier and earlier._paths != self._paths:  # an include may lead elsewhere now
             earlier = None
-        self._resolve: Resolve = earlier._resolve if earlier else _resolver(tree.paths, context)
-        self.uses_cmake = posixpath.join(context.native_dir, "CMakeLists.txt") in tree.paths
-        self.sources: dict[str, cmake.Listed] = {}
-        for listed in sorted(self._listed(), key=lambda listed: -listed.reach):
-            if not listings.is_emptied(tree, listed.path):
-                self.sources.setdefault(listed.path, listed)
-        self.units = {
-            path: (earlier and earlier._unchanged_unit(listed)) or self._unit(listed)
-            for path, listed in sorted(self.sources.items())
+        self._resolve: Resolve = earlier._resolve if earlier else _resolver(tree.paths, layout)
+        self.guess = layout.read_listing(tree)
+        listing = configured.correct(self.guess) if configured else self.guess
+        self.complete = listing.complete
+        self.sources: dict[str, Listed] = {
+            path: listed
+            for path, listed in sorted(listing.sources.items())
+            if path in tree.paths and not tree.read(path).startswith(DROPPED)
+        }
+        self.units: dict[str, Unit] = {
+            path: (earlier and earlier._unchanged_unit(path, listed)) or self._unit(path, listed)
+            for path, listed in self.sources.items()
         }
         self.files: dict[str, File] = self._files(earlier.files if earlier else {})
 
@@ -46,7 +54,12 @@ class Build:
 
     def is_hipified(self, path: str) -> bool:
         """The engines' CMake gives hipify only `.cu` files; torch's setuptools support gives it all."""
-        return path.endswith(".cu") or not self.uses_cmake
+        return path.endswith(".cu") or not self._uses_cmake
+
+    @cached_property
+    def sure_sources(self) -> list[str]:
+        """Whatever costs the user an op looks only at these. The configured build settles the others."""
+        return [path for path, listed in self.sources.items() if listed.reach is Reach.ALWAYS]
 
     @cached_property
     def device_files(self) -> list[File]:
@@ -63,26 +76,28 @@ class Build:
         bindings = (binding for block in self.blocks if block.is_torch for binding in block.bindings)
         return {binding.op: binding.schema for binding in bindings if binding.defines}
 
-    def _listed(self) -> list[cmake.Listed]:
-        context = self._context
-        if self.uses_cmake:
-            return cmake.listed_sources(self._tree, context.native_dir)
-        target = next(iter(context.extensions), "_C").rpartition(".")[2]
-        return listings.setup_sources(self._tree, context.native_dir, context.kernel_dir, target)
+    @cached_property
+    def _switches(self) -> list[str]:
+        """The macros that the build can define. One that a command line lacks is known to be undefined."""
+        commands = (each for path in cmake_files(self._tree) for each in read_commands(self._tree.read(path)))
+        words = [(name.endswith("definitions"), word.text) for name, given in commands for word in given]
+        flags = " ".join(f"-D{text} {text}" if is_macro else text for is_macro, text in words)
+        return re.findall(r"-D(\w+)", flags)
 
-    def _unit(self, listed: cmake.Listed) -> Unit:
+    def _unit(self, path: str, listed: Listed) -> Unit:
         defined = dict.fromkeys(("USE_ROCM", "__HIP_PLATFORM_AMD__", "__linux__"), "1")
-        defined["TORCH_EXTENSION_NAME"] = listed.target
-        if self.is_host(listed.path):
-            macros = Macros(defined, (*_NEVER_ON_ROCM, *_HIP_COMPILER, "__CUDACC__"))
+        defined |= {"TORCH_EXTENSION_NAME": listed.target, **(listed.definitions or {})}
+        undefined = (*_NEVER_ON_ROCM, *(() if listed.definitions is None else self._switches))
+        if self.is_host(path):
+            macros = Macros(defined, (*undefined, *_HIP_COMPILER, "__CUDACC__"))
         else:
-            macros = Macros(defined | dict.fromkeys(_HIP_COMPILER, "1"), _NEVER_ON_ROCM)
-        return read_unit(listed.path, macros, self._tree.read, self._resolve)
+            macros = Macros(defined | dict.fromkeys(_HIP_COMPILER, "1"), undefined)
+        return read_unit(path, macros, self._tree.read, self._resolve)
 
-    def _unchanged_unit(self, listed: cmake.Listed) -> Unit | None:
-        if listed.path not in self.sources or self.sources[listed.path].target != listed.target:
+    def _unchanged_unit(self, source: str, listed: Listed) -> Unit | None:
+        if self.sources.get(source) != listed:
             return None
-        unit = self.units[listed.path]
+        unit = self.units[source]
         return unit if all(self.files[path].text == self._tree.read(path) for path in unit.reaches) else None
 
     def _files(self, earlier: Mapping[str, File]) -> dict[str, File]:
@@ -98,7 +113,11 @@ class Build:
         return {file.path: earlier[file.path] if earlier.get(file.path) == file else file for file in files}
 
 
-def _resolver(paths: Iterable[str], context: Context) -> Resolve:
+def cmake_files(tree: Tree) -> list[str]:
+    return [path for path in tree.paths if path.endswith((".cmake", "CMakeLists.txt"))]
+
+
+def _resolver(paths: Iterable[str], layout: Layout) -> Resolve:
     """Finds the project's file that an include names."""
     by_name = defaultdict(list)
     for path in paths:
@@ -109,28 +128,11 @@ def _resolver(paths: Iterable[str], context: Context) -> Resolve:
         header = directive.header or ""
         candidates = by_name.get(posixpath.basename(header), ())
         quoted = directive.argument.startswith('"')
-        folders = [posixpath.dirname(including)] * quoted + [context.kernel_dir, context.native_dir]
+        folders = [posixpath.dirname(including)] * quoted + [layout.kernel_dir, layout.native_dir]
         for folder in folders if candidates else ():
             if (path := posixpath.normpath(posixpath.join(folder, header))) in candidates:
                 return path
-        elsewhere = [p for p in candidates if p.startswith(context.kernel_dir) and p.endswith(f"/{header}")]
+        elsewhere = [p for p in candidates if p.startswith(layout.kernel_dir) and p.endswith(f"/{header}")]
         return elsewhere[0] if quoted and len(elsewhere) == 1 else None
 
     return resolve
-
-
-class Workspace:
-    """What an edit works on."""
-
-    def __init__(self, tree: Tree, context: Context) -> None:
-        self.tree = tree
-        self.context = context
-        self.findings: list[Finding] = []
-        self._build = Build(tree, context)
-        self._revision = tree.revision
-
-    @property
-    def build(self) -> Build:
-        if self._revision != self.tree.revision:
-            self._build, self._revision = Build(self.tree, self.context, self._build), self.tree.revision
-        return self._build

@@ -1,0 +1,53 @@
+"""Reading a setup.py without running it."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+
+
+class SetupScript:
+    """One that does not parse says nothing: Python gives the better error when the build runs it."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                nodes = list(ast.walk(ast.parse(text)))
+        except (SyntaxError, ValueError, RecursionError):
+            nodes = []
+        self._nodes = sorted(
+            (n for n in nodes if isinstance(n, ast.expr)), key=lambda n: (n.lineno, n.col_offset)
+        )
+        self._assigned = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
+
+    def declared(self, keyword: str) -> str:
+        """An argument of `setup()`, where it is spelled out."""
+        return next(self._arguments("setup", keyword), "")
+
+    def extensions(self) -> list[str]:
+        return [name.rpartition(".")[2] for name in self._arguments("(CUDA|Cpp)?Extension", "name")]
+
+    def strings(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, tuple[int, int] | None]]:
+        """Each string with such an ending, and its span where it is an item of a list."""
+        items = {id(item) for node in self._nodes if isinstance(node, ast.List) for item in node.elts}
+        lines = self._text.split("\n")
+        for node in self._nodes:
+            if (
+                isinstance(node, ast.Constant)
+                and isinstance(node.value, str)
+                and node.value.endswith(suffixes)
+            ):
+                column = len(lines[node.lineno - 1].encode()[: node.col_offset].decode())
+                start = sum(len(line) + 1 for line in lines[: node.lineno - 1]) + column
+                item = re.compile(rf"""(["']){re.escape(node.value)}\1(?:\s*,)?""").match(self._text, start)
+                yield node.value, item.span() if item and id(node) in items else None
+
+    def _arguments(self, function: str, keyword: str) -> Iterator[str]:
+        """From each call: that keyword's string or the first argument's, given directly or by a name."""
+        for call in self._nodes:
+            if isinstance(call, ast.Call) and re.fullmatch(rf"([\w.]+\.)?{function}", ast.unparse(call.func)):
+                for given in [each.value for each in call.keywords if each.arg == keyword] or call.args[:1]:
+                    value = self._assigned.get(ast.unparse(given), given)
+                    if isinstance(value, ast.Constant) and isinstance(value.value, str):
+                        yield value.value
