@@ -36,10 +36,24 @@ class Question:
 
 
 @dataclass(frozen=True)
+class Settings:
+    """What the verdict assumes that the engine is started with, beyond what the user chose."""
+
+    arguments: tuple[str, ...]
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Answer:
     model: Checkpoint
     assessment: Assessment
     suggestions: tuple[Suggestion, ...]
+
+    @property
+    def settings(self) -> Settings:
+        dtype = ("--dtype", self.assessment.dtype)
+        needed = any(" ".join(dtype) in finding.fix for finding in self.assessment.findings)
+        return Settings(dtype if needed else (), {})
 
     @property
     def findings(self) -> tuple[Finding, ...]:
