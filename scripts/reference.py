@@ -29,7 +29,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "docs/reference"
 
 VARIABLES = {
-    "ROCBUILD_CACHE_DIR": "The [cache](../cache.md); by default `rocbuild` in the XDG cache folder.",
+    "ROCBUILD_CACHE_DIR": "The [cache](../inputs.md#the-cache)'s folder.",
     "ROCBUILD_CONDA_MIRROR": "The URL of a conda-forge channel, in place of conda's settings.",
     "ROCBUILD_DATA_DIR": "A folder whose files replace those of the same name in `rocbuild/data`.",
     "ROCBUILD_DEBIAN_MIRROR": "The URL of a Debian archive, in place of apt's sources.",
@@ -49,15 +49,15 @@ Add one line to the shell's start-up file. Commands, profiles, options and archs
 
 PROFILE = """\
 A profile is a TOML file that describes one engine. `rocbuild profiles FILE` checks it, and prints it merged
-with its parents. [Build a fork](../how-to/build-a-fork.md) has an example.
+with its parents. [Build a fork](../profiles.md) has an example.
 
 - Parents apply in order, then the file itself. Within each file, the matching `releases` entries apply last.
 - Tables merge key by key. `build.patches` and `ops.optional` add to the parent's list; others replace it.
 - A lone value may stand for a list of one. Versions go in quotes."""
 
 PATCH = """\
-A patch is a TOML file with a condition and a list of edits. `--patch` also takes a unified diff.
-`rocbuild patches PROFILE` shows which patches apply to a source, and `--diff` what they change."""
+A [patch](../patches.md) is a TOML file with a condition and a list of edits. Patterns are Python regular
+expressions, and a lone string stands for a list of one."""
 
 RECORD = f"""\
 Each wheel holds a build record, `{RECORD_NAME}` in its `.dist-info` folder. `rocbuild verify` shows it and
@@ -70,9 +70,7 @@ _SCALARS = {str: "string", int: "integer", bool: "boolean", float: "number"}
 def pages() -> dict[str, str]:
     sections = {
         "commands": ("Commands", commands()),
-        "profile": ("Profile format", [PROFILE, *tables_of(Profile)]),
-        "patch": ("Patch format", [PATCH, *tables_of(Patch)]),
-        "record": ("Build record", [RECORD, *tables_of(BuildRecord)]),
+        "formats": ("File formats", formats()),
         "findings": ("Findings", findings()),
     }
     notice = "<!-- Written by scripts/reference.py. Edit the code, then run that. -->"
@@ -83,30 +81,34 @@ def pages() -> dict[str, str]:
 
 
 def commands() -> Iterator[str]:
-    yield table(("Command", "Job"), ((f"[`{name}`](#{name})", job) for name, job in COMMANDS.items()))
+    yield (
+        ", ".join(f"[`{name}`](#{name})" for name in COMMANDS) + ".\n`rocbuild PROFILE` is short for `build`."
+    )
     shared = [row for row in options("plan") if row not in options("arches")]
     yield "## Build options"
-    yield "[Planning](../planning.md) says how an option that is left out gets its value."
+    yield "[Planning](../building.md#planning) says how an option that is left out gets its value."
     yield table(("Option", "Meaning"), shared)
     for name in COMMANDS:
         rows, command = options(name), load_command(name)
         is_build = all(row in rows for row in shared)
         yield f"## {name}"
         yield prose(command.help or "") + (" It takes the [build options](#build-options)." * is_build)
-        yield table(("Option", "Meaning"), (row for row in rows if not (is_build and row in shared)))
+        own = [row for row in rows if row[0] != "`--json`" and not (is_build and row in shared)]
+        yield table(("Option", "Meaning"), own) if own else ""
         yield f"JSON keys: {', '.join(f'`{key}`' for key in json_keys(name))}."
     yield "## JSON"
     yield (
-        "With `--json`, standard output holds one object and nothing else. Besides the keys above, some of\n"
-        f"which depend on options, it has `schema`, now {output.SCHEMA}. When a command cannot finish, the "
-        "object has `schema`,\n`ok` (false), `exit_code` and [`findings`](findings.md)."
+        "Every command takes `--json`, which puts one object on standard output and nothing else. Besides\n"
+        f"the keys above, some of which depend on options, it has `schema`, now {output.SCHEMA}. When a "
+        "command cannot finish,\nit has `schema`, `ok` (false), `exit_code` and [`findings`](findings.md). "
+        "Sizes are bytes, and times Unix time."
     )
     yield "## Exit codes"
     codes = sorted((error.exit_code, error.__doc__ or "") for error in RocbuildError.__subclasses__())
     yield table(("Code", "Meaning"), [(0, "Done, or the check passed. There may be warnings."), *codes])
     yield "## Environment variables"
     yield table(("Variable", "Meaning"), ((f"`{name}`", meaning) for name, meaning in VARIABLES.items()))
-    yield "Builds also read [these variables](../planning.md#variables) and [pip's settings](../sources.md)."
+    yield "Builds also read [other variables](../building.md#variables) and [pip's settings](../inputs.md)."
     yield "## Shell completion"
     yield COMPLETION
 
@@ -123,37 +125,46 @@ def options(name: str) -> list[tuple[str, str]]:
 def findings() -> Iterator[str]:
     yield "Every command reports in findings. In JSON, a key that does not apply is left out."
     yield table(("Key", "Meaning"), ((f"`{key}`", meaning) for key, meaning in docstrings(Finding).items()))
-    yield "Below, the kinds are grouped by what has to change."
+    yield "The kinds are grouped by what has to change. `rocbuild/data/kinds.toml` has the usual fix of each."
     for blame in dict.fromkeys(kind.blame for kind in kinds().values()):
         yield f"## {blame.capitalize()}"
         rows = [(name, kind) for name, kind in sorted(kinds().items()) if kind.blame == blame]
-        yield table(
-            ("Kind", "Meaning", "Usual fix"),
-            ((f"`{name}`", prose(k.meaning), prose(k.fix)) for name, k in rows),
-        )
+        yield table(("Kind", "Meaning"), ((f"`{name}`", prose(kind.meaning)) for name, kind in rows))
 
 
-def tables_of(model: type[Model], path: str = "", seen: dict[type, str] | None = None) -> Iterator[str]:
+def formats() -> Iterator[str]:
+    yield from ("## Profiles", PROFILE, *tables_of(Profile))
+    yield from ("## Patch files", PATCH, *tables_of(Patch))
+    yield from ("## Build records", RECORD, *tables_of(BuildRecord))
+
+
+def tables_of(model: type[Model], path: str = "", seen: set[type] | None = None) -> Iterator[str]:
     """A model's keys, and then those of each model inside it that has not been shown yet."""
-    seen = {} if seen is None else seen
+    seen = set() if seen is None else seen
     fields = model.model_fields
     tag = f', `kind = "{get_args(fields["kind"].annotation)[0]}"`' if is_variant(model) else ""
-    yield f"## `{path}`{tag}" if path else "## Top level"
     if model in seen:
-        yield f"The same keys as `{seen[model]}`."
         return
-    seen[model] = path
+    seen.add(model)
+    yield f"### `{path}`{tag}" if path else ""
     yield prose(model.__doc__ or "")
     meanings = docstrings(model)
     rows = [
-        (f"`{name}`", type_name(field.annotation), default(field), meanings[name])
+        (f"`{name}`", type_name(field.annotation) + default(field), meanings[name])
         for name, field in fields.items()
-        if not (tag and name == "kind")
+        if not (tag and (name == "kind" or name in common_base(model).model_fields))
     ]
-    yield table(("Key", "Type", "Default", "Meaning"), rows)
+    yield table(("Key", "Type", "Meaning"), rows) if rows else ""
     for name, field in fields.items():
-        for inner in models_in(field.annotation):
+        inside = models_in(field.annotation)
+        shared = [common_base(inside[0])] if inside and is_variant(inside[0]) else []
+        for inner in (*shared, *inside):
             yield from tables_of(inner, f"{path}.{name}".lstrip("."), seen)
+
+
+def common_base(variant: type[Model]) -> type[Model]:
+    """The class that holds the keys which all variants have."""
+    return variant.__mro__[variant.__mro__.index(Model) - 1]
 
 
 def is_variant(model: type[Model]) -> bool:
@@ -182,9 +193,9 @@ def type_name(annotation: Any) -> str:
 
 def default(field: FieldInfo) -> str:
     if field.is_required():
-        return "required"
-    is_empty = isinstance(field.default, Model) or field.default in (None, "", (), {})
-    return "" if is_empty else f"`{json.dumps(field.default)}`"
+        return ", required"
+    is_empty = isinstance(field.default, Model) or field.default in (None, False, "", (), {})
+    return "" if is_empty else f", default `{json.dumps(field.default)}`"
 
 
 def docstrings(cls: type) -> dict[str, str]:

@@ -92,17 +92,15 @@ def test_a_patch_that_cannot_be_read_exits_2(run, tmp_path, name, words):
 
 
 def test_the_reference_names_every_patch_edit_kind_and_key():
-    page = (DOCS / "patches.md").read_text()
+    page = (DOCS / "patches.md").read_text() + (DOCS / "reference/formats.md").read_text()
     names = {path.stem for path in bundled("patches").glob("*.toml")}
     for edit in AnyEdit.__args__:
         names |= {*edit.model_fields, *edit.model_fields["kind"].annotation.__args__}
-    assert {name for name in names if f"`{name}`" not in page} == set()
+    assert {name for name in names if f"`{name}`" not in page and f'"{name}"`' not in page} == set()
 
 
 def test_the_how_tos_patches_apply(run, tiny):
-    examples = re.findall(
-        r"```toml\n(id = .*?)```", (DOCS / "how-to/write-a-patch.md").read_text(), re.DOTALL
-    )
+    examples = re.findall(r"```toml\n(id = .*?)```", (DOCS / "patches.md").read_text(), re.DOTALL)
     results = [run("--patch", tiny.patch_file(example), "--json").json for example in examples]
     assert [(result["patches"][0], result["dropped_ops"]) for result in results] == [
         ("larger-blocks", []),

@@ -64,7 +64,7 @@ def test_the_fork_profile_in_the_docs_builds_from_the_fork(cli, cache, tmp_path)
     git = ["git", "-c", "user.name=me", "-c", "user.email=me@example.invalid"]
     for arguments in ("init -b mi50", "add .", "commit -m fork"):
         subprocess.run([*git, *arguments.split()], cwd=fork, capture_output=True, check=True)
-    example = (DOCS / "how-to/build-a-fork.md").read_text().split("```toml")[1].partition("```")[0]
+    example = (DOCS / "profiles.md").read_text().split("```toml")[1].partition("```")[0]
     (tmp_path / "mine.toml").write_text(example.replace("https://host/me/vllm.git", "./fork"))
     (tmp_path / "my-fix.diff").write_text("--- /dev/null\n+++ b/NOTE\n@@ -0,0 +1 @@\n+mine\n")
     made = cli("plan", tmp_path / "mine.toml", "--json").json

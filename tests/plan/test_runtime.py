@@ -1,13 +1,11 @@
 """torch, ROCm, the toolchain, and the warnings about them."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from rocbuild.base.errors import InputError, UnavailableError
-from rocbuild.base.versions import series
 from rocbuild.catalog import pairs
 from rocbuild.project.layout import TorchRequirement
 from tests.plan.situations import LAYOUT, PYTHON, findings, host, install, own_profile, plan, with_torch
@@ -177,16 +175,6 @@ def test_unsuited_versions_are_foreseen():
     assert "expects torch 2.7.0" in findings(plan(torch="2.6.0"), "version-unsuited")[0].message
     made = plan(host(python=replace(PYTHON, version="3.14.1")))
     assert "needs Python >=3.10,<3.14" in findings(made, "version-unsuited")[0].message
-
-
-def test_the_docs_list_the_pairs_of_the_table():
-    page = (Path(__file__).parents[2] / "docs/planning.md").read_text()
-    expected = {
-        (series(torch), ", ".join(release.rocm), series(release.triton.partition("==")[2]))
-        for torch, release in pairs.table().torch.items()
-        if not release.unconfirmed
-    }
-    assert set(re.findall(r"(?m)^\| (2\.\d+) \| (.*?) \| .*? \| (.*?) \|$", page)) == expected
 
 
 @pytest.mark.parametrize(
