@@ -1,0 +1,1 @@
+"""Running a wheel's GPU code on the CPU."""

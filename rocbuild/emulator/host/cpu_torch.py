@@ -1,0 +1,104 @@
+"""torch and torchvision for the CPU, made from the index's own wheels by leaving out their GPU libraries.
+
+The general index has no CPU builds, and conda-forge's lack some releases and the old C++ ABI. A CUDA wheel's
+CPU half is the same code as a ROCm wheel's, and is a sixth of the download.
+"""
+
+import re
+from pathlib import Path
+
+from packaging.version import Version
+
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import Progress
+from rocbuild.binary import Linkage, read_linkage
+from rocbuild.catalog.pairs import Pair
+from rocbuild.catalog.pins import entry_name
+from rocbuild.emulator.host.repacking import publish
+from rocbuild.emulator.host.stubs import GPU_LIBRARY, write_stub, write_stubs
+from rocbuild.index import Index, IndexFile
+from rocbuild.store import Store
+from rocbuild.toolchain.rocm import ensure_rocm
+
+AREA = "emulator"
+_LAYOUT = "1"
+"""Raise this when the entries' content changes."""
+
+_LEFT_OUT = re.compile(
+    rf"torch/(test/.*|bin/(?!torch_shm_manager).*|lib/{GPU_LIBRARY.pattern})|.*/|.*\.dist-info/RECORD"
+)
+
+
+def cpu_torch(pair: Pair, python: str, store: Store, progress: Progress) -> Path:
+    """A folder to import torch from, on that version of Python."""
+    return _sites(pair, python, store, progress) / "torch"
+
+
+def cpu_index(pair: Pair, python: str, store: Store, progress: Progress) -> Path:
+    """A package index in a folder, with both under the ROCm builds' versions: engines' wheels pin those."""
+
+    def fill(index: Path) -> None:
+        for site in _sites(pair, python, store, progress).iterdir():
+            publish(site, f"rocm{pair.rocm}", index)
+
+    return store.ensure(AREA, _entry(f"index-{pair.torch}-rocm{pair.rocm}", python), fill, progress)
+
+
+def libraries_in(folder: Path) -> list[Linkage]:
+    return [read_linkage(path) for path in sorted(folder.glob("*.so*"))]
+
+
+def _sites(pair: Pair, python: str, store: Store, progress: Progress) -> Path:
+    """One entry for both, since torchvision's library loads against torch's stubs."""
+
+    def fill(sites: Path) -> None:
+        for project, version in (("torch", pair.torch), ("torchvision", pair.torchvision)):
+            if version:
+                _unpack(project, version, python, sites / project, Index(store, progress), progress)
+        compiler = ensure_rocm(pair.rocm, store, progress) / "llvm/bin/clang++"
+        folder = sites / "torch/torch/lib"
+        # Its only job is to load CUDA's libraries.
+        write_stub(folder / "libtorch_global_deps.so", (), compiler)
+        libraries = libraries_in(folder) + libraries_in(sites / "torchvision/torchvision")
+        write_stubs(libraries, (), folder, compiler)
+
+    return store.ensure(AREA, _entry(f"torch-{pair.torch}", python), fill, progress)
+
+
+def _entry(label: str, python: str) -> str:
+    return entry_name(f"{label}-{_interpreter_tag(python)}", (), _LAYOUT)
+
+
+def _interpreter_tag(python: str) -> str:
+    return "cp{}{}".format(*Version(python).release)
+
+
+def _unpack(project: str, version: str, python: str, site: Path, index: Index, progress: Progress) -> None:
+    wheel = _choose(project, version, python, index)
+    progress.note(f"Taking the CPU's half of {wheel.filename}")
+    with index.open_wheel(wheel) as archive:
+        names = [name for name in archive.namelist() if not _LEFT_OUT.fullmatch(name)]
+        archive.prefetch(names)
+        archive.extractall(site, names)
+    for program in site.glob("torch/bin/*"):
+        program.chmod(0o755)
+
+    version_file = site / project / "version.py"
+    text = re.sub(r"(?m)^(__version__ = ).*", rf"\1'{version}+cpu'", version_file.read_text())
+    version_file.write_text(re.sub(r"(?m)^(cuda\b[^=\n]*= ).*", r"\1None", text))
+
+
+def _choose(project: str, version: str, python: str, index: Index) -> IndexFile:
+    interpreter = _interpreter_tag(python)
+
+    def suits(file: IndexFile) -> bool:
+        return file.version == Version(version) and any(
+            tag.abi == interpreter and re.fullmatch(r"manylinux.*_x86_64", tag.platform) for tag in file.tags
+        )
+
+    if wheels := index.find(project, suits):
+        return wheels[0]
+    raise UnavailableError(
+        f"The package index has no Linux x86-64 wheel of {project} {version} for Python {python}.",
+        fix="Choose another Python with --python.",
+    )
