@@ -41,6 +41,8 @@ class Gpu(Model):
     """The features that a target id may switch on or off."""
     runs_as: str = ""
     """The processor whose code it is reported to run, given `HSA_OVERRIDE_GFX_VERSION`."""
+    override_hangs: bool = False
+    """Whether it is reported to hang when given the code of another processor of its family."""
     clang: int = 0
     """The first clang that compiles for it, where that is later than 19."""
     rocblas: Specifier = ""

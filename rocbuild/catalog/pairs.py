@@ -1,4 +1,4 @@
-"""The published pairs of torch and ROCm, and which cards their rocBLAS and Triton serve."""
+"""The published pairs of torch and ROCm, and which cards their kernels, rocBLAS and Triton serve."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +9,7 @@ from packaging.version import Version
 from rocbuild.base import schema
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
-from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.arches import gpu, processor
 
 
 class TorchRelease(schema.Model):
@@ -29,7 +29,9 @@ class PairTable(schema.Model):
     index: str
     pulls_in_triton: tuple[str, ...]
     bundled_until: VersionText
+    previews: tuple[VersionText, ...]
     amdsmi: dict[VersionText, VersionText]
+    archs_since: dict[VersionText, tuple[str, ...]]
     torch: dict[VersionText, TorchRelease]
 
 
@@ -65,6 +67,17 @@ def pairs_for(torch: str) -> tuple[Pair, ...]:
 def find_pair(torch: str, rocm: str) -> Pair | None:
     """The published pair; `6.3.3` finds `6.3`, and `6.2` finds `6.2.4`."""
     return next((pair for pair in pairs_for(torch) if series(pair.rocm) == series(rocm)), None)
+
+
+def local_version(rocm: str) -> str:
+    """The part of a torch's version that names its ROCm."""
+    return f"rocm{rocm}.0" if rocm in table().previews else f"rocm{rocm}"
+
+
+def has_code(arch: str, torch: str) -> bool:
+    """Whether PyTorch compiles that release's own kernels for the card."""
+    since = table().archs_since
+    return any(processor(arch) in since[first] for first in since if in_range(torch, f">={first}"))
 
 
 def has_rocblas(arch: str, rocm: str) -> bool:

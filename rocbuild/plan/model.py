@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from rocbuild.catalog.pairs import local_version
+
 if TYPE_CHECKING:
     from rocbuild.base.findings import Finding
     from rocbuild.catalog.profile import Profile
@@ -66,7 +68,7 @@ class ToolchainChoice:
     def torch_requirement(self) -> str:
         """The local version is what stops pip from taking a CUDA torch of the same number."""
         held = self.installed_torch
-        return f"torch=={held.full_version}" if held else f"torch=={self.torch}+rocm{self.rocm}"
+        return f"torch=={held.full_version}" if held else f"torch=={self.torch}+{local_version(self.rocm)}"
 
 
 @dataclass(frozen=True)

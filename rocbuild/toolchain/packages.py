@@ -1,6 +1,7 @@
 """Downloading and unpacking pinned conda and Debian packages, without root or their own clients."""
 
 import io
+import re
 import tarfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,14 @@ def install(packages: Sequence[Package], prefix: Path, store: Store, progress: P
         with _payload(package.name, archive) as stream, tarfile.open(fileobj=stream, mode="r|*") as tar:
             tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Python 3.11.4 and newer
             tar.extractall(prefix)
+
+
+def contents(package: Package, wanted: str, store: Store, progress: Progress) -> dict[str, bytes]:
+    """The regular files whose paths match a pattern, read in one pass with nothing unpacked to disk."""
+    archive = store.download(package_urls(package), package.sha256, package.name, progress)
+    with _payload(package.name, archive) as stream, tarfile.open(fileobj=stream, mode="r|*") as tar:
+        matching = (member for member in tar if member.isfile() and re.search(wanted, member.name))
+        return {member.name: file.read() for member in matching if (file := tar.extractfile(member))}
 
 
 @contextmanager

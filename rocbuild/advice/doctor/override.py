@@ -20,4 +20,6 @@ def override_for(arch: str) -> str:
 
 def may_run_as(arch: str, other: str) -> bool:
     card, target = known_gpus().get(arch), known_gpus().get(other)
-    return bool(card and target and (card.runs_as == other or card.family == target.family))
+    if not card or not target or card.override_hangs:
+        return False
+    return card.runs_as == other or card.family == target.family
