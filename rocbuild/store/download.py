@@ -33,7 +33,7 @@ def download(urls: Sequence[str], sha256: str, target: Path, progress: Progress)
 def _transfer(client: Client, url: str, target: Path, progress: Progress) -> None:
     path = local_path(url)
     if path is None:
-        client.retrying(lambda: _receive(client, url, target, progress))
+        client.retrying(lambda: _receive(client, url, target, progress), progress)
     elif path.is_file():
         shutil.copyfile(path, target)
     else:

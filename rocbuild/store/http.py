@@ -1,9 +1,11 @@
 """HTTP with the user's certificates, proxy and credentials, and with bounded retries."""
 
+import random
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -14,27 +16,33 @@ from unearth.fetchers import PyPIClient
 
 from rocbuild import __version__
 from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.text import count
 from rocbuild.store.settings import Settings
 from rocbuild.store.urls import shown
 
 T = TypeVar("T")
 
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 8
+_THROTTLED = (429, 503)
+_LONGEST_PAUSE = 60
+_LONGEST_ASKED_PAUSE = 300
 _NETWORK_FIX = "Check the network, and pip's index, proxy and cert settings."
 
 
 class TransferError(UnavailableError):
     """One URL could not be read."""
 
-    def __init__(self, url: str, reason: str, *, status: int = 0, passing: bool = False) -> None:
+    def __init__(
+        self, url: str, reason: str, *, status: int = 0, passing: bool = False, retry_after: float = 0
+    ) -> None:
         super().__init__(f"{shown(url)}: {reason}.", fix=_NETWORK_FIX)
         self.url = url
         self.reason = reason
         self.status = status
         self.passing = passing
         """Whether another try may succeed."""
+        self.retry_after = retry_after
+        """The seconds for which the server asked to be left alone."""
 
 
 def default_index() -> str:
@@ -84,7 +92,7 @@ class Client:
             passing = "CERTIFICATE" not in str(error)
             raise TransferError(url, str(error).rstrip(".") or "connection lost", passing=passing) from None
 
-    def retrying(self, attempt: Callable[[], T]) -> T:
+    def retrying(self, attempt: Callable[[], T], progress: Progress = SILENT) -> T:
         tries = 1
         while True:
             try:
@@ -95,8 +103,17 @@ class Client:
                 if tries > self._settings.retries:
                     reason = f"{error.reason}; gave up after {count(tries, 'attempt')}"
                     raise TransferError(error.url, reason, status=error.status) from None
-            time.sleep(min(_FIRST_PAUSE * 2 ** (tries - 1), _LONGEST_PAUSE))
+                pause = _pause(error, tries)
+                progress.note(f"{error.message} Trying again in {pause:.1f} s")
+            time.sleep(pause)
             tries += 1
+
+
+def _pause(error: TransferError, tries: int) -> float:
+    """A rate limit outlasts a dropped connection. The jitter keeps parallel jobs from returning together."""
+    first, growth = (2, 4) if error.status in _THROTTLED else (0.25, 2)
+    backoff: float = min(first * growth ** (tries - 1), _LONGEST_PAUSE)
+    return max(backoff, error.retry_after) + random.uniform(0, backoff / 4)
 
 
 def _refusal(url: str, response: httpx2.Response) -> TransferError:
@@ -105,7 +122,22 @@ def _refusal(url: str, response: httpx2.Response) -> TransferError:
     if status in (401, 403):
         reason += " (credentials are missing or wrong)"
     passing = (status >= 500 and status != 501) or status in (408, 429)
-    return TransferError(url, reason, status=status, passing=passing)
+    retry_after = _retry_after(response.headers)
+    if passing and retry_after > _LONGEST_ASKED_PAUSE:
+        return TransferError(url, f"{reason}; the server asks to wait {retry_after:.0f} s", status=status)
+    return TransferError(url, reason, status=status, passing=passing, retry_after=retry_after)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The header holds seconds or a date. A date is read by the server's clock, since ours may be wrong."""
+    asked = headers.get("Retry-After", "")
+    if asked.isdecimal():
+        return float(asked)
+    then, now = parsedate_tz(asked), parsedate_tz(headers.get("Date", ""))
+    try:
+        return mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else 0
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _certificates(settings: Settings) -> ssl.SSLContext:

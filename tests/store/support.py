@@ -92,6 +92,7 @@ class Server(ThreadingHTTPServer):
         self.headers = {}
         self.faults = []
         """What the next requests get, in order: a status, "cut", "stall" or None."""
+        self.fault_headers = {}
         self.ranges = True
         self.login = None
         self.requests = []
@@ -132,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         if expected and self.headers["Authorization"] != expected:
             self._answer(401, b"", {"WWW-Authenticate": 'Basic realm="test"'})
         elif isinstance(fault, int) or path not in server.files:
-            self._answer(fault if isinstance(fault, int) else 404, b"", {})
+            self._answer(fault if isinstance(fault, int) else 404, b"", server.fault_headers)
         else:
             self._serve(server.files[path], server.headers.get(path, {}), fault)
 

@@ -2,14 +2,17 @@ import gzip
 import random
 import ssl
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
+from unittest import mock
 
 import pytest
 
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.store import Store
 from rocbuild.store.upkeep import entries
-from tests.store.support import Server, sha256
+from tests.store.support import Notes, Server, sha256
 
 DATA = random.Random(0).randbytes(200_000)
 HASH = sha256(DATA)
@@ -19,6 +22,14 @@ HASH = sha256(DATA)
 def url(server):
     server.files["/f.bin"] = DATA
     return f"{server.url}/f.bin"
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """Noted, and not waited for."""
+    noted = []
+    monkeypatch.setattr("rocbuild.store.http.time", mock.Mock(sleep=noted.append, time=time.time))
+    return noted
 
 
 def failure(store, *urls):
@@ -49,6 +60,39 @@ def test_a_passing_fault_is_retried(store, server, url, fault, monkeypatch):
     monkeypatch.setenv("PIP_TIMEOUT", "1")
     server.faults = [fault]
     assert store.download([url], HASH, "f.bin").read_bytes() == DATA
+
+
+@pytest.mark.parametrize(
+    ("status", "least"), [(429, [2, 8, 32, 60]), (503, [2, 8, 32, 60]), (502, [0.25, 0.5, 1, 2])]
+)
+def test_pauses_grow_and_are_longest_for_a_rate_limit(store, server, url, pauses, status, least, monkeypatch):
+    monkeypatch.setenv("PIP_RETRIES", "4")
+    server.faults, progress = [status] * 4, Notes()
+    store.download([url], HASH, "f.bin", progress)
+    assert all(low < pause <= 1.25 * low for pause, low in zip(pauses, least, strict=True))
+    assert sum(f"HTTP {status}" in note and "Trying again in" in note for note in progress.notes) == 4
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds"),
+    [
+        ("120", 120),
+        (lambda: formatdate(time.time() + 90, usegmt=True), 90),
+        ("Thu, 01 Jan 1970 00:00:00 GMT", 2),
+        *((unusable, 2) for unusable in ("0", "-5", "soon", "nan", "1 Jan 99999 00:00:00 GMT")),
+    ],
+)
+def test_retry_after_is_honoured(store, server, url, pauses, asked, seconds):
+    server.faults, server.fault_headers = [429], {"Retry-After": asked() if callable(asked) else asked}
+    store.download([url], HASH, "f.bin")
+    assert pauses == [pytest.approx(seconds, abs=1.5 if callable(asked) else 0.5)]
+
+
+def test_a_server_that_asks_for_an_hour_is_left_for_the_next_mirror(store, server, url, pauses):
+    server.faults, server.fault_headers = [503, 503], {"Retry-After": "3600"}
+    assert "the server asks to wait 3600 s" in failure(store, url)
+    assert store.download([url, f"{url}?mirror"], HASH, "f.bin").read_bytes() == DATA
+    assert pauses == []
 
 
 @pytest.mark.parametrize("ranges", [True, False])
