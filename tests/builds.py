@@ -27,6 +27,11 @@ from tests.toolchains import EXAMPLES, STORE, share_downloads
 OVERLAY = Path(__file__).parent / "data/small-engine"
 ACTIVATION, SOFT_CAP = "csrc/activation_kernels.cu", "csrc/soft_cap_kernels.cu"
 BINDINGS = "csrc/torch_bindings.cpp"
+_STABLE = (OVERLAY.parents[1] / "binary/sources/stable.h", OVERLAY.parent / "stable_bindings.cpp")
+_SHORTCUTS = r"""set(CMAKE_HIP_FLAGS "${CMAKE_HIP_FLAGS} -nogpuinc")
+  \g<0>
+  unset(CMAKE_HIP_FLAGS)
+  set_source_files_properties(csrc/torch_bindings.cpp PROPERTIES COMPILE_OPTIONS -O0)"""
 _STEERING = (
     "GITHUB_ACTIONS",
     "GITHUB_STEP_SUMMARY",
@@ -47,12 +52,14 @@ class Run:
         return json.loads(self.out)
 
 
-def lay_out_engine(folder, *, moe=False):
+def lay_out_engine(folder, *, moe=False, shortcuts=True, torch_headers=True):
     """Write the engine into `folder`, and return its profile, which lies beside the folder.
 
     It has the example's CMake, hipify and packaging. Its one extension, `_C`, has two kernel files that
     include only HIP's runtime header: `silu_and_mul` is required and has a fallback, `soft_cap` is optional
     and has none. `moe` keeps the example's `_moe_C`, which is slow to compile: leave it out with `--ext _C`.
+    With `shortcuts`, CMake tries the compiler without HIP's headers, and the bindings are not optimised.
+    Without `torch_headers` the bindings compile at once, and their ops can be read but not called.
     """
     shutil.copytree(EXAMPLES / "tiny-engine", folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(OVERLAY, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
@@ -61,6 +68,12 @@ def lay_out_engine(folder, *, moe=False):
     (folder / "csrc/layernorm_kernels.cu").unlink()
     profile = (folder / "small.toml").rename(folder.parent / "small.toml")
     _substitute(profile, "FOLDER", folder.name)
+    if shortcuts:
+        _substitute(folder / "CMakeLists.txt", r"enable_language\(HIP\)", _SHORTCUTS)
+    if not torch_headers:
+        (folder / BINDINGS).write_text(
+            "".join(path.read_text() for path in _STABLE).replace("#pragma once", "")
+        )
     if not moe:
         _substitute(folder / "CMakeLists.txt", r"(?s)\nset\(TINY_MOE_EXT_SRC.*", "")
         _substitute(folder / "setup.py", r',\s*CMakeExtension\(name="tiny_engine._moe_C"\)', "")
@@ -84,12 +97,12 @@ class Site:
     dist: Path
 
     @classmethod
-    def create(cls, folder, *, warm=True, moe=False):
+    def create(cls, folder, *, warm=True, **engine):
         """Everything below `folder`. With `warm`, the unedited engine for gfx906 needs no compile."""
         store = share_downloads(folder / "cache")
         if warm:
             shutil.copytree(_warm_compile_cache(), store.path("ccache", "default"))
-        return cls(folder / "engine", lay_out_engine(folder / "engine", moe=moe), store, folder / "dist")
+        return cls(folder / "engine", lay_out_engine(folder / "engine", **engine), store, folder / "dist")
 
     def edit(self, name, old, new):
         """Replace text in one of the engine's files, or in the profile if `name` is its path."""

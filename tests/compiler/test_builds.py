@@ -63,13 +63,13 @@ def test_a_new_header_that_hides_another_is_read(tmp_path):
     site = Site.create(tmp_path)
     (site.engine / "csrc/hip").mkdir()
     (site.engine / "csrc/hip/hip_runtime.h").write_text("#error the new header was read\n")
-    failed = site.build()
+    failed = site.build("--only-arch", "gfx906")
     assert failed.code == 5
     assert "the new header was read" in failed.err
 
 
 def test_another_include_path_in_the_profile_is_read(tmp_path):
-    site = Site.create(tmp_path)
+    site = Site.create(tmp_path, torch_headers=False)
     with (site.engine / SOFT_CAP).open("a") as source:
         source.write('#include <name.h>\nextern "C" __global__ void NAME() {}\n')
     profile = site.profile.read_text()
@@ -128,11 +128,11 @@ def test_two_workers_compile_an_arch_each_and_a_third_assembles(tmp_path, redis)
     archs = ("gfx906", "gfx1100")
     options = ("--arch", ",".join(archs))
     for arch in archs:
-        worker = Site.create(tmp_path / arch, warm=False)
+        worker = Site.create(tmp_path / arch, warm=False, torch_headers=False)
         compiles = build(worker, *options, "--only-arch", arch, ROCBUILD_REMOTE_CACHE=redis)["compiles"]
         assert (compiles["device"], compiles["host"]) == ({arch: 2}, 0)
 
-    assembler = Site.create(tmp_path / "assembler", warm=False)
+    assembler = Site.create(tmp_path / "assembler", warm=False, torch_headers=False)
     assembled = build(assembler, *options, ROCBUILD_REMOTE_CACHE=redis)
     assert (assembled["compiles"]["device"], assembled["compiles"]["whole"]) == ({}, 0)
     assert assembler.run("verify", assembler.wheel(), "--json").json["archs"] == sorted(archs)

@@ -12,9 +12,17 @@ from tests.driver.support import NVIDIA_ONLY, REAL_BUILDS, listing, member, memb
 pytestmark = REAL_BUILDS
 
 
+@pytest.fixture(scope="module")
+def compile_cache(tmp_path_factory):
+    """Shared, since several tests drop the same binding."""
+    return Site.create(tmp_path_factory.mktemp("dropping")).store.path("ccache", "default").parent
+
+
 @pytest.fixture
-def site(tmp_path):
-    return Site.create(tmp_path)
+def site(tmp_path, compile_cache):
+    site = Site.create(tmp_path, warm=False)
+    (site.store.home / "ccache").symlink_to(compile_cache)
+    return site
 
 
 def break_soft_cap(site):

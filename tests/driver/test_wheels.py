@@ -73,7 +73,7 @@ class Release:
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
-    site = Site.create(folder, moe=True)
+    site = Site.create(folder, moe=True, torch_headers=False)
     for area in ("sources", "downloads"):  # this release is not for the developer's cache
         (site.store.home / area).unlink()
     files = {f"kernels/{name}": content for name, content in read_tree(site.engine).items()}

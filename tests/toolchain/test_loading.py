@@ -52,7 +52,7 @@ const float* read_on_stream(const at::Tensor& tensor) {
 @pytest.fixture(scope="module")
 def extension(tmp_path_factory):
     """Built by rocbuild for the torch that the tests have."""
-    site = Site.create(tmp_path_factory.mktemp("loading"), warm=False)
+    site = Site.create(tmp_path_factory.mktemp("loading"), warm=False, shortcuts=False)
     site.edit(BINDINGS, '#include "registration.h"\n', f'#include "registration.h"\n{AS_AN_ENGINE_DOES}')
     built = site.build("--torch", "2.13.0", "--rocm", "7.2")
     assert built.code == 0, built.err
