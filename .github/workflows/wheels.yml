@@ -38,9 +38,31 @@ on:
         description: The name of the artifact with the wheels and their index. Each call in a run needs its own.
         type: string
         default: wheels
+      pages:
+        description: "Publish the index as the repository's GitHub Pages site. Needs pages: write and id-token: write."
+        type: boolean
+        default: false
+      release:
+        description: "Attach the wheels to the GitHub release of this tag, which is made if absent. Needs contents: write."
+        type: string
+      image:
+        description: "Push an image of each build to this repository, such as ghcr.io/me/vllm. There it needs packages: write."
+        type: string
+      base-image:
+        description: The image that those are built on
+        type: string
+        default: ubuntu:24.04
+      torch-index:
+        description: The index from which those take ROCm torch, in place of PyTorch's
+        type: string
+    secrets:
+      registry-user:
+        description: For a registry other than GitHub's
+      registry-password:
+        description: For a registry other than GitHub's
 
-permissions:
-  contents: read
+# GitHub refuses a call that lacks a permission which any job here names, even a job that is skipped.
+# So the jobs that publish name none, and get the caller's. The others can only read.
 
 defaults:
   run:
@@ -49,6 +71,8 @@ defaults:
 jobs:
   plan:
     runs-on: ${{ inputs.runner }}
+    permissions: &read-only
+      contents: read
     timeout-minutes: 30
     outputs:
       jobs: ${{ steps.matrix.outputs.jobs }}
@@ -97,6 +121,7 @@ jobs:
     name: compile ${{ matrix.name }}
     needs: plan
     runs-on: ${{ inputs.runner }}
+    permissions: *read-only
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.jobs).compile }}
@@ -136,6 +161,7 @@ jobs:
     name: assemble ${{ matrix.name }}
     needs: [plan, compile]
     runs-on: ${{ inputs.runner }}
+    permissions: *read-only
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.jobs).assemble }}
@@ -172,6 +198,7 @@ jobs:
   index:
     needs: assemble
     runs-on: ${{ inputs.runner }}
+    permissions: *read-only
     timeout-minutes: 30
     steps:
       - *check-out-rocbuild
@@ -190,3 +217,78 @@ jobs:
           if-no-files-found: error
           compression-level: 0
           overwrite: true
+      - if: inputs.pages
+        uses: actions/upload-pages-artifact@v4
+        with:
+          path: ${{ runner.temp }}/site
+
+  pages:
+    if: inputs.pages
+    needs: index
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 30
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - id: deploy
+        uses: actions/deploy-pages@v4
+
+  release:
+    if: inputs.release
+    needs: index
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: dist.${{ inputs.artifact }}.*
+          path: ${{ runner.temp }}/dist
+          merge-multiple: true
+      - name: Attach the wheels
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          TAG: ${{ inputs.release }}
+        run: |
+          gh release view -- "$TAG" > /dev/null || gh release create --target "$GITHUB_SHA" --notes "" -- "$TAG"
+          gh release upload --clobber -- "$TAG" "$RUNNER_TEMP"/dist/*.whl
+
+  image:
+    name: image ${{ matrix.name }}
+    if: inputs.image
+    needs: [plan, assemble]
+    runs-on: ${{ inputs.runner }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.jobs).assemble }}
+    steps:
+      - *check-out-rocbuild
+      - uses: ./.rocbuild/.github/actions/rocbuild
+        with:
+          python-version: ${{ inputs.python-version }}
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: dist.${{ inputs.artifact }}.${{ matrix.name }}
+          path: ${{ runner.temp }}/dist
+          merge-multiple: true
+      - name: Install the wheels
+        env:
+          TORCH_INDEX: ${{ inputs.torch-index }}
+        run: |
+          rocbuild install "$RUNNER_TEMP/dist" --into "$RUNNER_TEMP/engine" ${TORCH_INDEX:+"--torch-index=$TORCH_INDEX"}
+      - name: Push the image
+        env:
+          BASE: ${{ inputs.base-image }}
+          IMAGE: ${{ inputs.image }}
+          TAG: ${{ matrix.name }}
+          LOGIN: ${{ secrets.registry-user || github.actor }}
+          PASSWORD: ${{ secrets.registry-password || startsWith(inputs.image, 'ghcr.io/') && github.token || '' }}
+        run: |
+          export DOCKER_CONFIG="$RUNNER_TEMP/docker"
+          mkdir -m 700 "$DOCKER_CONFIG"
+          if [ -n "$PASSWORD" ]; then
+            auth=$(printf %s "$LOGIN:$PASSWORD" | base64 -w0)
+            printf '{"auths": {"%s": {"auth": "%s"}}}' "${IMAGE%%/*}" "$auth" > "$DOCKER_CONFIG/config.json"
+          fi
+          rocbuild image "$RUNNER_TEMP/engine" --base="$BASE" --to="${IMAGE,,}:${TAG//+/-}"

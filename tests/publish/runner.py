@@ -1,7 +1,7 @@
 """Just enough of a GitHub runner to run the wheels workflow here, from its own YAML.
 
 Scripts run as written. The calling repository holds the small engine, artifacts are folder copies, and
-rocbuild is not installed again.
+the tests' own environment stands for the one that the action installs.
 """
 
 import json
@@ -24,6 +24,11 @@ WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/wheels.yml").read_text())
 ACTION = yaml.safe_load((ROOT / ".github/actions/rocbuild/action.yml").read_text())
 
 
+def action_step(name):
+    (step,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == name)
+    return step
+
+
 def expand(text, context):
     def value(match):
         return next(filter(None, (context.get(name.strip()) for name in match[1].split("||"))), "")
@@ -42,12 +47,18 @@ class Runner:
         self.artifacts = folder / "artifacts"
         declared = WORKFLOW[True]["workflow_call"]["inputs"]  # YAML reads `on` as true
         self.inputs = with_defaults(declared, inputs)
+        self.machine.mkdir()
 
-    def run_job(self, name, matrix=None):
-        """Run a job on a machine with no compile results. Returns its steps' outputs, log and summary."""
+    def reset(self):
+        """Become a machine with no compile results."""
         remove(self.machine)
         share_downloads(self.machine / "cache")
-        (self.machine / "temp").mkdir()
+        (self.machine / "temp/rocbuild").mkdir(parents=True)
+        (self.machine / "temp/rocbuild/venv").symlink_to(sys.prefix)
+
+    def run_job(self, name, matrix=None):
+        """Run a job on a new machine. Returns its steps' outputs, log and summary."""
+        self.reset()
         context = {f"matrix.{key}": value for key, value in (matrix or {}).items()}
         context |= self.inputs | {"runner.temp": str(self.machine / "temp")}
         for step in WORKFLOW["jobs"][name]["steps"]:
@@ -61,12 +72,12 @@ class Runner:
         given = {key: expand(value, context) for key, value in step.get("with", {}).items()}
         match step.get("uses", "").partition("@")[0]:
             case "":
-                self._script(step, context)
+                self.script(step, context)
             case "./.rocbuild/.github/actions/rocbuild" if "profile" in given:
-                (build,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == "build")
-                self._script(build, with_defaults(ACTION["inputs"], given))
+                for name in ("plan", "build"):
+                    self.script(action_step(name), with_defaults(ACTION["inputs"], given))
             case "actions/checkout" if "repository" not in given:
-                lay_out_engine(self.machine / given["path"] / "engine")
+                lay_out_engine(self.machine / given["path"] / "engine", torch_headers=False)
             case "actions/upload-artifact":
                 shutil.copytree(given["path"], self.artifacts / given["name"])
             case "actions/download-artifact":
@@ -74,10 +85,12 @@ class Runner:
                     if fnmatch(artifact.name, given["pattern"]):
                         shutil.copytree(artifact, given["path"], dirs_exist_ok=True)
 
-    def _script(self, step, context):
+    def script(self, step, context):
         env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "GITHUB_ACTIONS": "true",
+            "GITHUB_ACTION_PATH": ROOT / ".github/actions/rocbuild",
+            "GITHUB_PATH": self.machine / "path",
             "GITHUB_OUTPUT": self.machine / "output",
             "GITHUB_STEP_SUMMARY": self.machine / "summary",
             "RUNNER_TEMP": self.machine / "temp",

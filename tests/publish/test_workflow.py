@@ -1,12 +1,15 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
-from rocbuild.host.python import probe_python
-from tests.publish.runner import ACTION, WORKFLOW, Runner
-from tests.store.support import sha256
+from rocbuild import __version__
+from tests.builds import lay_out_engine
+from tests.publish.runner import ACTION, WORKFLOW, Runner, action_step, with_defaults
+from tests.store.support import commit, sha256, write_tree
 
 
 def test_no_script_has_an_expression_pasted_in():
@@ -25,13 +28,47 @@ def test_an_input_stays_text(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_environment_that_the_job_activated_is_not_the_target(tmp_path):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/python").symlink_to(sys.executable)
-    job = {"VIRTUAL_ENV": str(tmp_path), "CONDA_PREFIX": str(tmp_path)}
-    (build,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == "build")
-    assert probe_python(environ=job).executable == tmp_path / "bin/python"
-    assert probe_python(environ=job | build["env"]).executable == Path(sys.executable)
+def test_the_action_plans_for_its_own_python_in_a_container_whose_checkout_another_user_owns(
+    tmp_path, monkeypatch
+):
+    runner = Runner(tmp_path, {})
+    runner.reset()
+    write_tree(tmp_path / "active", {"bin/python": "not the target"})
+    lay_out_engine(runner.machine / "engine")
+    revision = commit(runner.machine / "engine", {})
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.setenv(name, str(tmp_path / "active"))
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    inputs = {
+        "profile": "../small.toml",
+        "archs": "MI50",
+        "source": ".",
+        "ref": "main",
+        "working-directory": "engine",
+    }
+    runner.script(action_step("plan"), with_defaults(ACTION["inputs"], inputs) | {"job.container.id": "1"})
+    plan = json.loads((runner.machine / "temp/rocbuild/plan.json").read_text())
+    assert plan["ok"], plan["findings"]
+    assert (plan["source"]["digest"], plan["toolchain"]["python"]) == (revision, str(Path(sys.executable)))
+
+
+@pytest.mark.network
+def test_the_action_installs_rocbuild_alone_on_the_path(tmp_path):
+    runner = Runner(tmp_path, {})
+    runner.script(
+        action_step("install"),
+        {"steps.uv.outputs.uv-path": find_uv_bin(), "inputs.python-version": sys.executable},
+    )
+    (program,) = Path((runner.machine / "path").read_text().strip()).iterdir()
+    assert subprocess.check_output([program, "--version"], env={}, text=True) == f"rocbuild {__version__}\n"
+
+
+def test_only_the_jobs_that_publish_get_the_callers_permissions():
+    named = {name: job.get("permissions") for name, job in WORKFLOW["jobs"].items()}
+    assert "permissions" not in WORKFLOW
+    assert {name for name in named if named[name] != {"contents": "read"}} == {"pages", "release", "image"}
+    assert named["pages"] is named["release"] is named["image"] is None
 
 
 @pytest.mark.network
@@ -46,6 +83,8 @@ def test_the_workflow_compiles_each_arch_apart_and_publishes_one_wheel(tmp_path,
 
     (build,) = jobs["assemble"]["include"]
     assembled = runner.run_job("assemble", build)
+    assert "-rocm6.3-torch2." in assembled["key"]
+    assert any(Path(assembled["folder"]).glob("rocm-6.3-*/llvm/bin/clang"))
     assert not any(assembled["report"]["compiles"]["device"].values())
     assert assembled["log"].count("::group::") == assembled["log"].count("::endgroup::") > 0
 

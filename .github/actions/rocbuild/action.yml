@@ -27,8 +27,11 @@ inputs:
     description: The folder that relative paths start from
     default: .
   python-version:
-    description: The Python that runs rocbuild, and that the wheels are for
+    description: The Python that runs rocbuild, and that the wheels are for. A version, or an interpreter's path.
     default: "3.12"
+  cache:
+    description: Whether to keep the toolchain in the Actions cache; auto means only on GitHub's own runners
+    default: auto
 
 outputs:
   report:
@@ -38,28 +41,32 @@ outputs:
 runs:
   using: composite
   steps:
-    - id: python
-      uses: actions/setup-python@v6
+    # setup-python's interpreters run only on the runner's own Ubuntu, and only in its own tool folder.
+    - id: uv
+      uses: astral-sh/setup-uv@v7
       with:
-        python-version: ${{ inputs.python-version }}
-        update-environment: false
+        version: ">=0.13,<1"
+        enable-cache: false
+        ignore-empty-workdir: true
 
     - name: Install rocbuild
       id: install
       shell: bash
       env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        UV: ${{ steps.uv.outputs.uv-path }}
+        INPUT_PYTHON: ${{ inputs.python-version }}
       run: |
         home="$RUNNER_TEMP/rocbuild"
-        "$PYTHON" -m venv --clear "$home/venv"
-        "$home/venv/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH/../../.."
-        # Only rocbuild goes on PATH, so later steps keep their own python, cmake and ninja.
         mkdir -p "$home/bin"
+        cd "$home" # away from the uv settings of the job's own project
+        "$UV" venv --quiet --clear --no-project --python="$INPUT_PYTHON" "$home/venv"
+        "$UV" pip install --quiet --python="$home/venv" "$GITHUB_ACTION_PATH/../../.."
+        # Only rocbuild goes on PATH, so later steps keep their own python, cmake and ninja.
         ln -sf "$home/venv/bin/rocbuild" "$home/bin/rocbuild"
         echo "$home/bin" >> "$GITHUB_PATH"
 
-    - name: Build
-      id: build
+    - name: Plan
+      id: plan
       if: inputs.profile != ''
       shell: bash
       working-directory: ${{ inputs.working-directory }}
@@ -71,21 +78,54 @@ runs:
         INPUT_REF: ${{ inputs.ref }}
         INPUT_ROCM: ${{ inputs.rocm }}
         INPUT_TORCH: ${{ inputs.torch }}
+        CONTAINER: ${{ job.container.id }}
+      run: |
+        # In a container the checkout belongs to another user, and git would refuse to read it.
+        if [ -n "$CONTAINER" ] && command -v git > /dev/null; then
+          git config --global --add safe.directory '*'
+        fi
+        home="$RUNNER_TEMP/rocbuild"
+        options=(
+          ${INPUT_ARCHS:+"--arch=$INPUT_ARCHS"}
+          ${INPUT_VERSION:+"--version=$INPUT_VERSION"}
+          ${INPUT_SOURCE:+"--source=$INPUT_SOURCE"}
+          ${INPUT_REF:+"--ref=$INPUT_REF"}
+          ${INPUT_ROCM:+"--rocm=$INPUT_ROCM"}
+          ${INPUT_TORCH:+"--torch=$INPUT_TORCH"}
+          -- "$INPUT_PROFILE"
+        )
+        {
+          declare -p options
+          # The wheels are for python-version, not for an environment that the job has activated.
+          echo "unset VIRTUAL_ENV CONDA_PREFIX"
+        } > "$home/settings"
+        . "$home/settings"
+        # Where planning fails, the build says why.
+        if rocbuild plan --json "${options[@]}" > "$home/plan.json" 2> /dev/null; then
+          "$home/venv/bin/python" -I "$GITHUB_ACTION_PATH/toolchain_key.py" "$home/plan.json" >> "$GITHUB_OUTPUT"
+        fi
+
+    - name: Reuse an earlier run's toolchain
+      if: >-
+        steps.plan.outputs.key &&
+        (inputs.cache == 'true' || inputs.cache == 'auto' && runner.environment == 'github-hosted')
+      uses: actions/cache@v5
+      with:
+        path: ${{ steps.plan.outputs.folder }}
+        key: ${{ steps.plan.outputs.key }}
+
+    - name: Build
+      id: build
+      if: inputs.profile != ''
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
         INPUT_ONLY_ARCH: ${{ inputs.only-arch }}
         INPUT_OUTPUT: ${{ inputs.output }}
-        # The wheels are for python-version, not for an environment that the job has activated.
-        VIRTUAL_ENV: ""
-        CONDA_PREFIX: ""
         ROCBUILD_REMOTE_CACHE: ${{ inputs.remote-cache || env.ROCBUILD_REMOTE_CACHE }}
       run: |
+        . "$RUNNER_TEMP/rocbuild/settings"
         report=$(mktemp "$RUNNER_TEMP/rocbuild-XXXXXX.json")
         echo "report=$report" >> "$GITHUB_OUTPUT"
-        rocbuild build --json -o "$INPUT_OUTPUT" \
-          ${INPUT_ARCHS:+"--arch=$INPUT_ARCHS"} \
-          ${INPUT_VERSION:+"--version=$INPUT_VERSION"} \
-          ${INPUT_SOURCE:+"--source=$INPUT_SOURCE"} \
-          ${INPUT_REF:+"--ref=$INPUT_REF"} \
-          ${INPUT_ROCM:+"--rocm=$INPUT_ROCM"} \
-          ${INPUT_TORCH:+"--torch=$INPUT_TORCH"} \
-          ${INPUT_ONLY_ARCH:+"--only-arch=$INPUT_ONLY_ARCH"} \
-          -- "$INPUT_PROFILE" > "$report"
+        rocbuild build --json -o "$INPUT_OUTPUT" ${INPUT_ONLY_ARCH:+"--only-arch=$INPUT_ONLY_ARCH"} \
+          "${options[@]}" > "$report"
