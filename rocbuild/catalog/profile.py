@@ -38,6 +38,12 @@ def _check_label(text: str) -> str:
     return text
 
 
+def _check_requirement(text: str) -> str:
+    from packaging.requirements import Requirement  # slow to import, and most commands need none
+
+    return str(Requirement(text))
+
+
 def _split_arguments(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
@@ -47,6 +53,7 @@ def _unquoted(value: object) -> object:
 
 
 _Name = Annotated[str, AfterValidator(_check_name)]
+_Requirement = Annotated[str, AfterValidator(_check_requirement)]
 _Value = Annotated[str, BeforeValidator(_check_value)]
 
 
@@ -127,6 +134,43 @@ class OpsSettings(Model):
     """For each op, its GPU kernels' names (globs allowed)."""
 
 
+class InstallSettings(Model):
+    exclude: dict[_Requirement, str] = {}
+    """Packages that are never installed, whatever asks for them, each with the reason."""
+    override: dict[_Requirement, str] = {}
+    """Requirements that replace all others on the same package, each with the reason."""
+    constrain: dict[_Requirement, str] = {}
+    """Requirements that hold beside all others on the same package, each with the reason."""
+
+
+class ServeSetting(Model):
+    reason: str
+    """Why, as `serve` prints it."""
+    arguments: Annotated[tuple[_Value, ...], BeforeValidator(_split_arguments)] = ()
+    """Options for the server."""
+    env: dict[Annotated[str, Field(pattern=r"^(\{prefix\})?\w+$")], _Value] = {}
+    """Variables for the server. `{prefix}` stands for `build.variable_prefix`."""
+    archs: Words = ()
+    """The archs that it is for (globs allowed); all when empty."""
+    card: dict[Literal["bf16", "integrated"], bool] = {}
+    """What must be true, or false, of the card."""
+    has: dict[str, bool] = {}
+    """Packages that must be installed, or must not."""
+    unless: Words = ()
+    """Options and variables, beside its own, by which a user decides the same thing."""
+
+
+class ServeSettings(Model):
+    command: Annotated[tuple[_Value, ...], BeforeValidator(_split_arguments)] = ()
+    """The engine's console script, and the arguments that come before the model."""
+    module: str = ""
+    """The server's module, which `install` imports."""
+    attention: Strings = ()
+    """The `module:function` that launches the default attention's Triton kernel. The first that exists counts."""
+    settings: dict[str, ServeSetting] = {}
+    """What `serve` sets, by a name of your choice. A parent's entry of that name is merged."""
+
+
 class Release(Model):
     versions: Annotated[Specifier, Field(min_length=1)]
     """The releases that these settings are for, as a specifier such as `>=0.6,<0.7`."""
@@ -134,6 +178,10 @@ class Release(Model):
     """Settings merged over the profile's own."""
     ops: OpsSettings = OpsSettings()
     """Ops merged over the profile's own."""
+    install: InstallSettings = InstallSettings()
+    """Merged likewise."""
+    serve: ServeSettings = ServeSettings()
+    """Merged likewise."""
 
 
 class Profile(Model):
@@ -153,6 +201,10 @@ class Profile(Model):
     """How to build it."""
     ops: OpsSettings = OpsSettings()
     """The ops that a build must register."""
+    install: InstallSettings = InstallSettings()
+    """Corrections to the engine's requirements."""
+    serve: ServeSettings = ServeSettings()
+    """How to start its server."""
     releases: Annotated[tuple[Release, ...], OneOrMany] = ()
     """Settings for ranges of releases; every matching entry applies, in order."""
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "build": "Build, verify and write wheels. `rocbuild PROFILE` is short for this.",
+    "install": "Make a folder a locked, checked environment for an engine.",
+    "serve": "Start the installed engine's server, with the card's settings.",
     "plan": "Show what a build would do, and why.",
     "env": "Print the resolved variables as shell exports.",
     "verify": "Check that wheels or an install hold the ops and GPU code.",

@@ -12,6 +12,7 @@ from typer import Option
 
 from rocbuild.base.errors import CheckError, InputError, RocbuildError, UnavailableError
 from rocbuild.base.findings import Finding
+from rocbuild.base.progress import Progress
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.cli.progress import on_github, reporting
@@ -19,8 +20,9 @@ from rocbuild.cli.summary import show_summary
 from rocbuild.deploy import install as installing
 from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
+from rocbuild.plan.facts import Host
 from rocbuild.plan.gather import make_plan
-from rocbuild.plan.model import Request
+from rocbuild.plan.model import Plan, Request
 from rocbuild.publish import github
 from rocbuild.store import Store
 
@@ -75,16 +77,21 @@ def command(
         show_summary(outcome, time.monotonic() - started, installed=install)
 
 
+def announce_plan(request: Request, store: Store, progress: Progress, host: Host | None = None) -> Plan:
+    with progress.stage("Planning"):
+        plan = make_plan(request, store, progress, host)
+        choice = plan.toolchain
+        progress.note(
+            f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}, "
+            f"with torch {choice.torch} and ROCm {choice.rocm}"
+        )
+    output.findings((found for found in plan.findings if found.severity != "info"), err=True)
+    return plan
+
+
 def _run(request: Request, options: Options, store: Store, install: bool) -> Outcome:
     with store.in_use(), reporting() as progress:
-        with progress.stage("Planning"):
-            plan = make_plan(request, store, progress)
-            choice = plan.toolchain
-            progress.note(
-                f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}, "
-                f"with torch {choice.torch} and ROCm {choice.rocm}"
-            )
-        output.findings((found for found in plan.findings if found.severity != "info"), err=True)
+        plan = announce_plan(request, store, progress)
         if install:
             installing.check_target(plan.toolchain)
         outcome = build(request, plan, options, store, progress)

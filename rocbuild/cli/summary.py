@@ -83,8 +83,11 @@ def _show_patches(outcome: Outcome) -> None:
 
 
 def _show_install(outcome: Outcome) -> None:
-    plan = outcome.plan
-    wheels = shlex.join(str(wheel) for wheel in outcome.wheels)
-    python = plan.install_commands[0].partition(" -m ")[0] if plan.install_commands else "python"
-    for command in (*plan.install_commands, f"{python} -m pip install {wheels}"):
-        output.line(f"  {command}")
+    wheel, profile = outcome.wheels[0], outcome.plan.profile
+    # Among other builds' wheels, one wheel stands for its own.
+    target = wheel.parent if {*wheel.parent.glob("*.whl")} == {*outcome.wheels} else wheel
+    own = [
+        word for layer in profile.layers[-1:] if not layer.bundled for word in ("--engine", str(layer.path))
+    ]
+    words = shlex.join([str(target) if target.is_absolute() else f"./{target}", *own])
+    output.line(f"  rocbuild install {words} --into {shlex.quote(f'{profile.name}-env')}")

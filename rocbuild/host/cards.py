@@ -1,7 +1,7 @@
 """The AMD GPUs of this machine, from the kernel's KFD topology. No ROCm is needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocbuild.catalog.arches import known_gpus
@@ -30,6 +30,13 @@ def find_cards(root: Path = Path("/")) -> tuple[Card, ...]:
         if properties.get("gfx_target_version") and properties.get("simd_count") != 0:
             cards.append(_card(len(cards), node, properties, root))
     return tuple(cards)
+
+
+def offered_cards(root: Path = Path("/")) -> tuple[Card, ...]:
+    """A container may be given some of the cards, and ROCm then numbers only those."""
+    cards = find_cards(root)
+    given = [card for card in cards if files.find(root, f"dev/dri/renderD{card.render_minor}")] or cards
+    return tuple(replace(card, index=index) for index, card in enumerate(given))
 
 
 def native_archs(cards: Sequence[Card]) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ class Link(NamedTuple):
     url: str
     sha256: str = ""
     yanked: bool = False
+    uploaded: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class IndexFile:
     """Empty when the index publishes none."""
     version: Version
     yanked: bool = False
+    uploaded: str = ""
+    """The time in ISO 8601; empty when the index gives none."""
 
     @property
     def is_wheel(self) -> bool:
@@ -55,7 +58,9 @@ def files_of(project: str, links: Iterable[Link]) -> Iterator[IndexFile]:
         match = _WHEEL.fullmatch(filename) or _SDIST.fullmatch(filename)
         if match and normalize(match[1]) == project:
             try:
-                yield IndexFile(filename, link.url, link.sha256, Version(match[2]), link.yanked)
+                yield IndexFile(
+                    filename, link.url, link.sha256, Version(match[2]), link.yanked, link.uploaded
+                )
             except InvalidVersion:
                 continue
 
@@ -68,7 +73,13 @@ def parse_html(text: str, url: str) -> list[Link]:
 
 def parse_json(text: str, url: str) -> list[Link]:
     return [
-        _link(url, file["url"], file["hashes"].get("sha256", ""), bool(file.get("yanked")))
+        _link(
+            url,
+            file["url"],
+            file["hashes"].get("sha256", ""),
+            bool(file.get("yanked")),
+            file.get("upload-time"),
+        )
         for file in json.loads(text)["files"]
     ]
 
@@ -97,10 +108,12 @@ class _Page(HTMLParser):
         if href and tag == "base":
             self.base = urljoin(self.base, href)
         elif href and tag == "a":
-            self.links.append(_link(self.base, href, "", "data-yanked" in attributes))
+            self.links.append(
+                _link(self.base, href, "", "data-yanked" in attributes, attributes.get("data-upload-time"))
+            )
 
 
-def _link(base: str, href: str, sha256: str, yanked: bool) -> Link:
+def _link(base: str, href: str, sha256: str, yanked: bool, uploaded: str | None) -> Link:
     url, fragment = urldefrag(urljoin(base, href))
     in_fragment = re.search(r"(?:^|&)sha256=([0-9a-fA-F]{64})", fragment)
-    return Link(url, (sha256 or (in_fragment[1] if in_fragment else "")).lower(), yanked)
+    return Link(url, (sha256 or (in_fragment[1] if in_fragment else "")).lower(), yanked, uploaded or "")

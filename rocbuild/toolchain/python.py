@@ -28,7 +28,7 @@ def ensure_interpreter(
     if target.has_headers and in_range(target.version, supported or ">=0"):
         with suppress(UnavailableError):
             return _ensure_venv(target.executable.resolve(), target.version, compiler, store)
-    managed = _ensure_managed_python(target.version, supported, store, progress)
+    managed = ensure_managed_python(target.version, supported, store, progress)
     return _ensure_venv(managed, target.version, compiler, store)
 
 
@@ -60,7 +60,7 @@ def _ensure_venv(base: Path, version: str, compiler: Path, store: Store) -> Path
     return store.ensure(AREA, entry_name("venv", (), str(base), version), fill) / "bin/python"
 
 
-def _ensure_managed_python(wanted: str, supported: str, store: Store, progress: Progress) -> Path:
+def ensure_managed_python(wanted: str, supported: str, store: Store, progress: Progress) -> Path:
     pythons = load_pins().pythons
     suitable = list(SpecifierSet(supported).filter(pythons))
     if not suitable:
@@ -71,9 +71,7 @@ def _ensure_managed_python(wanted: str, supported: str, store: Store, progress: 
     version = min(suitable, key=lambda candidate: abs(Version(candidate).minor - Version(wanted).minor))
 
     def fill(prefix: Path) -> None:
-        progress.note(
-            f"Installing Python {version}: the build needs one that the engine supports, with headers"
-        )
+        progress.note(f"Installing Python {version}: the engine needs one that it supports, with headers")
         packages.install(pythons[version], prefix, store, progress)
 
     return (

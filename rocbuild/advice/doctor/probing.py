@@ -4,14 +4,13 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.advice.doctor import libraries
 from rocbuild.advice.doctor.rules import rules
 from rocbuild.advice.doctor.survey import Absence, ClosedDevice, Disk, Survey
 from rocbuild.host import files
-from rocbuild.host.cards import Card, find_cards
+from rocbuild.host.cards import Card, offered_cards
 from rocbuild.host.machine import probe_machine
 from rocbuild.host.python import probe_python
 from rocbuild.host.rocm import find_installs
@@ -34,7 +33,7 @@ def survey_machine(
 ) -> Survey:
     target = probe_python(python, environ)
     installs = find_installs(environ, root, target)
-    cards = _offered(find_cards(root), root)
+    cards = offered_cards(root)
     container = bool(files.find(root, *rules().places.containers) or environ.get("KUBERNETES_SERVICE_HOST"))
     amdsmi = libraries.find_amdsmi(target, installs, environ, root)
     return Survey(
@@ -58,12 +57,6 @@ def survey_machine(
 
 def _render_node(card: Card) -> str:
     return f"dev/dri/renderD{card.render_minor}"
-
-
-def _offered(cards: Sequence[Card], root: Path) -> tuple[Card, ...]:
-    """A container may be given some of the cards, and ROCm then numbers only those."""
-    given = [card for card in cards if files.find(root, _render_node(card))] or cards
-    return tuple(replace(card, index=index) for index, card in enumerate(given))
 
 
 def _absence(root: Path, container: bool) -> Absence:

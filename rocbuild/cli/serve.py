@@ -1,0 +1,79 @@
+"""`rocbuild serve`"""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rocbuild.base.errors import InputError
+from rocbuild.cli import output
+from rocbuild.deploy.serve import Launch, Request, prepare
+
+
+def command(
+    model: Annotated[str, Argument(help="A model's folder, or a Hugging Face id: OWNER/NAME[@REVISION].")],
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="[-- ENGINE_ARGS]", help="The engine's own options, which win.")
+    ] = None,
+    python: Annotated[
+        Path | None,
+        Option(
+            metavar="PATH", help="The folder that `install` made, or a Python; by default the active one."
+        ),
+    ] = None,
+    arch: Annotated[
+        str | None,
+        Option(metavar="CARD", help="The card to run on; by default the one that the build is for."),
+    ] = None,
+    engine: Annotated[
+        str | None, Option(metavar="PROFILE", help="The engine, where several or a fork are installed.")
+    ] = None,
+    no_check: Annotated[bool, Option("--no-check", help="Start without checking the model.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the command, and do not run it.")] = False,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Check a model, then become the engine's own server, with the settings that this card needs."""
+    if as_json and not dry_run:
+        raise InputError("--json needs --dry-run: a running server's output is its own.")
+    launch = prepare(Request(model, python, arch, tuple(arguments or ()), engine, not no_check, dry_run))
+    if as_json:
+        output.json_object(_fields(launch))
+        return
+    _show(launch)
+    output.line(_as_typed(launch.env, launch.command), err=not dry_run)
+    if not dry_run:
+        sys.stderr.flush()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on.
+        os.execve(launch.command[0], launch.command, os.environ | launch.env)
+
+
+def _fields(launch: Launch) -> dict[str, object]:
+    return {
+        "command": launch.command,
+        "env": launch.env,
+        "settings": [{"arguments": s.arguments, "env": s.env, "reason": s.reason} for s in launch.settings],
+        "findings": launch.findings,
+    }
+
+
+def _show(launch: Launch) -> None:
+    """On standard error, so that a dry run's standard output is the command alone."""
+    output.findings(launch.findings, err=True)
+    output.line(f"Serving with {launch.title}", bold=True, err=True)
+    rows = [(_as_typed(each.env, each.arguments), each.reason) for each in launch.settings]
+    rows += [(_as_typed(each.env, each.arguments), "not set: yours wins") for each in launch.overruled]
+    width = max((len(typed) for typed, _ in rows), default=0)
+    for typed, reason in rows:
+        output.line(f"  {typed:{width}}  {reason}", err=True)
+    output.line(err=True)
+
+
+def _as_typed(env: Mapping[str, str], words: Sequence[str]) -> str:
+    return " ".join(
+        [*(f"{name}={shlex.quote(value)}" for name, value in env.items()), *map(shlex.quote, words)]
+    )

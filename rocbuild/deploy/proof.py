@@ -1,0 +1,110 @@
+"""Proving an installed engine as far as that can be done without a card."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from rocbuild.base import process
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import count
+from rocbuild.catalog.arches import gpu, processor
+from rocbuild.deploy.engine import Engine
+from rocbuild.deploy.scripts.probe import MARK
+from rocbuild.deploy.settings import private_variables
+from rocbuild.store import Store
+from rocbuild.verify import verify
+
+_SECONDS = 900
+_LINES_SHOWN = 12
+_SHARED_MEMORY = 64 << 10  # of one workgroup, on every card but CDNA 4, which has more
+
+
+@dataclass(frozen=True)
+class Proof:
+    passed: tuple[str, ...]
+    """What was shown, each in a few words."""
+    findings: tuple[Finding, ...]
+
+
+def prove(python: Path, engine: Engine, known: Sequence[Finding], store: Store, scratch: Path) -> Proof:
+    """`known` holds the gaps of the stack, which the user has been told of and need no second proof."""
+    profile = engine.profile
+    modules = ["torch", *profile.build.needs_packages, *filter(None, [profile.serve.module])]
+    archs = {processor(arch) for arch in engine.record.archs} if profile.serve.attention else set()
+    archs -= {processor(gap.arch or "") for gap in known if gap.kind == "triton-target"}
+    # Each is a process that mostly imports, so they overlap well.
+    jobs = [("imports", *modules), *([("compiler",)] if profile.build.needs_triton else [])]
+    jobs += [("attention", arch, str(gpu(arch).wave), *profile.serve.attention) for arch in sorted(archs)]
+    env = {
+        **{name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")},
+        **private_variables(profile),
+        "TRITON_CACHE_DIR": str(store.ensure("triton", "default", lambda _: None)),
+    }
+    with ThreadPoolExecutor() as pool:
+        try:
+            answers = [pool.submit(_ask, python, job, env, scratch) for job in jobs]
+            report = verify(engine.names, archs=engine.record.archs, python=python, profile=profile)
+            judged = zip(jobs, (answer.result() for answer in answers), strict=True)
+            outcomes = [each for job, answer in judged for each in _judge(job, answer)]
+        except BaseException:
+            process.kill_all()
+            raise
+    if report.ok:
+        outcomes.insert(0, f"{count(len(report.ops), 'op')} verified for {', '.join(engine.record.archs)}")
+    elif not report.complete:
+        outcomes.append(Finding("incomplete", "error", "Not every installed library could be read."))
+    findings = [each for each in (*outcomes, *report.findings) if isinstance(each, Finding)]
+    return Proof(
+        tuple(each for each in outcomes if isinstance(each, str)),
+        tuple(found for found in findings if found.severity != "info"),  # The build has listed the rest.
+    )
+
+
+def _ask(python: Path, job: Sequence[str], env: dict[str, str], scratch: Path) -> dict[str, Any]:
+    script = resources.files("rocbuild.deploy.scripts") / "probe.py"
+    result = process.run([python, "-I", str(script), *job], env=env, cwd=scratch, timeout=_SECONDS)
+    lines = result.output.splitlines()
+    answer: dict[str, Any] = {}
+    for line in lines:
+        answer |= json.loads(line.removeprefix(MARK)) if line.startswith(MARK) else {}
+    if not result.ok:
+        said = [line for line in lines if line.strip() and not line.startswith(MARK)][-_LINES_SHOWN:]
+        ending = f"No answer came in {_SECONDS} s." if result.timed_out else f"Exit status {result.code}."
+        answer["failure"] = "\n".join(said if result.code == 1 else [*said, ending])
+    return answer
+
+
+def _judge(job: Sequence[str], answer: dict[str, Any]) -> Iterator[str | Finding]:
+    """A probe names each step before it takes it, so a crash is blamed on the right one."""
+    step, failure = answer.get("step"), answer.get("failure")
+    match job:
+        case ["imports", *modules] if failure is None:
+            yield f"imported {', '.join(modules)}"
+        case ["imports", *_]:
+            fix = "If a dependency is too new or too old for the engine, pass another --as-of."
+            yield Finding("import-failed", "error", f"{step or 'Python'} does not import.\n{failure}", fix)
+        case ["compiler"] if failure is None:
+            yield "Triton built and loaded a C extension"
+        case ["compiler"] if step == "compile":
+            fix = "Unset CC and leave out --python, and rocbuild lends what the machine lacks."
+            yield Finding("python-headers", "error", f"Triton cannot build its launchers.\n{failure}", fix)
+        case ["attention", arch, *_] if failure is None:
+            kernel, shared = answer["kernel"], answer["shared"]
+            use = f"{shared / 1024:.0f} of {_SHARED_MEMORY >> 10} KiB of shared memory"
+            if shared <= _SHARED_MEMORY:
+                yield f"Triton compiled {kernel} for {arch}, in {use}"
+            else:
+                yield Finding("triton-target", "error", f"On {arch}, {kernel} needs {use}.", arch=arch)
+        case ["attention", arch, *_] if step == "compile":
+            message = f"Triton cannot compile the engine's attention for {arch}.\n{failure}"
+            yield Finding("triton-target", "error", message, arch=arch)
+        case _ if step == "triton":
+            yield Finding("import-failed", "error", f"triton does not import.\n{failure}")
+        case _:
+            what = f"attention on {job[1]}" if job[1:] else "C compiler"
+            yield Finding("unchecked", "warning", f"Triton's {what} could not be tried.\n{failure}")

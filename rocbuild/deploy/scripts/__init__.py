@@ -1,0 +1,1 @@
+"""Programs for the installed environment's Python, which has no rocbuild."""

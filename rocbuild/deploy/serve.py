@@ -1,0 +1,205 @@
+"""`rocbuild serve`: the command that starts an installed engine on this machine's card, with its reasons."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from rocbuild.advice.models import Answer, Question, check_model
+from rocbuild.base.errors import CheckError, InputError, UnavailableError
+from rocbuild.base.findings import Finding
+from rocbuild.binary.distribution import Distribution, metadata_folders
+from rocbuild.catalog.arches import parse_archs, processor
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.deploy.devices import Devices, choose_devices
+from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.settings import Setting, choose, read_flags
+from rocbuild.host.cards import Card, offered_cards
+from rocbuild.host.python import PythonFacts, probe_python
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    python: Path | None = None
+    arch: str | None = None
+    arguments: tuple[str, ...] = ()
+    """The user's own, for the engine."""
+    engine: str | None = None
+    """A profile; by default that of the engine which is installed."""
+    check: bool = True
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    title: str
+    command: tuple[str, ...]
+    settings: tuple[Setting, ...]
+    overruled: tuple[Setting, ...]
+    """Those that the user's own arguments and variables took the place of."""
+    findings: tuple[Finding, ...]
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables to add."""
+        return {name: value for setting in self.settings for name, value in setting.env.items()}
+
+
+@dataclass(frozen=True)
+class _Installed:
+    python: PythonFacts
+    reference: str
+    profile: Profile
+    version: str
+    archs: tuple[str, ...]
+    """Empty when rocbuild did not build it."""
+
+
+def prepare(
+    request: Request, environ: Mapping[str, str] = os.environ, cards: Sequence[Card] | None = None
+) -> Launch:
+    """Raises for a model that cannot run."""
+    engine = _find_engine(probe_python(request.python, environ), request.engine)
+    start = _start(engine)
+    devices = _devices(request, engine, offered_cards() if cards is None else cards, environ)
+    flags = read_flags(request.arguments)
+    users = {*flags, *environ}
+    settings = [*devices.settings, *choose(engine.profile, devices.arch, engine.python.distributions)]
+    findings: Sequence[Finding] = ()
+    if request.check and Path(request.model).suffix != ".gguf":
+        settings, findings = _fit_model(_question(request, engine, devices, flags), settings, environ)
+    else:
+        findings = [Finding("unchecked", "warning", "The model was not checked against the card.")]
+    kept = tuple(setting for setting in settings if not setting.names & users)
+    chosen = [word for setting in kept for word in setting.arguments]
+    return Launch(
+        title=f"{engine.profile.name} {engine.version} on {devices.arch}",
+        # The user's come last, where they also win when abbreviated.
+        command=(*start, *_model_arguments(request.model), *chosen, *request.arguments),
+        settings=kept,
+        overruled=tuple(setting for setting in settings if setting not in kept),
+        findings=tuple(findings),
+    )
+
+
+def _find_engine(python: PythonFacts, named: str | None) -> _Installed:
+    manifest = python.prefix and Folder(python.prefix).manifest()
+    named = named or (manifest and manifest.profile) or None
+    folders = metadata_folders(python.site_dirs)
+    found = []
+    for reference in [named] if named else bundled_names():
+        profile = load_profile(reference)
+        names = [name for name in map(canonicalize_name, profile.distributions) if name in folders]
+        if names:
+            main = Distribution.in_folder(folders[names[0]])
+            version = main.version.partition("+")[0]
+            archs = tuple(map(processor, main.record.archs)) if main.record else ()
+            found.append(_Installed(python, reference, for_release(profile, version), version, archs))
+    if len(found) > 1:
+        engines = " and ".join(each.profile.name for each in found)
+        raise InputError(f"{python.executable} has {engines}.", fix="Choose one with --engine.")
+    if not found:
+        raise InputError(
+            f"{python.executable} has no {named or 'engine'} installed.",
+            fix="Name the folder that rocbuild install made with --python.",
+        )
+    return found[0]
+
+
+def _start(engine: _Installed) -> tuple[str, ...]:
+    if not engine.profile.serve.command:
+        raise InputError(f"{engine.profile.name} has no server.", fix="Set `command` in its [serve] table.")
+    name, *arguments = engine.profile.serve.command
+    python = engine.python.executable
+    places = (python.parent, *(site.parent.parent.parent / "bin" for site in engine.python.site_dirs))
+    script = next((folder / name for folder in places if (folder / name).is_file()), None)
+    if script is None:
+        raise UnavailableError(
+            f"The engine's program {python.parent / name} is missing.", fix="Reinstall it."
+        )
+    # Left to itself the script would follow the folder's links, to files that the next install removes.
+    return (str(python), str(script), *arguments)
+
+
+def _devices(
+    request: Request, engine: _Installed, cards: Sequence[Card], environ: Mapping[str, str]
+) -> Devices:
+    named = parse_archs([request.arch], [card.arch for card in cards]) if request.arch is not None else ()
+    wanted = tuple(map(processor, named)) or engine.archs
+    # Without a card there is still a command to show, and under WSL the kernel lists none.
+    if len(wanted) == 1 and (request.dry_run or named) and wanted[0] not in (card.arch for card in cards):
+        if not cards or (request.dry_run and named):
+            return Devices(wanted[0])
+    elif not cards and request.dry_run:
+        raise InputError("This machine has no AMD card to choose the settings for.", fix="Pass --arch.")
+    return choose_devices(cards, wanted, environ)
+
+
+def _question(request: Request, engine: _Installed, devices: Devices, flags: Mapping[str, str]) -> Question:
+    ranks = flags.get("--tensor-parallel-size") or flags.get("-tp") or "1"
+    if not ranks.isdecimal() or len(ranks) > 6:
+        raise InputError(f"--tensor-parallel-size takes a number of cards, not `{ranks}`.")
+    if int(ranks) > len(devices.cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & {*flags}:
+        raise CheckError(f"{ranks} ranks need as many cards, and {len(devices.cards)} can run this engine.")
+    # A built-in GPU borrows from the system, and weights that are split or offloaded need less.
+    shared = {"--pipeline-parallel-size", "-pp", "--cpu-offload-gb"} & {*flags}
+    sizes = [card.vram_bytes for card in devices.cards if card.vram_bytes and not card.integrated]
+    return Question(
+        request.model,
+        arch=request.arch if request.arch and not devices.cards else devices.arch,  # MI50 also gives a size.
+        engine=engine.reference,
+        tp=int(ranks),
+        dtype=flags.get("--dtype"),
+        vram="4096" if shared else f"{min(sizes) >> 20}M" if sizes else None,
+        python=engine.python.executable,
+    )
+
+
+def _fit_model(
+    question: Question, settings: list[Setting], environ: Mapping[str, str]
+) -> tuple[list[Setting], Sequence[Finding]]:
+    """The card's dtype gives way to a model that cannot run in it, and all give way to the model's needs."""
+    card_dtype = next((each for each in settings if "--dtype" in each.arguments), None)
+    preferred = read_flags(card_dtype.arguments)["--dtype"] if card_dtype else None
+    answer = check_model(replace(question, dtype=question.dtype or preferred), environ)
+    if preferred and not question.dtype and answer.assessment.verdict == "fail":
+        other = check_model(question, environ)
+        if other.assessment.verdict != "fail":
+            answer, settings = other, [each for each in settings if each is not card_dtype]
+    if answer.assessment.verdict == "fail":
+        raise CheckError(
+            f"{question.model} will not run on {question.arch} with these settings.",
+            fix="Give the engine's options after `--`. --no-check starts it regardless.",
+            findings=[found for found in answer.findings if found.severity != "info"],
+        )
+    needed = list(_model_settings(answer))
+    taken = {name for setting in needed for name in setting.names}
+    findings = [found for found in answer.findings if not (needed and found.kind == "setting-needed")]
+    return [*needed, *(each for each in settings if not each.names & taken)], findings
+
+
+def _model_settings(answer: Answer) -> Iterator[Setting]:
+    def reason(name: str) -> str:
+        found = (f.message for f in answer.findings if f.kind == "setting-needed" and name in f.fix)
+        return next(found, "the model needs it")
+
+    arguments = answer.settings.arguments
+    starts = [index for index, word in enumerate(arguments) if word.startswith("--")]
+    for start, end in zip(starts, [*starts[1:], None], strict=False):
+        yield Setting(reason(arguments[start]), arguments[start:end])
+    for name, value in answer.settings.env.items():
+        yield Setting(reason(name), env={name: value})
+
+
+def _model_arguments(model: str) -> tuple[str, ...]:
+    """check-model also takes a folder's config.json, and `ID@REVISION`. The engines take neither."""
+    path = Path(model)
+    if path.exists():
+        folder = str(path.parent) if path.name == "config.json" else model
+        return (f"./{folder}" if folder.startswith("-") else folder,)
+    name, _, revision = model.partition("@")
+    return (name, "--revision", revision) if revision else (name,)

@@ -1,0 +1,81 @@
+"""The options and variables that an engine's server gets on a card, and those that the user has taken over."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import yaml
+
+from rocbuild.base.errors import InputError
+from rocbuild.base.schema import read_text
+from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.profile import Profile, ServeSetting
+
+_FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:[.\w-]*=(.*)|\..*)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Setting:
+    reason: str
+    arguments: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    unless: tuple[str, ...] = ()
+    """Other options and variables by which the user decides the same thing."""
+
+    @property
+    def names(self) -> set[str]:
+        return {*read_flags(self.arguments), *self.env, *self.unless}
+
+
+def choose(profile: Profile, arch: str, packages: Collection[str]) -> list[Setting]:
+    """The profile's settings for a card, in an environment that holds those packages."""
+    return [
+        Setting(each.reason, each.arguments, _prefixed(each.env, profile), each.unless)
+        for each in profile.serve.settings.values()
+        if _applies(each, arch, packages)
+    ]
+
+
+def private_variables(profile: Profile) -> dict[str, str]:
+    """Those that hold on any card. They keep an engine that is merely imported off the network too."""
+    general = (each for each in profile.serve.settings.values() if not (each.archs or each.card or each.has))
+    return {name: value for each in general for name, value in _prefixed(each.env, profile).items()}
+
+
+def read_flags(arguments: Sequence[str]) -> dict[str, str]:
+    """Each option with its value, spelled one way. The engines take `--a_b` for `--a-b`, and a YAML file."""
+    flags = {}
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if match := _FLAG.fullmatch(word):
+            flags[_spelled(match[1])] = following if match[2] is None else match[2]
+    return dict(_from_file(Path(flags["--config"]))) | flags if "--config" in flags else flags
+
+
+def _spelled(flag: str) -> str:
+    return "-O" if flag.startswith("-O") else re.sub("^--no-", "--", flag.replace("_", "-"))
+
+
+def _from_file(path: Path) -> Iterator[tuple[str, str]]:
+    try:
+        options = yaml.safe_load(read_text(path)) or {}
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(options, dict):
+        raise InputError(f"{path} is not a table of the engine's options.")
+    for name, value in options.items():
+        yield _spelled(f"--{name}"), str(value) if isinstance(value, str | int | float) else ""
+
+
+def _applies(setting: ServeSetting, arch: str, packages: Collection[str]) -> bool:
+    card = gpu(arch)
+    return (
+        any(fnmatchcase(card.name, pattern) for pattern in setting.archs or ["*"])
+        and all(getattr(card, key) == value for key, value in setting.card.items())
+        and all((name in packages) == wanted for name, wanted in setting.has.items())
+    )
+
+
+def _prefixed(env: Mapping[str, str], profile: Profile) -> dict[str, str]:
+    return {name.replace("{prefix}", profile.build.variable_prefix): value for name, value in env.items()}

@@ -1,0 +1,51 @@
+"""What an engine needs beside its own requirements: torch and the packages that must match it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.findings import Finding
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.stack import Stack, stack_for
+from rocbuild.deploy.data_wheels import make_data_wheels
+from rocbuild.deploy.engine import Engine
+from rocbuild.store import Store
+
+
+@dataclass(frozen=True)
+class Supplies:
+    torch_index: str
+    from_torch_index: tuple[str, ...]
+    from_package_index: tuple[str, ...] = ()
+    wheels: tuple[Path, ...] = ()
+    excluded: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Those that every process of the environment needs."""
+    findings: tuple[Finding, ...] = ()
+
+
+def stack_of(engine: Engine) -> Stack:
+    built = engine.record.toolchain
+    return stack_for(
+        torch=built.torch, rocm=built.rocm, archs=engine.record.archs, build=engine.profile.build
+    )
+
+
+def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> Supplies:
+    index = torch_index or (stack.pair and stack.pair.index_url)
+    if not index:
+        raise UnavailableError(
+            f"PyTorch publishes no {stack.parts[0].requirement}, which the wheels need.",
+            fix="Name an index that has it with --torch-index, or build for another --torch and --rocm.",
+        )
+    gaps = (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in stack.gaps)
+    return Supplies(
+        torch_index=index,
+        from_torch_index=stack.requirements("torch-index"),
+        from_package_index=stack.requirements("package-index"),
+        wheels=make_data_wheels(stack, store, progress),
+        excluded=tuple(stack.excluded),
+        variables={setting.name: setting.value for setting in stack.settings},
+        findings=(*gaps, *stack.findings()),
+    )
