@@ -166,7 +166,7 @@ class ServeSettings(Model):
     module: str = ""
     """The server's module, which `install` imports."""
     attention: Strings = ()
-    """The `module:function` that launches the default attention's Triton kernel. The first that exists counts."""
+    """The `module:function` that launches the default attention's kernel. The first that exists counts."""
     settings: dict[str, ServeSetting] = {}
     """What `serve` sets, by a name of your choice. A parent's entry of that name is merged."""
 

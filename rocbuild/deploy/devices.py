@@ -21,7 +21,7 @@ class Devices:
 
 
 def choose_devices(cards: Sequence[Card], wanted: Sequence[str], environ: Mapping[str, str]) -> Devices:
-    """The cards of one of the wanted archs, or of any if none is named. A separate card beats a built-in one."""
+    """The cards of one wanted arch, or of any if none is named. A separate card beats a built-in one."""
 
     def runs_as(card: Card) -> str:
         known = known_gpus().get(card.arch)

@@ -59,7 +59,7 @@ class _Base:
 
 def install(engine: Engine, options: Options, store: Store, progress: Progress) -> Installed:
     """The folder's earlier environment and lock stay as they are until the new ones are proven."""
-    folder, stack = Folder(Path(os.path.abspath(options.into))), stack_of(engine)  # noqa: PTH100 (drops `..`)
+    folder, stack = Folder(options.into.resolve()), stack_of(engine.record, engine.profile)
     with folder.claimed(progress) as scratch:
         run = uv.Uv(load_settings(), scratch, store.offline)
         has_compiler = options.lock_only or lending.has_compiler(scratch)

@@ -16,7 +16,7 @@ from rocbuild.toolchain.rocm import ensure_rocm
 
 
 def has_compiler(scratch: Path, environ: Mapping[str, str] = os.environ) -> bool:
-    """Whether the compiler that Triton would choose works. gcc is often there without the C library's headers."""
+    """Whether the compiler that Triton would choose works. gcc often comes without libc's headers."""
     names = [environ["CC"]] if environ.get("CC") else ["gcc", "clang"]
     compiler = next(filter(None, (shutil.which(name, path=environ.get("PATH")) for name in names)), None)
     trial = ("-shared", "-include", "stdlib.h", "-xc", os.devnull, "-o", scratch / "trial.so")

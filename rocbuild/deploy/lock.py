@@ -18,6 +18,7 @@ from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import parse_version
+from rocbuild.catalog import stack
 from rocbuild.deploy import uv
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.limits import NO_SOLUTION, Limits
@@ -132,7 +133,8 @@ def _project(wanted: Wanted) -> dict[str, Any]:
     supplies = wanted.supplies
     local = [f"{wheel.name.partition('-')[0]} @ {wheel.as_uri()}" for wheel in wanted.wheels]
     needs = [*local, *supplies.from_torch_index, *supplies.from_package_index]
-    index = {"name": "torch", "url": supplies.torch_index, "explicit": True}
+    index = {"name": "torch", "url": supplies.torch_index, "explicit": not supplies.index_has_more}
+    index["exclude-newer"] = False  # It may give no dates.
     if Path(supplies.torch_index).is_dir() and any(Path(supplies.torch_index).glob("*.whl")):
         index["format"] = "flat"
     sources = {Requirement(text).name: {"index": "torch"} for text in supplies.from_torch_index}
@@ -145,8 +147,8 @@ def _project(wanted: Wanted) -> dict[str, Any]:
 def _cutoff(wanted: Wanted, as_of: date) -> Iterator[str]:
     if as_of < today():
         yield f"--exclude-newer={as_of + timedelta(days=1)}T00:00:00Z"
-        # These are chosen for the card, whatever their age, and PyTorch's index may give no dates.
-        for text in (*wanted.supplies.from_torch_index, *wanted.supplies.from_package_index):
+        # These are chosen for the card, whatever their age.
+        for text in wanted.supplies.from_package_index:
             yield f"--exclude-newer-package={Requirement(text).name}=false"
 
 
@@ -162,9 +164,11 @@ def _unresolved(result: process.Result, wanted: Wanted, as_of: date) -> Unavaila
 
 def _for_cuda_only(data: dict[str, Any]) -> Iterator[str]:
     patterns = schema.read_toml(data_file("cuda-only.toml"))["packages"]
-    for name in (canonicalize_name(each["name"]) for each in data["packages"]):
-        if any(fnmatchcase(name, pattern) for pattern in patterns):
-            yield name
+    names = [canonicalize_name(each["name"]) for each in data["packages"]]
+    yield from (name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns))
+    # A torch that rocbuild does not know brings a Triton of its own, whose files this one would overwrite.
+    if len({*names} & {*stack.table().tritons}) > 1 and "triton" in names:
+        yield "triton"
 
 
 def _make_portable(data: dict[str, Any], wheels: Sequence[Path], folder: Path) -> None:

@@ -14,9 +14,11 @@ from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.deploy.devices import Devices, choose_devices
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.settings import Setting, choose, read_flags
+from rocbuild.deploy.supplies import stack_of
 from rocbuild.host.cards import Card, offered_cards
 from rocbuild.host.python import PythonFacts, probe_python
 
@@ -55,8 +57,7 @@ class _Installed:
     reference: str
     profile: Profile
     version: str
-    archs: tuple[str, ...]
-    """Empty when rocbuild did not build it."""
+    record: BuildRecord | None
 
 
 def prepare(
@@ -69,6 +70,7 @@ def prepare(
     flags = read_flags(request.arguments)
     users = {*flags, *environ}
     settings = [*devices.settings, *choose(engine.profile, devices.arch, engine.python.distributions)]
+    settings += [each for each in _stack_settings(engine) if not any(each.names & s.names for s in settings)]
     findings: Sequence[Finding] = ()
     if request.check and Path(request.model).suffix != ".gguf":
         settings, findings = _fit_model(_question(request, engine, devices, flags), settings, environ)
@@ -97,8 +99,7 @@ def _find_engine(python: PythonFacts, named: str | None) -> _Installed:
         if names:
             main = Distribution.in_folder(folders[names[0]])
             version = main.version.partition("+")[0]
-            archs = tuple(map(processor, main.record.archs)) if main.record else ()
-            found.append(_Installed(python, reference, for_release(profile, version), version, archs))
+            found.append(_Installed(python, reference, for_release(profile, version), version, main.record))
     if len(found) > 1:
         engines = " and ".join(each.profile.name for each in found)
         raise InputError(f"{python.executable} has {engines}.", fix="Choose one with --engine.")
@@ -129,7 +130,7 @@ def _devices(
     request: Request, engine: _Installed, cards: Sequence[Card], environ: Mapping[str, str]
 ) -> Devices:
     named = parse_archs([request.arch], [card.arch for card in cards]) if request.arch is not None else ()
-    wanted = tuple(map(processor, named)) or engine.archs
+    wanted = tuple(map(processor, named or (engine.record.archs if engine.record else ())))
     # Without a card there is still a command to show, and under WSL the kernel lists none.
     if len(wanted) == 1 and (request.dry_run or named) and wanted[0] not in (card.arch for card in cards):
         if not cards or (request.dry_run and named):
@@ -137,6 +138,18 @@ def _devices(
     elif not cards and request.dry_run:
         raise InputError("This machine has no AMD card to choose the settings for.", fix="Pass --arch.")
     return choose_devices(cards, wanted, environ)
+
+
+def _stack_settings(engine: _Installed) -> Iterator[Setting]:
+    """What a Triton other than torch's own needs, where it is the one that is installed."""
+    if engine.record is None:
+        return
+    stack = stack_of(engine.record, engine.profile)
+    installed = {f"{name}=={version}" for name, version in engine.python.distributions.items()}
+    if installed.issuperset(stack.requirements("package-index")):
+        yield from (Setting(each.reason, env={each.name: each.value}) for each in stack.settings)
+        if not stack.has_inductor:
+            yield Setting(f"torch {stack.torch} cannot compile graphs with this Triton", ("--enforce-eager",))
 
 
 def _question(request: Request, engine: _Installed, devices: Devices, flags: Mapping[str, str]) -> Question:

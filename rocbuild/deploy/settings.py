@@ -1,4 +1,4 @@
-"""The options and variables that an engine's server gets on a card, and those that the user has taken over."""
+"""The options and variables that an engine's server gets on a card, and reading the user's own."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -7,9 +7,10 @@ from pathlib import Path
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Stack, stack_for
 from rocbuild.deploy.data_wheels import make_data_wheels
-from rocbuild.deploy.engine import Engine
 from rocbuild.store import Store
 
 
@@ -23,13 +24,12 @@ class Supplies:
     variables: Mapping[str, str] = field(default_factory=dict)
     """Those that every process of the environment needs."""
     findings: tuple[Finding, ...] = ()
+    index_has_more: bool = False
+    """Whether torch requires packages of its index that are not listed here, as AMD's per-card ones."""
 
 
-def stack_of(engine: Engine) -> Stack:
-    built = engine.record.toolchain
-    return stack_for(
-        torch=built.torch, rocm=built.rocm, archs=engine.record.archs, build=engine.profile.build
-    )
+def stack_of(record: BuildRecord, profile: Profile) -> Stack:
+    return stack_for(record.toolchain.torch, record.toolchain.rocm, record.archs, profile.build)
 
 
 def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> Supplies:
@@ -48,4 +48,5 @@ def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress:
         excluded=tuple(stack.excluded),
         variables={setting.name: setting.value for setting in stack.settings},
         findings=(*gaps, *stack.findings()),
+        index_has_more=not (stack.pair and stack.pair.bundles_rocm),
     )
