@@ -15,6 +15,7 @@ from rocbuild.base.errors import InputError
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import count
+from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.cli import output
 from rocbuild.cli.build import announce_plan
@@ -25,6 +26,7 @@ from rocbuild.deploy.environment import Installed, Options, install
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
 from rocbuild.driver import build
+from rocbuild.host.cards import find_cards, native_archs
 from rocbuild.plan.gather import probe_host
 from rocbuild.plan.model import Request
 from rocbuild.store import Store
@@ -90,12 +92,14 @@ def _given(request: Request, profile: str | None) -> Engine | None:
         if profile:
             raise InputError(f"--engine is for wheels, and {target} is not a folder.")
         return None
-    if request != Request(request.profile, python=request.python):
+    if request != Request(request.profile, archs=request.archs, python=request.python):
         raise InputError(
-            f"The wheels in {target} are already built, so build options such as --arch do not apply.",
+            f"The wheels in {target} are already built, so build options such as --torch do not apply.",
             fix="Leave them out, or name a profile in place of the wheels.",
         )
-    return read_engine(find_wheels(target), load_profile(profile) if profile else None)
+    engine = read_engine(find_wheels(target), load_profile(profile) if profile else None)
+    archs = parse_archs(request.archs, native_archs(find_cards()))
+    return engine.narrowed(archs) if archs else engine
 
 
 def _build(request: Request, folder: Path, store: Store, progress: Progress) -> Engine:

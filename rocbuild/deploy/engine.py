@@ -1,7 +1,7 @@
 """An engine as its distributions describe it, in wheels or installed: no source tree and no plan."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
 from rocbuild.binary.distribution import Distribution
+from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
@@ -37,6 +38,16 @@ class Engine:
     def python(self) -> SpecifierSet:
         """The Python versions that can install every wheel."""
         return SpecifierSet(",".join(part for each in self.wheels.values() for part in _pythons(each)))
+
+    def narrowed(self, archs: Sequence[str]) -> "Engine":
+        """For some of the build's cards. The others may need a Triton or kernels that these do not."""
+        kept = tuple(arch for arch in self.record.archs if processor(arch) in map(processor, archs))
+        if absent := [arch for arch in archs if processor(arch) not in map(processor, kept)]:
+            raise InputError(
+                f"The wheels are for {', '.join(self.record.archs)}, and not for {', '.join(absent)}.",
+                fix=f"Build for it: rocbuild install {self.profile.name} --arch {absent[0]} --into DIR",
+            )
+        return replace(self, record=self.record.model_copy(update={"archs": kept}))
 
 
 def find_wheels(target: Path) -> list[Path]:
