@@ -89,7 +89,12 @@ def _add_hip_libraries(lib, wheels, pair, scratch):
     (scratch / "hip.c").write_text("".join(f"long {symbol.name}() {{ return 0; }}\n" for symbol in symbols))
     (scratch / "hip.map").write_text("".join(f"{v} {{ {'; '.join(n)}; }};\n" for v, n in versions.items()))
     _link(lib / runtime, "-xc", scratch / "hip.c", f"-Wl,--version-script={scratch / 'hip.map'}")
-    write_stubs(extensions, libraries_in(lib), lib, managed_rocm(pair.rocm) / "llvm/bin/clang++")
+    write_stubs(
+        extensions,
+        [each for each in libraries_in(lib) if "cuda" not in each.soname],
+        lib,
+        managed_rocm(pair.rocm) / "llvm/bin/clang++",
+    )
 
     added = [path for path in set(lib.iterdir()) - before if GPU_LIBRARY.fullmatch(path.name)]
     (lib / "libtorch_global_deps.so").unlink()
