@@ -242,6 +242,4 @@ def test_a_terminal_gets_a_bar_and_then_the_summary(release, tmp_path):
     assert shown.count(b"\x1b[?25l") == shown.count(b"\x1b[?25h") > 0  # the cursor comes back
     assert "Built small 1.0.0 for gfx906" in summary
     assert re.search(r"_C.abi3.so +2 ops +gfx906", summary)
-    assert "torch==2.9.1+rocm6.3" in summary
-    wheels = " ".join(str(tmp_path / wheel.name) for wheel in sorted(release.wheels))
-    assert f"pip install {wheels}" in summary
+    assert f"  rocbuild install {tmp_path}" in summary

@@ -55,6 +55,10 @@ def serving(folder):
         def log_message(self, *_):
             pass
 
+        def end_headers(self):
+            self.send_header("Cache-Control", "no-cache")
+            super().end_headers()
+
     # uv's cache goes by the address, so a fixed port keeps it warm.
     port = int(os.environ.get("ROCBUILD_TEST_PORT", 28613))
     with ThreadingHTTPServer(("127.0.0.1", port), partial(Handler, directory=folder.parent)) as server:
