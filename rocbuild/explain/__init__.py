@@ -10,13 +10,15 @@ from typing import IO
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.explain.diagnosis import diagnose
-from rocbuild.explain.errors import ErrorSearch
+from rocbuild.explain.grammar import grammar
 from rocbuild.explain.reading import check_size, plain_pieces, read_log
-from rocbuild.explain.scanning import scan
+from rocbuild.explain.roots import root_of
+from rocbuild.explain.scanning import blocks
+from rocbuild.explain.structure import FailureReader
 
 
 def explain_text(text: str) -> tuple[Finding, ...]:
-    """Every fault in a log, causes first. A log that no signature explains yields its first error."""
+    """Every fault in a log, causes first. A log that no signature explains yields its root failure."""
     return diagnose(_pieces(text))
 
 
@@ -34,12 +36,21 @@ def explain_stream(stream: IO[bytes], name: str) -> tuple[Finding, ...]:
     return diagnose(read_log(stream, name))
 
 
+def known_faults(text: str) -> tuple[Finding, ...]:
+    """The errors whose cause is known, without those that only say where something failed."""
+    unexplained = {"source-error", *(shape.kind for shape in grammar().shapes)}
+    return tuple(
+        each for each in explain_text(text) if each.severity == "error" and each.kind not in unexplained
+    )
+
+
 def first_error(text: str) -> str | None:
-    """The first line that reports an error of its own, not the failure of something else."""
-    search = ErrorSearch()
-    scan(_pieces(text), search.probes)
-    hit = search.first()
-    return hit.quote if hit else None
+    """The message of the root failure: one of its own, not the failure of something else."""
+    reader = FailureReader()
+    for block in blocks(_pieces(text)):
+        reader.read(block)
+    root = root_of(reader.failures())
+    return root.failure.message if root else None
 
 
 def _pieces(text: str) -> Iterator[str]:

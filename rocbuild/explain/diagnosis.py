@@ -1,94 +1,101 @@
-"""From the signatures that match a log to its findings, causes first."""
+"""From a log's root failure and the signatures that match it to its findings, causes first."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rocbuild.base.findings import Finding, has_errors, worst_first
-from rocbuild.explain.checks import CHECKS, is_aside
-from rocbuild.explain.errors import ErrorSearch, is_in_own_source, without_place
+from rocbuild.explain.advice import known_fault, unexplained
+from rocbuild.explain.evidence import Evidence, Match, gather, hit_of
 from rocbuild.explain.kinds import kinds
-from rocbuild.explain.scanning import Hit, Probe, earliest, latest, scan
-from rocbuild.explain.signatures import FAILURE, Clue, Signature, compiled, faults
-
-Clues = Mapping[str, Hit]
-Match = tuple[Signature, Hit]
+from rocbuild.explain.roots import Root, components_of
+from rocbuild.explain.signatures import FAILURE, faults
 
 
 def diagnose(pieces: Iterable[str]) -> tuple[Finding, ...]:
-    matches, clues = _search(pieces)
-    findings = _findings([(rule, hit) for rule, hit in matches if not rule.last_resort], clues)
-    if FAILURE in clues and not has_errors(findings):
-        findings.append(_unexplained(clues))
+    evidence = gather(pieces)
+    root = evidence.root
+    matches = sorted((each for each in evidence.hits if evidence.allows(*each)), key=_doubt)
+    telling = [each for each in matches if _tells_cause(each, root)]
+    others = [each for each in matches if each not in telling and not each[0].last_resort]
+    last_resorts = [each for each in matches if each not in telling and each[0].last_resort]
+
+    findings = _findings(telling, evidence)
+    if root and FAILURE in evidence.clues and not any(_settles(each, root) for each in telling):
+        findings += _findings(_root_matches(root, evidence), evidence)
+        if not findings and root.failure.standing != "passed-on":
+            findings.append(unexplained(root, evidence))
+    settled = has_errors(findings)
+    if root and settled and root.failure.standing == "fatal":
+        # After a failure the workers are killed and the card is let go of, which proves nothing.
+        others = [(rule, hit) for rule, hit in others if rule.confirmed or hit.offset < root.failure.end]
+    findings += _findings(others, evidence)
     if not has_errors(findings):
-        findings += _findings([(rule, hit) for rule, hit in matches if rule.last_resort], clues)
-    return worst_first(findings)
+        findings += _findings(last_resorts, evidence)
+    elif settled and findings[0].kind == "unrecognised":
+        findings += [replace(each, severity="warning") for each in _findings(last_resorts, evidence)]
+    if root and not settled and not has_errors(findings) and _is_worth_saying(root, findings, evidence):
+        findings += _findings(_root_matches(root, evidence), evidence) or [unexplained(root, evidence)]
+    return worst_first(_causes_first(_distinct(findings)))
 
 
-def _search(pieces: Iterable[str]) -> tuple[list[Match], Clues]:
-    errors = ErrorSearch()
-    for_clues = {name: _probes(clue) for name, clue in faults().clues.items()}
-    for_signatures = [
-        (rule, probe) for rule in faults().signatures if not rule.guess for probe in _probes(rule)
-    ]
-    clue_probes = [probe for probes in for_clues.values() for probe in probes]
-    scan(pieces, [*errors.probes, *clue_probes, *(probe for _, probe in for_signatures)])
-
-    found = {FAILURE: errors.first()} | {
-        name: (latest if clue.last else earliest)(for_clues[name]) for name, clue in faults().clues.items()
-    }
-    clues = {name: hit for name, hit in found.items() if hit}
-    matches = [(rule, hit) for rule, probe in for_signatures if _applies(rule, clues) for hit in probe.hits]
-    return matches, clues
-
-
-def _probes(clue: Clue) -> list[Probe]:
-    def accept(match: re.Match[str]) -> bool:
-        return (clue.check is None or CHECKS[clue.check](match)) and not is_aside(match)
-
-    return [Probe(compiled(pattern), accept, clue.last) for pattern in clue.match]
-
-
-def _applies(signature: Signature, clues: Clues) -> bool:
-    return clues.keys() >= set(signature.needs) and clues.keys().isdisjoint(signature.unless)
-
-
-def _findings(matches: Sequence[Match], clues: Clues) -> list[Finding]:
-    return _causes_first([_finding(signature, hit, clues) for signature, hit in _best(matches)])
-
-
-def _best(matches: Sequence[Match]) -> list[Match]:
-    """One match for each kind and op: the surest, and among those the earliest."""
-    best: dict[tuple[str, str | None], Match] = {}
-    for signature, hit in sorted(matches, key=_rank):
-        best.setdefault((signature.kind, hit.groups.get("op")), (signature, hit))
-    return list(best.values())
-
-
-def _rank(match: Match) -> tuple[bool, int, int]:
+def _tells_cause(match: Match, root: Root | None) -> bool:
+    """Whether a signature outranks the root failure: it is that failure, or is sure and no mere warning."""
     signature, hit = match
-    doubt = 2 if signature.weak else 0 if signature.confirmed else 1
+    if signature.severity != "error":
+        return False
+    if root and root.failure.standing in ("fatal", "error") and root.holds(hit.offset):
+        return root.failure.shape.in_warnings or not hit.in_warning
+    # A signature that needs other clues has its proof in them, wherever it stands itself.
+    return not (signature.weak or signature.last_resort or (hit.in_warning and not signature.needs))
+
+
+def _settles(match: Match, root: Root) -> bool:
+    signature, hit = match
+    return signature.confirmed or root.holds(hit.offset)
+
+
+def _is_worth_saying(root: Root, findings: Sequence[Finding], evidence: Evidence) -> bool:
+    if root.failure.standing in ("hint", "minor"):
+        return not findings and "success" not in evidence.clues
+    if root.failure.standing == "told":
+        return not has_errors(findings)
+    return root.failure.standing == "passed-on"
+
+
+def _root_matches(root: Root, evidence: Evidence) -> list[Match]:
+    """The first of the root signatures that matches."""
+    involved = set(components_of(root.failure))
+    for signature in faults().signatures:
+        if signature.root and (not signature.component or involved & set(signature.component)):
+            found = next(filter(None, (re.search(each, root.text) for each in signature.match)), None)
+            if found and evidence.allows(signature, hit := hit_of(root, found.groupdict(""))):
+                return [(signature, hit)]
+    return []
+
+
+def _doubt(match: Match) -> tuple[bool, int, int]:
+    signature, hit = match
+    doubt = 2 if signature.weak or signature.last_resort else 0 if signature.confirmed else 1
     return signature.severity != "error", doubt, hit.offset
 
 
-def _finding(signature: Signature, hit: Hit, clues: Clues) -> Finding:
-    went_on = "success" in clues and clues["success"].offset > hit.offset
-    survived = went_on and (signature.last_resort or FAILURE not in clues)
-    fix = signature.fix.format_map(hit.groups) or kinds()[signature.kind].fix
-    for placeholder, name in (("ARCH", "arch"), ("PROFILE", "engine")):
-        if value := hit.groups.get(name) or (name in clues and clues[name].groups[name]):
-            fix = re.sub(rf"\b{placeholder}\b", value, fix)
-    return Finding(
-        signature.kind,
-        "warning" if survived else signature.severity,
-        signature.message.format_map(hit.groups),
-        fix,
-        op="::".join(filter(None, (hit.groups.get("namespace"), hit.groups.get("op")))) or None,
-        arch=hit.groups.get("arch") or None,
-        line=hit.line,
-        quote=hit.quote,
-        confirmed=None if signature.confirmed else False,
-    )
+def _findings(matches: Sequence[Match], evidence: Evidence) -> list[Finding]:
+    findings: list[Finding] = []
+    for signature, hit in matches:
+        survived = evidence.comes_after("success", hit.offset) and (
+            signature.last_resort or signature.root or FAILURE not in evidence.clues
+        )
+        findings.append(known_fault(signature, hit, "warning" if survived else signature.severity, evidence))
+    return findings
+
+
+def _distinct(findings: Sequence[Finding]) -> list[Finding]:
+    """One for each kind and op: the worst, and among those the first."""
+    first: dict[tuple[str, str | None], Finding] = {}
+    for finding in worst_first(findings):
+        first.setdefault((finding.kind, finding.op and finding.op.rpartition(":")[2]), finding)
+    return list(first.values())
 
 
 def _causes_first(findings: Sequence[Finding]) -> list[Finding]:
@@ -105,17 +112,3 @@ def _causes_first(findings: Sequence[Finding]) -> list[Finding]:
             finding = replace(finding, message=f"{finding.message}\n{note}")
         ordered.append(finding)
     return ordered
-
-
-def _unexplained(clues: Clues) -> Finding:
-    error = clues[FAILURE]
-    if is_in_own_source(error, instantiated="instantiation" in clues):
-        message = "No known fault matches. The first error is in the code being compiled."
-        fix = kinds()["source-error"].fix
-        return Finding("source-error", "error", message, fix, line=error.line, quote=error.quote)
-    said = without_place(error)
-    for rule in faults().signatures:
-        if rule.guess and _applies(rule, clues) and any(re.search(each, said) for each in rule.match):
-            return _finding(rule, error, clues)
-    message = "No known fault matches. This is the first error in the log."
-    return Finding("unrecognised", "warning", message, line=error.line, quote=error.quote)

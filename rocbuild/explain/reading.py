@@ -1,7 +1,6 @@
 """Logs as people save and paste them, turned into plain text a piece at a time."""
 
 import bz2
-import codecs
 import gzip
 import html
 import io
@@ -9,6 +8,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO, cast
 
 from rocbuild.base.errors import InputError
@@ -44,10 +44,14 @@ _RESPELLINGS = {
 
 
 def read_log(stream: IO[bytes], name: str) -> Iterator[str]:
-    """The plain text of a log file, whatever its compression and encoding."""
+    """The plain text of a log file, whatever its compression."""
     try:
-        with _decoded(_decompressed(stream), name) as text:
-            yield from plain_pieces(text, name)
+        with _decoded(_decompressed(stream)) as text:
+            pieces = plain_pieces(text, name)
+            for first in islice(pieces, 1):
+                _require_text(first, name)
+                yield first
+            yield from pieces
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         reason = getattr(error, "strerror", None) or f"its compressed data is damaged ({error})"
         raise InputError(f"Cannot read {name}: {reason}.") from error
@@ -57,7 +61,8 @@ def plain_pieces(text: IO[str], name: str) -> Iterator[str]:
     size, web_page = 0, False
     while piece := text.read(PIECE):
         piece += text.readline(PIECE)
-        web_page = web_page or (size == 0 and bool(_WEB_PAGE.search(piece, 0, 16 * _SAMPLE)))
+        if size == 0:
+            web_page = bool(_WEB_PAGE.search(piece, 0, 16 * _SAMPLE))
         size += len(piece)
         check_size(size, name)
         yield _plain(_without_tags(piece) if web_page else piece)
@@ -115,28 +120,20 @@ def _decompressed(stream: IO[bytes]) -> IO[bytes]:
     return stream
 
 
-def _decoded(stream: IO[bytes], name: str) -> IO[str]:
-    head, stream = _peek(stream)
-    encoding = _encoding(head)
-    if head.decode(encoding, "replace").count("\0") > len(head) // 20 + 1:
-        raise InputError(f"{name} is not text.", fix="Give the log itself, plain or as .gz, .bz2 or .xz.")
-    return io.TextIOWrapper(stream, encoding, errors="replace")
+def _decoded(stream: IO[bytes]) -> IO[str]:
+    """UTF-8, or what a byte order mark says. Processes that write at once leave stray bytes in a log."""
+    from bs4.dammit import EncodingDetector  # imported late, to keep --help quick
+
+    head, encoding = EncodingDetector.strip_byte_order_mark(stream.read(_SAMPLE))
+    return io.TextIOWrapper(io.BufferedReader(_Rewound(head, stream)), encoding or "utf-8", errors="replace")
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a byte order mark, UTF-16 shows as a zero in every other byte.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) // 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "utf-8-sig" if b"\xe2" in head else "cp1252"
-    return "utf-8-sig"
+def _require_text(piece: str, name: str) -> None:
+    if piece.count("\0") + piece.count("\ufffd") > len(piece) // 5:
+        raise InputError(
+            f"{name} is not text, or is in an encoding that it does not declare.",
+            fix="Give the log itself, in UTF-8, plain or as .gz, .bz2 or .xz.",
+        )
 
 
 def _peek(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:

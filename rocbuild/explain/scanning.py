@@ -3,21 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from rocbuild.base.text import printable, redact
+from rocbuild.explain.lines import split_lines
 from rocbuild.explain.vocabulary import Vocabulary, needs_of
 
-MARGIN = 4096
-"""The text kept on both sides of a block, and so the longest match that is sure to be found."""
+MARGIN = 1 << 15
+"""The text kept on both sides of a block, and so the longest traceback that is sure to be read whole."""
 MAX_OPS = 10
-_QUOTE_BEFORE, _QUOTE_AFTER = 200, 300
-
-_LINE_PREFIX = re.compile(
-    r"""^(?: \s | \#\d+\ [\d.]+(?:\ |$) | \d+\.\d+\  | \d{4}-\d\d-\d\dT[\d:.]+Z | \[rank\d+\]: | \[stderr\]
-    | \([\w:\ ]+\ pid=\d+[^()]*\) | [\w.-]+-\d+\ +\|
-    | (?:ERROR|WARNING|INFO|DEBUG|CRITICAL)\ [\d-]+\ [\d:.]+\ \[?[\w./]+:\d+\] )*""",
-    re.VERBOSE,
-)
+_QUOTE_BEFORE, _QUOTE_AFTER, _LONGEST_LINE, _LONGEST_URL = 200, 300, 1000, 4096
 
 
 @dataclass(frozen=True)
@@ -26,6 +21,7 @@ class Hit:
     line: int
     quote: str
     groups: Mapping[str, str]
+    in_warning: bool = False
 
 
 @dataclass(eq=False)
@@ -44,7 +40,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     text: str
     start: int
     end: int
@@ -52,16 +48,25 @@ class _Block:
     offset: int
     line: int
 
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.text)
 
-def scan(pieces: Iterable[str], probes: Iterable[Probe]) -> None:
-    """Fill in the hits of each probe."""
-    waiting = list(probes)
-    for block in _blocks(pieces):
-        vocabulary = Vocabulary(block.text)
-        for probe in waiting:
-            if probe.needs.met_by(vocabulary):
-                (_search_last if probe.last else _search)(probe, block)
-        waiting = [probe for probe in waiting if probe.last or len(probe.hits) < probe.wanted]
+    def line_at(self, position: int) -> int:
+        return self.line + self.text.count("\n", 0, position)
+
+
+def scan(block: Block, probes: Iterable[Probe]) -> None:
+    """Add the block's hits to each probe."""
+    for probe in probes:
+        if (probe.last or len(probe.hits) < probe.wanted) and probe.needs.met_by(block.vocabulary):
+            (_search_last if probe.last else _search)(probe, block)
+
+
+def shown(text: str) -> str:
+    """Text from the log, fit to quote."""
+    text = printable(redact(text[: _LONGEST_LINE + _LONGEST_URL])).strip()
+    return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
 def earliest(probes: Iterable[Probe]) -> Hit | None:
@@ -72,18 +77,18 @@ def latest(probes: Iterable[Probe]) -> Hit | None:
     return max((hit for probe in probes for hit in probe.hits), key=lambda hit: hit.offset, default=None)
 
 
-def _blocks(pieces: Iterable[str]) -> Iterator[_Block]:
+def blocks(pieces: Iterable[str]) -> Iterator[Block]:
     text, start, offset, line = "", 0, 0, 1
     for piece in pieces:
         if len(text) > 2 * MARGIN:
-            yield _Block(text, start, len(text) - MARGIN, offset, line)
+            yield Block(text, start, len(text) - MARGIN, offset, line)
             done = len(text) - 2 * MARGIN
             text, start, offset, line = text[done:], MARGIN, offset + done, line + text.count("\n", 0, done)
         text += piece
-    yield _Block(text, start, len(text), offset, line)
+    yield Block(text, start, len(text), offset, line)
 
 
-def _search(probe: Probe, block: _Block) -> None:
+def _search(probe: Probe, block: Block) -> None:
     ops = {hit.groups.get("op") for hit in probe.hits}
     for match in probe.pattern.finditer(block.text, block.start):
         if match.start() >= block.end or len(probe.hits) == probe.wanted:
@@ -94,17 +99,19 @@ def _search(probe: Probe, block: _Block) -> None:
             probe.hits.append(_hit(match, block))
 
 
-def _search_last(probe: Probe, block: _Block) -> None:
+def _search_last(probe: Probe, block: Block) -> None:
     for match in reversed(list(probe.pattern.finditer(block.text, block.start))):
         if match.start() < block.end and (probe.accept is None or probe.accept(match)):
             probe.hits = [_hit(match, block)]
             return
 
 
-def _hit(match: re.Match[str], block: _Block) -> Hit:
-    line = block.line + block.text.count("\n", 0, match.start())
+def _hit(match: re.Match[str], block: Block) -> Hit:
+    position = match.start()
+    start = max(block.text.rfind("\n", 0, position) + 1, position - _LONGEST_LINE)
+    in_warning = split_lines(block.text, start, position + 1)[-1].only_warns(position)
     groups = {name: printable(value)[:_QUOTE_BEFORE] for name, value in match.groupdict("").items()}
-    return Hit(block.offset + match.start(), line, _quote(match), groups)
+    return Hit(block.offset + position, block.line_at(position), _quote(match), groups, in_warning)
 
 
 def _quote(match: re.Match[str]) -> str:
@@ -113,9 +120,8 @@ def _quote(match: re.Match[str]) -> str:
     start = text.rfind("\n", 0, position) + 1
     end = text.find("\n", match.end() - 1)
     # Credentials are hidden before cutting, which could leave a URL unrecognisable.
-    before = redact(text[start:position][-MARGIN:])
+    before = redact(text[start:position][-_LONGEST_URL:])
     before = before if len(before) <= _QUOTE_BEFORE else "..." + before[-_QUOTE_BEFORE:]
-    after = redact(text[position : end if end >= 0 else None][:MARGIN])
+    after = redact(text[position : end if end >= 0 else None][:_LONGEST_URL])
     after = after if len(after) <= _QUOTE_AFTER else after[:_QUOTE_AFTER] + "..."
-    lines = (_LINE_PREFIX.sub("", line).rstrip() for line in printable(before + after).split("\n"))
-    return "\n".join(filter(None, lines))
+    return "\n".join(line.text for line in split_lines(printable(before + after)) if line.text)

@@ -22,6 +22,11 @@ def compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern)
 
 
+@cache
+def any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(patterns) or "(?!)")
+
+
 def _listed(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
 
@@ -70,9 +75,13 @@ class Signature(Clue):
     """Other faults cause the same message, so whatever else is found comes first."""
     last_resort: bool = False
     """Runs that are well, or fail for another reason, print it too. Reported only if nothing else is."""
-    guess: bool = False
-    """Tried only on the first error, when no other signature explains the log."""
-    source: str
+    root: bool = False
+    """Tried only on the root failure, with its notes and its chain, and so may be worded loosely."""
+    component: Strings = ()
+    """Components of which one must have a part in that failure."""
+    until: Strings = ()
+    """Clues of which none may come later in the log."""
+    source: str = ""
     """The program that prints the message."""
     confirmed: bool = True
     """False when the message makes this cause likely but does not prove it."""
@@ -87,20 +96,28 @@ class Signature(Clue):
         return self
 
 
+class Case(Model):
+    """Circumstances in which a kind of fault has another meaning or another fix."""
+
+    kinds: Strings
+    component: Strings = ()
+    """Components of which one must have a part in the failure."""
+    match: Patterns = ()
+    """Patterns of which one must match its message or a frame."""
+    needs: Strings = ()
+    kind: str = ""
+    message: str = ""
+    fix: str
+
+
 class Faults(Model):
-    errors: Patterns
-    """What an error of any sort looks like, for logs that no signature explains."""
-    consequences: Patterns
-    """Errors that only say that something else failed; shown when there is no other."""
-    harmless: Patterns
-    """Lines that look like errors and are not."""
     asides: Patterns
     """What introduces the trouble of an optional part. No signature counts directly after it."""
-    foreign_paths: Patterns
-    """Source files that belong to the toolchain or to torch, not to the engine."""
     wordings: dict[str, Strings]
     clues: dict[str, Clue]
     signatures: tuple[Signature, ...]
+    cases: tuple[Case, ...] = ()
+    """The first that applies counts."""
 
     @model_validator(mode="before")
     @classmethod
@@ -117,7 +134,8 @@ class Faults(Model):
 
     @model_validator(mode="after")
     def _check_clues(self) -> Self:
-        named = {name for signature in self.signatures for name in (*signature.needs, *signature.unless)}
+        named = {name for rule in self.signatures for name in (*rule.needs, *rule.unless, *rule.until)}
+        named |= {name for case in self.cases for name in case.needs}
         if unknown := sorted(named - {FAILURE, *self.clues}):
             raise ValueError(f"no clue is named `{unknown[0]}`")
         return self

@@ -16,9 +16,9 @@ from rocbuild.explain import explain_stream, explain_text, first_error, reading,
 from rocbuild.explain.kinds import blames_source
 from rocbuild.explain.signatures import faults
 
-CASES, WHOLE_LOGS, SURROUNDINGS = (
+CASES, WHOLE_LOGS, SURROUNDINGS, ROOTS = (
     tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
-    for name in ("logs", "whole_logs", "surroundings")
+    for name in ("logs", "whole_logs", "surroundings", "roots")
 )
 PTX = "b.hip:9:3: error: invalid input constraint 'l' in asm\n"
 MISSING_OP = "AttributeError: '_OpNamespace' '_C' object has no attribute '{}'\n"
@@ -54,7 +54,8 @@ PASTES = {
 # These change the bytes and not the text, so one log is enough to test them.
 ENCODINGS = {
     "utf-16": lambda log: log.encode("utf-16"),
-    "utf-16 without a mark": lambda log: log.encode("utf-16-be"),
+    "utf-8 with a mark": lambda log: log.encode("utf-8-sig"),
+    "a stray byte": lambda log: log.encode() + b"\xe9",
     "gzip": lambda log: gzip.compress(log.encode("utf-16")),
     "bzip2": lambda log: bz2.compress(log.encode()),
     "xz": lambda log: lzma.compress(log.encode(), preset=0),
@@ -68,7 +69,9 @@ def errors(findings):
 @pytest.mark.parametrize("name", CASES)
 def test_names_the_faults_however_the_log_was_pasted(name):
     case = CASES[name]
-    pastes = {how: paste(case["log"]) for how, paste in PASTES.items()}
+    # Lost line breaks can trouble any rule. The other ways are undone before the rules, so cases take turns.
+    others = list(PASTES)[2 + list(CASES).index(name) % 9]
+    pastes = {how: PASTES[how](case["log"]) for how in ("plain", "one line", others)}
     found = {how: errors(explain_stream(io.BytesIO(data), "log")) for how, data in pastes.items()}
     assert found == dict.fromkeys(pastes, case["kinds"])
 
@@ -86,14 +89,44 @@ def test_names_the_faults_and_not_the_noise_around_them(name):
     assert errors(explain_text(log)) == case["kinds"]
 
 
+@pytest.mark.parametrize("name", ROOTS)
+def test_names_the_root_its_component_and_a_fix_that_suits_them(name):
+    case = ROOTS[name]
+    for inside in ([], case.get("inside", [])):
+        first = explain_text(functools.reduce(surrounded, reversed(inside), case["log"]))[0]
+        assert (first.kind, first.severity) == (case["kind"], case.get("severity", "error"))
+        assert case.get("quote", "") in first.quote
+        assert case.get("fix", "") in first.fix
+        assert first.to_json().get("component") == case.get("component") or "component" not in case
+
+
+@pytest.mark.parametrize("inside", [["serve", "served"], ["cmake", "compile"]])
+def test_the_noise_of_a_sound_run_is_no_finding(inside):
+    assert explain_text(functools.reduce(surrounded, reversed(inside), "Successfully installed vllm")) == ()
+
+
+def test_a_warning_that_quotes_an_error_does_not_beat_a_real_one_far_below():
+    warning = (
+        "WARN Found ulimit of 1024; you may meet errors like `OSError: [Errno 24] Too many open files`\n"
+    )
+    log = warning + "INFO loading\n" * 140 + "ModuleNotFoundError: No module named 'uvloop'\n"
+    assert [(f.kind, f.line) for f in explain_text(log)] == [("package-missing", 142)]
+
+
+def test_a_crash_is_found_after_any_number_of_refused_requests():
+    refused = "ERROR 05-01 10:00:01 [serving_chat.py:88] ValueError: bad request {}\n"
+    log = "".join(map(refused.format, range(3000))) + "ValueError: no such layer\n"
+    assert [(f.quote, f.line) for f in explain_text(log)] == [("ValueError: no such layer", 3001)]
+
+
 def test_a_last_resort_does_not_hide_the_first_error():
     findings = explain_text("KeyError: 'rope_type'\nWorker pid 7 died, exit code: -9\n")
-    assert [(f.kind, f.line) for f in findings] == [("oom-kill", 2), ("unrecognised", 1)]
+    assert [(f.kind, f.severity) for f in findings] == [("unrecognised", "error"), ("oom-kill", "warning")]
 
 
 def test_success_after_a_fault_counts_in_any_block(monkeypatch):
     monkeypatch.setattr(reading, "PIECE", 5000)
-    start = "Successfully installed cmake\nUnable to open /dev/kfd\n" + "copying a.py\n" * 2000
+    start = "Successfully installed cmake\nUnable to open /dev/kfd\n" + "copying a.py\n" * 9000
     assert errors(explain_text(start)) == ["gpu-access"]
     assert errors(explain_text(start + "Successfully installed vllm\n")) == []
 
@@ -105,9 +138,10 @@ def test_names_the_faults_however_the_log_was_saved(how):
 
 
 def test_every_kind_with_a_signature_has_a_log():
-    assert {rule.kind for rule in faults().signatures} <= {
-        k for case in CASES.values() for k in case["kinds"]
+    tested = {kind for case in CASES.values() for kind in case["kinds"]} | {
+        each["kind"] for each in ROOTS.values()
     }
+    assert {rule.kind for rule in faults().signatures} <= tested
 
 
 def test_quotes_the_line_and_fills_in_the_command():
@@ -134,11 +168,11 @@ def test_a_60_kb_line_is_quoted_around_the_fault():
 
 
 @pytest.mark.parametrize("ending", ["\n", " "])
-@pytest.mark.parametrize("lines", range(395, 420, 2))
+@pytest.mark.parametrize("lines", range(3272, 3282, 2))
 def test_a_fault_is_found_on_the_border_of_two_blocks(monkeypatch, lines, ending):
-    monkeypatch.setattr(reading, "PIECE", 3 * scanning.MARGIN if ending == "\n" else 6144)
+    monkeypatch.setattr(reading, "PIECE", 3 * scanning.MARGIN // (1 if ending == "\n" else 2))
     padding = f"copying a.py -> b/a{ending}"
-    log = padding * lines + MISSING_OP.format("silu_and_mul").replace("\n", ending) + padding * 2000
+    log = padding * lines + MISSING_OP.format("silu_and_mul").replace("\n", ending) + padding * 4000
     assert [(f.op, f.line) for f in explain_text(log)] == [("_C::silu_and_mul", lines * (ending == "\n") + 1)]
 
 
@@ -181,7 +215,8 @@ def test_an_arch_that_cmake_discards_is_a_warning():
 
 
 def test_an_override_that_suits_the_card_is_not_blamed():
-    assert errors(explain_text("Device 0: AMD Radeon RX 6700 XT (gfx1030)\nSegmentation fault\n")) == []
+    log = "Device 0: AMD Radeon RX 6700 XT (gfx1030)\nSegmentation fault\n"
+    assert errors(explain_text(log)) == ["crashed"]
 
 
 def test_first_error_skips_what_only_passes_a_failure_on():
@@ -210,7 +245,7 @@ def test_first_error_of_a_broken_compiler_is_the_compilers_own():
         '  The HIP compiler\n\n    "/usr/bin/clang++"\n\n  is not able to compile a simple test program.\n\n'
     )
     assert first_error(heading + "    ld: error: cannot open crt1.o\n") == "ld: error: cannot open crt1.o"
-    assert first_error(heading) == "is not able to compile a simple test program."
+    assert first_error(heading).endswith("is not able to compile a simple test program.")
 
 
 @pytest.mark.parametrize(
@@ -256,11 +291,19 @@ def test_command_reads_standard_input(cli, monkeypatch):
     [
         (None, "No such file"),
         (bytes(5000), "is not text"),
+        (PTX.encode("utf-16-le"), "an encoding that it does not declare"),
         (gzip.compress(PTX.encode() * 50)[:-20], "compressed data is damaged"),
         (gzip.compress(b"a line\n" * 200_000), "larger than the limit of 1 MB"),
         (b"a line\n" * 200_000, "larger than the limit of 1 MB"),
     ],
-    ids=["absent", "binary", "cut short", "expands past the limit", "past the limit"],
+    ids=[
+        "absent",
+        "binary",
+        "utf-16 without a mark",
+        "cut short",
+        "expands past the limit",
+        "past the limit",
+    ],
 )
 def test_command_refuses_what_is_no_log(cli, tmp_path, monkeypatch, data, cause):
     monkeypatch.setattr(reading, "MAX_LOG_BYTES", 1 << 20)

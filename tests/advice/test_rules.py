@@ -11,6 +11,7 @@ from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
 from rocbuild.base.errors import InputError, RocbuildError
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import read_toml, validate
+from rocbuild.explain.grammar import grammar
 from rocbuild.explain.kinds import kinds
 from rocbuild.explain.signatures import Faults, faults
 from rocbuild.explain.vocabulary import Needs, Vocabulary, needs_of
@@ -43,6 +44,7 @@ def test_every_kind_in_the_source_and_the_data_is_listed():
     used = {kind for path in PACKAGE.rglob("*.py") for kind in kinds_named_in(path)}
     used |= {error.kind for error in RocbuildError.__subclasses__()}
     used |= {kind for path in PACKAGE.glob("data/*.toml") for kind in kinds_in_data(read_toml(path))}
+    used |= {shape.kind for shape in grammar().shapes}
     used |= {UNKNOWN, UNCHECKED}
     assert {"unrecognised", "bad-input", "setting-overruled", "wrong-result", "bf16-emulated"} <= used
     assert sorted(used - kinds().keys()) == []
@@ -60,10 +62,16 @@ def test_a_symptom_follows_listed_kinds_and_never_itself():
 
 def test_every_pattern_can_be_skipped_by_its_words():
     """A pattern without a word of its own would be run over the whole of every log."""
-    rules = [*faults().clues.values(), *(rule for rule in faults().signatures if not rule.guess)]
+    rules = [
+        *faults().clues.values(),
+        *(rule for rule in faults().signatures if not rule.root),
+        *grammar().shapes,
+    ]
     patterns = [re.compile(pattern) for rule in rules for pattern in rule.match]
     always_run = [each.pattern for each in patterns if needs_of(each).met_by(Vocabulary(""))]
-    assert [pattern for pattern in always_run if not pattern.startswith(("!", "FP8", "fp8"))] == []
+    assert [
+        pattern for pattern in always_run if not pattern.startswith(("!", "FP8", "fp8", "感", "乱", "卡"))
+    ] == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,105 @@
+"""Which of a log's failures is the root of the others, and whose it is."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from rocbuild.explain.grammar import Standing, grammar
+from rocbuild.explain.signatures import any_of
+from rocbuild.explain.structure import Failure
+
+_PLACE = re.compile(r"(?m)^.*?\S:\d+(?::\d+)?: (?=(?:fatal )?error:)")
+_SOURCE_LINE = re.compile(r'\.py(?:", line |:)\d+,? in ')
+
+
+@dataclass(frozen=True)
+class Root:
+    failure: Failure
+    chain: Sequence[Failure]
+    """The exceptions that it is chained with, itself among them."""
+
+    def holds(self, offset: int) -> bool:
+        return any(each.start <= offset < each.end for each in self.chain)
+
+    @property
+    def outcome(self) -> list[Failure]:
+        """The last exception of its chain, if that has something of its own to say."""
+        later = [each for each in self.chain if each.end > self.failure.end and each.standing == "fatal"]
+        return [each for each in later[-1:] if self.failure.said[0].partition(": ")[2] not in each.message]
+
+    @property
+    def text(self) -> str:
+        """All that it says. A diagnostic's place is left out: a path such as /opt/rocm is no symptom."""
+        said = (each.message for each in self.outcome)
+        return "\n".join([_PLACE.sub("", self.failure.message), *self.failure.notes, *said])
+
+    @property
+    def quote(self) -> str:
+        outcome = (f"which led to {each.message}" for each in self.outcome)
+        return "\n".join([self.failure.message, *self.failure.notes[:3], *outcome])
+
+
+def root_of(failures: Sequence[Failure], succeeded_at: int = -1) -> Root | None:
+    """The first failure of the highest standing. One that the run outlived yields to one that came later."""
+    chains: list[list[Failure]] = []
+    latest: dict[str, list[Failure]] = {}
+    for failure in failures:
+        if failure.link and failure.process in latest:
+            latest[failure.process].append(failure)
+        else:
+            chains.append([failure])
+            if failure.shape.form in ("exception", "traceback"):
+                latest[failure.process] = chains[-1]
+    roots = [Root(min(chain, key=lambda each: _rank_in(chain, each)), chain) for chain in chains]
+
+    def rank(root: Root) -> tuple[bool, bool, int]:
+        standing = root.failure.standing
+        return standing not in ("fatal", "error"), root.failure.end < succeeded_at, _rank(standing)
+
+    return min(roots, key=rank, default=None)
+
+
+def _rank(standing: Standing) -> int:
+    return get_args(Standing).index(standing)
+
+
+def _rank_in(chain: Sequence[Failure], failure: Failure) -> tuple[int, bool]:
+    return _rank(failure.standing), failure is not chain[-1] and bool(
+        any_of(grammar().handled).match(failure.message)
+    )
+
+
+def frames_of(failure: Failure) -> list[str]:
+    """Its frames, innermost first, without those that only pass a call on."""
+    return [frame for frame in failure.frames if not any_of(grammar().conduits).search(frame)]
+
+
+def components_of(failure: Failure) -> list[str]:
+    """The components that have a part in it: the one that raised it, then its callers."""
+    named = [key for key, each in grammar().components.items() if any_of(each.says).search(failure.message)]
+    callers = [key for key in named if grammar().components[key].avoid]
+    owners = [_owner(frame) for frame in frames_of(failure)]
+    return list(dict.fromkeys([*named[:1], *filter(None, owners), *callers]))
+
+
+def suspects_of(failure: Failure) -> list[str]:
+    """Its components, and after them those that the lines around it name."""
+    optional = {key: each for key, each in grammar().components.items() if each.avoid}
+    named = [key for key, each in optional.items() if any(map(any_of(each.says).search, failure.nearby))]
+    owners = filter(None, map(_owner, (line for line in failure.nearby if _SOURCE_LINE.search(line))))
+    return list(dict.fromkeys([*components_of(failure), *named, *owners]))
+
+
+def _owner(place: str) -> str | None:
+    return next(
+        (key for key, each in grammar().components.items() if any_of(each.frames).search(place)), None
+    )
+
+
+def is_in_own_source(failure: Failure) -> bool:
+    """Whether it is a compile error of the project's own. One in a library's template is its user's fault."""
+    if failure.shape.form != "diagnostic" or not failure.frames:
+        return False
+    instantiated = any("in instantiation of" in note or "required from" in note for note in failure.notes)
+    return instantiated or not any_of(grammar().foreign_paths).search(failure.frames[0])
