@@ -10,7 +10,7 @@ from rocbuild.base.errors import CompileError, RocbuildError, UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.compiler.run import Failure
 from rocbuild.compiler.slots import ran_out_of_memory
-from rocbuild.explain import explain_text, first_error
+from rocbuild.explain import explain_text, first_error, known_faults
 from rocbuild.explain.kinds import blames_source
 from rocbuild.store.units import format_size
 
@@ -58,10 +58,7 @@ def _causes(result: process.Result) -> Sequence[Finding]:
     if ran_out_of_memory(result):
         return explain_text("clang++: error: unable to execute command: Killed")
     # The error itself shows the line, and a line number within one tool's output would mislead.
-    known = (
-        found for found in explain_text(result.output) if found.kind not in ("source-error", "unrecognised")
-    )
-    return [replace(found, line=None) for found in known if found.severity == "error"]
+    return [replace(found, line=None) for found in known_faults(result.output)]
 
 
 def _disk_trouble(result: process.Result, log: Path) -> str:

@@ -86,5 +86,5 @@ def _is_optional(repeat: str) -> bool:
 
 def _needs(outline: str, choices: list[tuple[Needs, ...]]) -> Needs:
     words = frozenset(re.findall(rb"(?<= )[A-Za-z]+(?= )", outline.encode()))
-    parts = {part for part in re.findall(rb"[A-Za-z]{3,}", outline.encode()) if part not in words}
+    parts = {part for part in re.findall(rb"[A-Za-z]{2,}", outline.encode()) if part not in words}
     return Needs(words, tuple(sorted(parts, key=len, reverse=True)), tuple(choices))

@@ -14,7 +14,7 @@ from typing import Any
 
 from rocbuild.base import process
 from rocbuild.base.findings import Finding
-from rocbuild.explain import explain_text
+from rocbuild.explain import known_faults
 
 _PACKAGE = "rocbuild_selftest"
 _ASSERTION = re.compile(r"(?im)^.*(?:assertion [`'].*' failed|device-side assert).*$")
@@ -57,9 +57,8 @@ class Worker:
         if match := _NO_KERNEL.search(result.output):
             message = f"{subject} is defined, but has no implementation for the card."
             return Finding("op-unimplemented", "error", message, "Rebuild it.", quote=_shorten(match[0]))
-        for known in explain_text(result.output):
-            if known.severity == "error":
-                return replace(known, message=f"{subject} failed. {known.message}", line=None)
+        for known in known_faults(result.output):
+            return replace(known, message=f"{subject} failed. {known.message}", line=None)
         last = result.output.strip().rpartition("\n")[2]
         return Finding("op-crashed", "error", f"{subject} {_ending(result)}.", quote=_shorten(last) or None)
 

@@ -69,9 +69,7 @@ def test_every_pattern_can_be_skipped_by_its_words():
     ]
     patterns = [re.compile(pattern) for rule in rules for pattern in rule.match]
     always_run = [each.pattern for each in patterns if needs_of(each).met_by(Vocabulary(""))]
-    assert [
-        pattern for pattern in always_run if not pattern.startswith(("!", "FP8", "fp8", "感", "乱", "卡"))
-    ] == []
+    assert [pattern for pattern in always_run if not pattern.startswith(("!", "感", "乱", "卡"))] == []
 
 
 @pytest.mark.parametrize(
