@@ -80,6 +80,11 @@ def gpu(target_id: str) -> Gpu:
     raise _unknown(processor(target_id))
 
 
+def override_for(arch: str) -> str:
+    """The value of `HSA_OVERRIDE_GFX_VERSION` that names an arch: 9.0.10 for gfx90a."""
+    return f"{arch[3:-2]}.{int(arch[-2], 16)}.{int(arch[-1], 16)}"
+
+
 def product(text: str) -> Product | None:
     """The product that the text names. A trailing size, as in `MI50 32GB`, picks that variant."""
     size = _SIZE.search(text := text.strip())

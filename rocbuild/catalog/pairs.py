@@ -50,6 +50,10 @@ class Pair:
     python: str
     index_url: str
 
+    def serves(self, arch: str) -> bool:
+        """Whether the wheel, as published, can multiply matrices on the card."""
+        return has_code(arch, self.torch) and has_rocblas(arch, self.rocm)
+
 
 def table() -> PairTable:
     return _load(data_file("torch-pairs.toml"))

@@ -76,11 +76,13 @@ class SourceSettings(Model):
     path: _Value = ""
     """A local tree or archive, relative to the profile."""
     version: VersionText = ""
-    """The release to build by default; the newest with a source archive when empty."""
+    """The release to build by default; the newest with a complete stack when empty."""
     versions: Specifier = ""
     """The releases that the profile was written for; any other gets a warning."""
     sha256: dict[str, Annotated[str, AfterValidator(_check_hash)]] = {}
     """Each known release's source archive hash."""
+    torch: dict[VersionText, VersionText] = {}
+    """The last release to ask for each torch, with that torch. It lets releases be compared unfetched."""
 
 
 class BuildSettings(Model):

@@ -1,6 +1,6 @@
 """What an engine's wheels need around them on some cards, and how well each part is known to work."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import processor
+from rocbuild.catalog.arches import gpu, processor
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.pins import Package
 from rocbuild.catalog.profile import BuildSettings
@@ -37,6 +37,8 @@ class StockTriton(schema.Model):
     version: VersionText
     torch: Specifier
     """The torch releases beside which the engines can use it."""
+    checked: Specifier
+    """Those of them between the oldest and the newest that it was tried with."""
     inductor: Specifier
     """Those of them whose `torch.compile` works with it too."""
     rocm: Specifier
@@ -118,7 +120,9 @@ class Stack:
 
     def findings(self) -> Iterator[Finding]:
         for part in self.stand_ins():
-            message = f"{part.requirement} is {part.reason}. It has never run on a card."
+            message = f"{part.requirement} is {part.reason}. This has never run on a card."
+            if part.name == "Triton" and not self.has_inductor:
+                message += " torch.compile does not work with it, so the engine must run in eager mode."
             yield Finding("stack-untried", "info", message, arch=part.arch, confirmed=False)
 
 
@@ -129,13 +133,15 @@ def table() -> StackTable:
 def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = _EVERYTHING) -> Stack:
     cards = tuple(dict.fromkeys(map(processor, archs)))
     pair = pairs.find_pair(torch, rocm)
+    kernels = list(_rocblas(torch, rocm, pair, cards))
+    unproven = [each.arch for each in kernels if each.arch]
     found = [
-        *_torch(torch, rocm, pair, build),
+        *_torch(torch, rocm, pair, unproven, build),
         *_triton(torch, rocm, pair, cards, build.needs_triton),
-        *_rocblas(torch, rocm, pair, cards),
+        *kernels,
     ]
     if "amdsmi" in build.needs_packages:
-        reason = "Debian's, with its library; it loads, and finds that there is no driver"
+        reason = "Debian's, with its library, which loads"
         found.append(
             Part("amdsmi", "data-wheel", f"amdsmi=={table().amdsmi.version}+debian", "checked", reason)
         )
@@ -149,10 +155,39 @@ def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings 
     )
 
 
-def _torch(torch: str, rocm: str, pair: Pair | None, build: BuildSettings) -> Iterator[Part]:
+def own_triton(torch: str) -> str:
+    """The version of Triton that goes with a torch; empty when not known."""
+    return next((each.triton for each in _releases(torch)), "")
+
+
+def tritons_among(distributions: Mapping[str, str]) -> dict[str, str]:
+    forks = [name for name in distributions if name.startswith("triton-gfx")]
+    return {name: distributions[name] for name in (*forks, *table().tritons) if name in distributions}
+
+
+def compiles_for(card: str, tritons: Mapping[str, str]) -> bool:
+    """A fork says what it is for in its name or version."""
+    is_fork = any(card in name + version for name, version in tritons.items())
+    return is_fork or pairs.has_triton(card, next(iter(tritons.values())))
+
+
+def cannot_compile(triton: str, use: str, card: str) -> str:
+    return f"Triton {series(triton)} cannot compile for {card}, and this engine's {use} needs it."
+
+
+def cannot_multiply(torch: str, rocm: str, lacking: str, card: str) -> str:
+    return f"torch {torch} for ROCm {rocm} has no {lacking} for {card}, so it cannot multiply matrices."
+
+
+def _torch(
+    torch: str, rocm: str, pair: Pair | None, unproven: Sequence[str], build: BuildSettings
+) -> Iterator[Part]:
     local = pairs.local_version(pair.rocm if pair else rocm)
-    evidence = _as_published(pair)
-    reason = "published by PyTorch" if evidence == "reported" else "not known to be on PyTorch's index"
+    evidence, reason = _as_published(pair), "published by PyTorch"
+    if evidence == "untried":
+        reason = "not known to be on PyTorch's index"
+    elif unproven:
+        evidence, reason = "untried", f"{reason}, but does not serve {', '.join(unproven)} as it is"
     yield Part("torch", "torch-index", f"torch=={torch}+{local}", evidence, reason)
     if "torchvision" in build.needs_packages:
         version = next((each.torchvision for each in _releases(torch)), "")
@@ -163,24 +198,31 @@ def _torch(torch: str, rocm: str, pair: Pair | None, build: BuildSettings) -> It
 def _triton(
     torch: str, rocm: str, pair: Pair | None, cards: Sequence[str], use: str
 ) -> Iterator[Part | Gap | Setting]:
-    stock, own = table().stock_triton, next((each.triton for each in _releases(torch)), "")
+    stock, own = table().stock_triton, own_triton(torch)
     unserved = [card for card in cards if use and own and not pairs.has_triton(card, own)]
     gained = [card for card in unserved if pairs.has_triton(card, stock.version)]
     lost = [card for card in cards if card not in unserved and not pairs.has_triton(card, stock.version)]
     if gained and not lost and in_range(torch, stock.torch) and in_range(rocm, stock.rocm):
-        reason = f"in place of torch's Triton {series(own)}, which cannot compile for {', '.join(gained)}"
-        yield Part("Triton", "package-index", f"triton=={stock.version}", "checked", reason, gained[0])
+        reason = (
+            f"the stand-in for torch's Triton {series(own)}, which cannot compile for {', '.join(gained)}"
+        )
+        evidence: Evidence = "checked" if in_range(torch, stock.checked) else "untried"
+        yield Part("Triton", "package-index", f"triton=={stock.version}", evidence, reason, gained[0])
         yield from (setting for setting in stock.settings if in_range(torch, setting.torch))
         unserved = [card for card in unserved if card not in gained]
     elif pair:
         requirement = f"{pair.triton_package}=={pair.triton}"
-        yield Part("Triton", "torch-index", requirement, _as_published(pair), "torch's own")
+        # The owners of these cards report on forks, not on this.
+        if new := [card for card in cards if use and gpu(card).triton_fork and card not in unserved]:
+            yield Part("Triton", "torch-index", requirement, "checked", f"this release compiles for {new[0]}")
+        else:
+            yield Part("Triton", "torch-index", requirement, _as_published(pair), "torch's own")
     else:
         yield Part("Triton", "torch", "", "untried", "whichever that torch requires")
     for card in unserved:
-        message = f"Triton {series(own)} cannot compile for {card}, and this engine's {use} needs it."
-        if card in gained:
-            message += f" Triton {series(stock.version)} can, but needs torch {stock.torch}."
+        message = cannot_compile(own, use, card)
+        if card in gained and not lost:
+            message += f" Triton {series(stock.version)} can, but is too new for this torch and its engines."
         yield Gap("triton-target", card, message)
 
 
@@ -189,18 +231,16 @@ def _rocblas(torch: str, rocm: str, pair: Pair | None, cards: Iterable[str]) -> 
     bundled = []
     for card in cards:
         # What others compile their torch for is not on record.
-        lacks = "code" if pair and not pairs.has_code(card, torch) else "rocBLAS kernels"
-        if lacks != "code" and pairs.has_rocblas(card, rocm):
+        if pair and not pairs.has_code(card, torch):
+            yield Gap("tensile-missing", card, cannot_multiply(torch, rocm, "code", card))
+        elif pairs.has_rocblas(card, rocm):
             bundled.append(card)
-        elif lacks != "code" and kernels and card in kernels.archs:
+        elif kernels and card in kernels.archs:
             requirement = f"rocblas-kernels-{card}=={kernels.version}+debian"
             reason = f"Debian's build of the {card} kernels, which this torch's rocBLAS lacks"
             yield Part("rocBLAS", "data-wheel", requirement, "untried", reason, card)
         else:
-            fails = "so the first matrix multiplication will fail"
-            yield Gap(
-                "tensile-missing", card, f"torch {torch} for ROCm {rocm} has no {lacks} for {card}, {fails}."
-            )
+            yield Gap("tensile-missing", card, cannot_multiply(torch, rocm, "rocBLAS kernels", card))
     if bundled and pair and pair.bundles_rocm:
         yield Part("rocBLAS", "torch", "", _as_published(pair), f"torch bundles {', '.join(bundled)}")
     elif bundled:

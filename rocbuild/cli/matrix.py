@@ -11,7 +11,7 @@ from rocbuild.base.errors import InputError
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_arch
 from rocbuild.plan.gather import make_plan
-from rocbuild.plan.model import Request
+from rocbuild.plan.model import Plan, Request
 from rocbuild.publish.matrix import job_matrices
 from rocbuild.store import Store
 
@@ -45,7 +45,7 @@ def command(
         profile, tuple(archs or ()), source=source, ref=ref, toolchain="managed", rocm=rocm, torch=torch
     )
     releases = dict.fromkeys(re.findall(r"""[^\s,;'"\[\]]+""", " ".join(versions or ())))
-    plans = [make_plan(replace(request, version=version), store) for version in [*releases] or [None]]
+    plans = [plan for version in [*releases] or [None] for plan in _builds(request, version, store)]
     if len({plan.source.digest for plan in plans}) < len({plan.version for plan in plans}):
         message = "Several versions would be built from one and the same source."
         raise InputError(message, fix="A tree, an archive or a --ref takes one --version.")
@@ -55,3 +55,13 @@ def command(
         return
     output.findings(findings, err=True)
     output.line(json.dumps({"schema": output.SCHEMA, **job_matrices(plans)}))
+
+
+def _builds(request: Request, version: str | None, store: Store) -> list[Plan]:
+    """One build, or one for each group of cards where no one stack serves them all."""
+    request = replace(request, version=version)
+    whole = make_plan(request, store)
+    if len(whole.arch_groups) == 1:
+        return [whole]
+    same = replace(request, version=whole.version if whole.source.kind == "index" else version)
+    return [make_plan(replace(same, archs=archs), store) for archs in whole.arch_groups]

@@ -3,10 +3,11 @@
 import shlex
 import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import zip_longest
 
 from rocbuild.base.text import redact
+from rocbuild.catalog.stack import Stack
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.plan.gather import make_plan
@@ -15,12 +16,14 @@ from rocbuild.store import Store
 
 _WIDEST_VALUE = 44
 _REASON_WIDTH = 80
+_EVIDENCE = {"checked": "checked without a card", "reported": "reported by users", "untried": "untried"}
+_LACKING = {"tensile-missing": "rocBLAS", "triton-target": "Triton"}
 
 
 @build_options
 def command(request: Request, store: Store, as_json: output.JsonFlag = False) -> None:
     """Show what a build would do, and why. This reads the source; it installs and compiles nothing."""
-    plan = make_plan(request, store)
+    plan = make_plan(replace(request, command=("plan",)), store)
     if as_json:
         output.json_object(_fields(plan))
         return
@@ -29,6 +32,8 @@ def command(request: Request, store: Store, as_json: output.JsonFlag = False) ->
     )
     output.line()
     _with_reasons(list(_settings(plan)))
+    _heading("Stack")
+    _stack(plan.stack)
     _heading("Patches")
     _patches(plan)
     _heading("Environment")
@@ -85,6 +90,16 @@ def _with_reasons(rows: list[tuple[str, str, str]]) -> None:
     output.table(((name, f"{value:{width}}  ({reason})") for name, value, reason in rows), indent="  ")
 
 
+def _stack(stack: Stack) -> None:
+    rows = [
+        *((p.name, p.requirement or "with torch", _EVIDENCE[p.evidence], p.reason) for p in stack.parts),
+        *((_LACKING[gap.kind], f"none for {gap.arch}", "", "") for gap in stack.gaps),
+    ]
+    output.table(rows, indent="  ")
+    for setting in stack.settings:
+        output.line(f"  Run with {setting.name}={setting.value}: {setting.reason}")
+
+
 def _patches(plan: Plan) -> None:
     rows: list[tuple[str, str]] = []
     for patch in plan.patches.applied:
@@ -116,6 +131,11 @@ def _fields(plan: Plan) -> dict[str, object]:
             "root": toolchain.rocm_root,
             "python": toolchain.target.executable,
             "python_versions": toolchain.python_versions,
+        },
+        "stack": {
+            "complete": plan.stack.complete,
+            "parts": [asdict(part) for part in plan.stack.parts],
+            "env": {setting.name: setting.value for setting in plan.stack.settings},
         },
         "env": {name: redact(value) for name, value in plan.env.items()},
         "unset": plan.unset,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rocbuild.host.python import PythonFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.plan.model import Request
+    from rocbuild.plan.release import ReleaseChoice
     from rocbuild.project.layout import Layout
     from rocbuild.source import Source
 
@@ -47,6 +48,9 @@ class Host:
         managed = {each.root for each in self.managed.values()}
         return next((each for each in self.installs if each.version and each.root not in managed), None)
 
+    def without_torch(self) -> Host:
+        return replace(self, python=replace(self.python, torch=None))
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -58,6 +62,8 @@ class Facts:
     layout: Layout
     stock: Profile | None = None
     """The bundled profile of the same engine and release, against which a user's is compared."""
+    release: ReleaseChoice | None = None
+    """Why this release, where rocbuild chose it."""
 
 
 @dataclass

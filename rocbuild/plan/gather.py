@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base.errors import UnavailableError
@@ -16,12 +17,15 @@ from rocbuild.host.cards import find_cards
 from rocbuild.host.machine import probe_machine
 from rocbuild.host.python import probe_python
 from rocbuild.host.rocm import ROOT_VARIABLES, find_installs
+from rocbuild.index import Index
 from rocbuild.patching import select_patches
 from rocbuild.plan.facts import Facts, Host, Managed, Notes, is_users
 from rocbuild.plan.model import Plan, Request
+from rocbuild.plan.release import ReleaseChoice, choose_release, is_open, published
 from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.plan.runtime import read_flags
 from rocbuild.plan.selection import choose_archs
+from rocbuild.plan.situation import ANY_TORCH, Situation, TorchNeed, torch_need
 from rocbuild.project.layout import Layout, detect_layout
 from rocbuild.source import Source, fetch_source
 from rocbuild.store import Store
@@ -33,11 +37,15 @@ def make_plan(request: Request, store: Store, progress: Progress = SILENT, host:
     """Plan a build. This fetches the source, and installs and compiles nothing."""
     profile = load_profile(request.profile)
     host = host or probe_host(request.python, store, _environ(profile))
+    host = host.without_torch() if request.installs else host
     _check_options(request, profile, host)
-    source = _fetch(request, profile, store, progress)
+    release = _choose_release(request, profile, host, store, progress)
+    source = _fetch(
+        replace(request, version=release.version) if release else request, profile, store, progress
+    )
     profile = for_release(profile, source.version)
     layout = detect_layout(source, profile.build)
-    facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout))
+    facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout), release)
     target = choose_target(facts)
     names, files = split_patches(profile.build.patches)
     patches = select_patches(
@@ -81,6 +89,20 @@ def _check_options(request: Request, profile: Profile, host: Host) -> None:
     releases = (release.build for release in profile.releases)
     if request.archs or not any(build.archs or "PYTORCH_ROCM_ARCH" in build.env for build in releases):
         choose_archs(request, profile, host, Notes())
+
+
+def _choose_release(
+    request: Request, profile: Profile, host: Host, store: Store, progress: Progress
+) -> ReleaseChoice | None:
+    if not is_open(request, profile) or not (versions := published(profile, Index(store, progress))):
+        return None
+
+    def read_need(version: str) -> TorchNeed:
+        source = _fetch(replace(request, version=version), profile, store, progress)
+        return torch_need(detect_layout(source, for_release(profile, version).build))
+
+    archs = choose_archs(request, for_release(profile, versions[0]), host, Notes())
+    return choose_release(Situation(request, profile, host, archs, ANY_TORCH), versions, read_need)
 
 
 def _fetch(request: Request, profile: Profile, store: Store, progress: Progress) -> Source:

@@ -12,6 +12,7 @@ from rocbuild.catalog.pairs import local_version
 if TYPE_CHECKING:
     from rocbuild.base.findings import Finding
     from rocbuild.catalog.profile import Profile
+    from rocbuild.catalog.stack import Stack
     from rocbuild.host.python import PythonFacts, TorchFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.patching import PatchSet
@@ -40,6 +41,13 @@ class Request:
     plain: bool = False
     debug: bool | None = None
     jobs: int | None = None
+    command: tuple[str, ...] = ("build",)
+    """The subcommand and its own options, with which a fix is written out."""
+
+    @property
+    def installs(self) -> bool:
+        """Whether the wheels go into a new environment, which rocbuild fills."""
+        return self.command[0] == "install"
 
 
 @dataclass(frozen=True)
@@ -82,10 +90,13 @@ class Plan:
     local_version: str
     archs: tuple[str, ...]
     """Sorted clang target ids, such as `gfx906` or `gfx908:sramecc+:xnack-`."""
+    arch_groups: tuple[tuple[str, ...], ...]
+    """The archs, shared out among as few stacks as serve them. Usually that is one."""
     extensions: tuple[str, ...]
     partial: bool
     patches: PatchSet
     toolchain: ToolchainChoice
+    stack: Stack
     env: Mapping[str, str]
     """Values may hold `PLACEHOLDER`."""
     cmake_args: tuple[str, ...]

@@ -18,8 +18,10 @@ from rocbuild.plan.facts import Facts, Notes, file_of
 from rocbuild.plan.model import Plan, ToolchainChoice
 from rocbuild.plan.naming import local_version
 from rocbuild.plan.outlook import left_out, outlook
+from rocbuild.plan.remedies import split
 from rocbuild.plan.runtime import Runtime, choose_runtime
 from rocbuild.plan.selection import choose_archs, choose_extensions, choose_jobs
+from rocbuild.plan.situation import Situation
 from rocbuild.plan.toolchain import choose_toolchain
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ class Target:
     """What the wheels are for, and what compiles them."""
 
     archs: tuple[str, ...]
+    arch_groups: tuple[tuple[str, ...], ...]
     runtime: Runtime
     toolchain: ToolchainChoice
     origins: Mapping[str, str]
@@ -43,10 +46,19 @@ class Target:
 def choose_target(facts: Facts) -> Target:
     notes = Notes()
     archs = choose_archs(facts.request, facts.profile, facts.host, notes)
-    runtime = choose_runtime(facts, archs, notes)
+    situation = Situation.of(facts, archs)
+    runtime = choose_runtime(situation, notes)
     toolchain = choose_toolchain(facts, archs, runtime, notes)
-    notes.findings += outlook(facts, archs, runtime, toolchain.python_versions)
-    return Target(archs, runtime, toolchain, notes.origins, tuple(notes.findings))
+    notes.findings += outlook(facts, situation, runtime, toolchain.python_versions)
+    groups = [situation] if runtime.stack.complete else split(situation)
+    return Target(
+        archs,
+        tuple(group.archs for group in groups),
+        runtime,
+        toolchain,
+        notes.origins,
+        tuple(notes.findings),
+    )
 
 
 def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) -> Plan:
@@ -72,10 +84,12 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
             target.toolchain, target.archs, [m for m in marks if marks[m]], differences
         ),
         archs=target.archs,
+        arch_groups=target.arch_groups,
         extensions=extensions,
         partial=partial,
         patches=patches,
         toolchain=target.toolchain,
+        stack=target.runtime.stack,
         env=MappingProxyType(env),
         cmake_args=(*base_args, *cmake_args),
         jobs=jobs,
@@ -136,6 +150,8 @@ def _plain_origins(facts: Facts) -> dict[str, str]:
     default_version = "the source" if source.kind != "index" else "the newest with a source archive"
     if source.kind == "index" and layer and facts.profile.source.version:
         default_version = f"the {facts.profile.name} profile" if layer.bundled else layer.path.name
+    if facts.release:
+        default_version = facts.release.origin
     return {
         "version": "--version" if request.version else default_version,
         "source": " and ".join(named) or f"the {facts.profile.name} profile",

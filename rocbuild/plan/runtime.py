@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.pairs import Pair
-from rocbuild.plan.facts import Facts, Notes, file_of
+from rocbuild.catalog.stack import Stack, stack_for
+from rocbuild.plan.facts import Notes, file_of
 from rocbuild.plan.model import Request
+from rocbuild.plan.situation import Situation
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,22 @@ class Runtime:
     """None when PyTorch publishes no such build."""
     installed: bool
     """Whether this is the torch that the target Python holds."""
+    stack: Stack
 
 
-def choose_runtime(facts: Facts, archs: Sequence[str], notes: Notes) -> Runtime:
-    asked_torch, asked_rocm = read_flags(facts.request)
-    held = facts.host.python.rocm_torch
-    torch, origin = _torch(facts, archs, asked_torch, asked_rocm)
-    notes.origins["torch"] = origin
+def choose_runtime(situation: Situation, notes: Notes) -> Runtime:
+    asked_torch, asked_rocm = read_flags(situation.request)
+    held, build = situation.held, situation.profile.build
+    torch = notes.chose("torch", *_torch(situation, asked_torch, asked_rocm, notes))
     if held and held.rocm and torch == held.version and _is_within(held.rocm, series(asked_rocm)):
-        rocm = notes.chose("rocm", held.rocm, f"the torch of {facts.host.python.executable}")
-        pair = pairs.find_pair(torch, rocm)
-        published = pair is not None and held.full_version == f"{pair.torch}+rocm{pair.rocm}"
-        return Runtime(torch, rocm, held.cxx11_abi, pair if published else None, installed=True)
-    rocm = notes.chose("rocm", *_rocm(facts, archs, torch, asked_rocm))
-    pair = pairs.find_pair(torch, rocm)
-    _warn_of_doubts(facts, torch, rocm, pair, notes)
-    return Runtime(torch, rocm, pair.cxx11_abi if pair else _usual_abi(torch, rocm), pair, installed=False)
+        rocm = notes.chose("rocm", held.rocm, f"the torch of {situation.host.python.executable}")
+        stack = stack_for(torch, rocm, situation.archs, build)
+        published = stack.pair and held.full_version == f"{stack.pair.torch}+rocm{stack.pair.rocm}"
+        return Runtime(torch, rocm, held.cxx11_abi, stack.pair if published else None, True, stack)
+    rocm = notes.chose("rocm", *_rocm(situation, torch, asked_rocm))
+    stack = stack_for(torch, rocm, situation.archs, build)
+    abi = stack.pair.cxx11_abi if stack.pair else _usual_abi(torch, rocm)
+    return Runtime(torch, rocm, abi, stack.pair, False, stack)
 
 
 def read_flags(request: Request) -> tuple[str, str]:
@@ -61,40 +64,64 @@ def read_flags(request: Request) -> tuple[str, str]:
     return torch.public, tagged[1]
 
 
-def _torch(facts: Facts, archs: Sequence[str], asked: str, rocm: str) -> tuple[str, str]:
-    held, build = facts.host.python.rocm_torch, facts.profile.build
+def _torch(situation: Situation, asked: str, asked_rocm: str, notes: Notes) -> tuple[str, str]:
+    held, profile, need = situation.held, situation.profile, situation.need
     if held and _is_within(held.version, asked):
-        return held.version, "--torch" if asked else f"installed in {facts.host.python.executable}"
-    if asked or build.torch:
-        return _in_full(asked or build.torch), "--torch" if asked else file_of(facts.profile, "torch")
-    specifier, origin = ">=0", "the newest that suits"
-    if facts.layout.torch:
-        specifier, origin = facts.layout.torch[0].specifier, f"the source's {facts.layout.torch[0].file}"
-    if (pin := re.fullmatch(r"===?([\w.]*\w)(\+[\w.]+)?", specifier)) and parse_version(pin[1]):
-        return next((pair.torch for pair in pairs.pairs_for(pin[1])), Version(pin[1]).public), origin
-    fitting = [pair for pair in pairs.all_pairs() if in_range(pair.torch, specifier)]
+        return held.version, "--torch" if asked else f"installed in {situation.host.python.executable}"
+    if asked or profile.build.torch:
+        return _in_full(asked or profile.build.torch), "--torch" if asked else file_of(profile, "torch")
+    rocm = series(asked_rocm or profile.build.rocm)
+    if need.pin:
+        torch = next((pair.torch for pair in pairs.pairs_for(need.pin)), need.pin)
+        if rocm or not (step := _step_up(situation, torch)):
+            return torch, need.origin
+        later, card = step
+        message = (
+            f"This release asks for torch {torch}, which does not serve {card}. "
+            f"It is built with torch {later}, which its makers did not test it with."
+        )
+        notes.findings.append(Finding("stack-untried", "info", message, arch=card, confirmed=False))
+        return later, f"{need.origin} has {torch}, which does not serve {card}"
+    fitting = [pair for pair in pairs.all_pairs() if in_range(pair.torch, need.specifier)]
     if not fitting:
-        raise InputError(f"No known ROCm torch meets torch{specifier} in {origin}.", fix="Pass --torch.")
-    narrowed = [pair for pair in fitting if _is_within(pair.rocm, series(rocm or build.rocm))]
-    return _best(narrowed or fitting, facts, archs).torch, origin
+        message = f"No known ROCm torch meets torch{need.specifier} in {need.origin}."
+        raise InputError(message, fix="Pass --torch.")
+    narrowed = [pair for pair in fitting if _is_within(pair.rocm, rocm)]
+    return _best(narrowed or fitting, situation).torch, need.origin
 
 
-def _rocm(facts: Facts, archs: Sequence[str], torch: str, asked: str) -> tuple[str, str]:
-    published, held = pairs.pairs_for(torch), facts.host.python.rocm_torch
+def _step_up(situation: Situation, torch: str) -> tuple[str, str] | None:
+    """The next minor release and the card that it gains, if it completes a stack that could not multiply.
+
+    An engine follows torch's changes one release at a time, so a longer step is left to the user.
+    """
+    if not (own := pairs.pairs_for(torch)):
+        return None
+    gaps = _stack(_best(own, situation), situation).gaps
+    card = next((gap.arch for gap in gaps if gap.kind == "tensile-missing"), None)
+    major, minor = Version(torch).release[:2]
+    following = [p for p in pairs.all_pairs() if series(p.torch) == f"{major}.{minor + 1}" and p.confirmed]
+    if card and following and _stack(best := _best(following, situation), situation).complete:
+        return best.torch, card
+    return None
+
+
+def _rocm(situation: Situation, torch: str, asked: str) -> tuple[str, str]:
+    published, held = pairs.pairs_for(torch), situation.held
     if not asked and held and held.rocm and (pair := pairs.find_pair(torch, held.rocm)):
-        return pair.rocm, f"the torch of {facts.host.python.executable}"
-    if wanted := asked or facts.profile.build.rocm:
-        origin = "--rocm" if asked else file_of(facts.profile, "rocm")
+        return pair.rocm, f"the torch of {situation.host.python.executable}"
+    if wanted := asked or situation.profile.build.rocm:
+        origin = "--rocm" if asked else file_of(situation.profile, "rocm")
         fitting = [pair for pair in published if _is_within(pair.rocm, series(wanted))]
-        return _best(fitting, facts, archs).rocm if fitting else _known_rocm(wanted, origin), origin
+        return _best(fitting, situation).rocm if fitting else _known_rocm(wanted, origin), origin
     if not published:
         known = ", ".join(dict.fromkeys(pair.torch for pair in pairs.all_pairs()))
         raise InputError(
             f"No ROCm build of torch {torch} is known.",
             fix=f"Pass --torch with one of {known}; or name its ROCm version with --rocm.",
         )
-    best = _best(published, facts, archs)
-    return best.rocm, _why(best, published, archs)
+    best = _best(published, situation)
+    return best.rocm, _why(best, published, situation.archs)
 
 
 def _why(best: Pair, published: Sequence[Pair], archs: Sequence[str]) -> str:
@@ -109,13 +136,18 @@ def _why(best: Pair, published: Sequence[Pair], archs: Sequence[str]) -> str:
     return f"there is no managed toolchain for {newest.rocm}"
 
 
-def _best(candidates: Sequence[Pair], facts: Facts, archs: Sequence[str]) -> Pair:
-    def merit(pair: Pair) -> tuple[int, bool, bool, bool, Version, Version]:
-        served = sum(pairs.has_rocblas(arch, pair.rocm) for arch in archs)
-        managed = pair.rocm in facts.host.managed
-        return served, managed, pair.confirmed, pair.bundles_rocm, Version(pair.torch), Version(pair.rocm)
+def _best(candidates: Sequence[Pair], situation: Situation) -> Pair:
+    def merit(pair: Pair) -> tuple[int, int, bool, bool, bool, Version, Version]:
+        stack = _stack(pair, situation)
+        borrowed = sum(part.name == "rocBLAS" for part in stack.stand_ins())
+        usual = pair.rocm in situation.host.managed, pair.confirmed, pair.bundles_rocm
+        return -len(stack.gaps), -borrowed, *usual, Version(pair.torch), Version(pair.rocm)
 
     return max(candidates, key=merit)
+
+
+def _stack(pair: Pair, situation: Situation) -> Stack:
+    return stack_for(pair.torch, pair.rocm, situation.archs, situation.profile.build)
 
 
 def _known_rocm(wanted: str, origin: str) -> str:
@@ -127,29 +159,6 @@ def _known_rocm(wanted: str, origin: str) -> str:
     if not fitting:
         raise InputError(f"ROCm {wanted} ({origin}) is not known.", fix=f"Choose from {', '.join(known)}.")
     return max(fitting, key=lambda rocm: (rocm in bundled, Version(rocm)))
-
-
-def _warn_of_doubts(facts: Facts, torch: str, rocm: str, pair: Pair | None, notes: Notes) -> None:
-    if pair is None:
-        others = " and ".join(each.rocm for each in pairs.pairs_for(torch))
-        torches = [each.torch for each in pairs.all_pairs() if series(each.rocm) == series(rocm)]
-        notes.warn(
-            "pair-unpublished",
-            f"PyTorch publishes no torch {torch} for ROCm {rocm}"
-            + (f", only for {others}." if others else "."),
-            "The wheels will need such a torch from elsewhere."
-            + (f" For ROCm {rocm} there is --torch {torches[-1]}." if torches else ""),
-        )
-    elif not pair.confirmed:
-        message = f"That PyTorch publishes torch {torch} for ROCm {rocm} is unconfirmed."
-        notes.warn("pair-unpublished", message, f"Check {pair.index_url} before you build.")
-    if held := facts.host.python.rocm_torch:
-        notes.warn(
-            "torch-abi",
-            f"{facts.host.python.executable} holds torch {held.full_version}, which will not load wheels "
-            f"built for torch {torch} and ROCm {rocm}.",
-            "Leave out --torch and --rocm to match it.",
-        )
 
 
 def _is_within(version: str, prefix: str) -> bool:

@@ -1,12 +1,14 @@
 """Choosing between the machine's own ROCm and the managed one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.versions import in_range, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
 from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
+from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Managed, Notes
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.plan.runtime import Runtime
@@ -32,7 +34,7 @@ def choose_toolchain(facts: Facts, archs: Sequence[str], runtime: Runtime, notes
                 "torch-abi",
                 f"ROCm {install.version} will compile for a torch that runs on ROCm {runtime.rocm}. "
                 "The wheels fail verification if they need what that runtime lacks.",
-                "If they do, pass --toolchain managed.",
+                command_line(replace(facts.request, toolchain="managed"), archs),
             )
     else:
         install, root, reason = (
@@ -118,12 +120,13 @@ def _managed(facts: Facts, archs: Sequence[str], runtime: Runtime, obstacles: Se
         )
     for arch in archs:
         if gpu(arch).clang > managed.clang:
-            able = [rocm for rocm, other in facts.host.managed.items() if other.clang >= gpu(arch).clang]
+            needed = max(gpu(each).clang for each in archs)
+            able = [rocm for rocm, other in facts.host.managed.items() if other.clang >= needed]
             pair = next((pair for pair in pairs.all_pairs() if pair.rocm in able), None)
             raise InputError(
                 f"The managed compiler for ROCm {runtime.rocm}, clang {managed.clang}, does not know {arch}.",
-                fix=f"Pass --torch {pair.torch} --rocm {pair.rocm}, or newer."
+                fix=command_line(replace(facts.request, torch=pair.torch, rocm=pair.rocm), archs)
                 if pair
-                else "Use a newer ROCm.",
+                else "",
             )
     return managed

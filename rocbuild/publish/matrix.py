@@ -18,7 +18,11 @@ Job = dict[str, str]
 
 def job_matrices(plans: Iterable["Plan"]) -> dict[str, dict[str, list[Job]]]:
     """`compile` and `assemble`, each in the form of GitHub's `strategy.matrix`."""
-    builds = list({build["name"]: build for build in map(_build, plans)}.values())
+    builds = list({(build["name"], build["archs"]): build for build in map(_build, plans)}.values())
+    names = [build["name"] for build in builds]
+    for build in builds:
+        if names.count(build["name"]) > 1:  # one release, on several stacks
+            build["name"] += plain_name(f"-torch{build['torch']}-rocm{build['rocm']}")
     shares = [
         build | {"name": f"{build['name']}-{arch_name(arch)}", "arch": arch}
         for build in builds

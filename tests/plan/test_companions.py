@@ -10,7 +10,7 @@ import pip
 
 from rocbuild.base.resources import data_file
 from tests.host.machines import add_venv, write
-from tests.plan.situations import LAYOUT, PYTHON, findings, host, install, plan
+from tests.plan.situations import LAYOUT, PYTHON, host, install, plan
 
 
 def publish(index, name, version, files=(), requires=()):
@@ -42,8 +42,6 @@ def test_the_commands_for_an_mi50():
 def test_amdsmi_follows_the_machines_rocm_and_not_torchs():
     made = plan(host(installs=[install("6.3.3", "/cache/rocm-6.3"), install("6.4.1")]))
     assert (made.toolchain.rocm, made.install_commands[-1].split()[-1]) == ("6.3", "amdsmi==6.4.3")
-    assert not findings(made, "amdsmi")
-    assert "amd-smi-lib for ROCm 6.3" in findings(plan(), "amdsmi")[0].fix
 
 
 def test_a_newer_rocm_has_another_triton_and_ships_amdsmi_itself():

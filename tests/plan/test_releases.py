@@ -3,6 +3,7 @@
 import pytest
 
 from rocbuild.base.schema import read_toml
+from rocbuild.catalog.profiles import load_profile
 from tests.toolchains import EXAMPLES
 
 EVERY_RUN = {
@@ -11,7 +12,8 @@ EVERY_RUN = {
     "0.35.0": set(),
 }
 """Releases, with the patches that each is known to need."""
-SWEEP = {
+REMEMBERED = load_profile("vllm").source.torch
+SWEEP = REMEMBERED.keys() | {
     row["release"]
     for row in read_toml(EXAMPLES.parent / "docs/support.toml").values()
     if row["engine"] == "vllm" and not row["result"].startswith("untried")
@@ -35,4 +37,6 @@ def test_every_selected_patch_applies(cli, release):
     assert (made["version"], made["archs"]) == (release, ["gfx906", "gfx1100"])
     assert "_C" in made["extensions"]
     assert set(made["patches"]) >= EVERY_RUN.get(release, set())
-    assert "pair-unpublished" not in [finding["kind"] for finding in made["findings"]]
+    assert not {"pair-unpublished", "version-unsuited"} & {finding["kind"] for finding in made["findings"]}
+    if release in REMEMBERED:
+        assert made["toolchain"]["torch"] == REMEMBERED[release]

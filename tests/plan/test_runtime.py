@@ -68,7 +68,7 @@ def test_a_range_of_torch_versions_takes_the_newest_pair_that_serves_the_card(ar
         ({"torch": "2.9.1+rocm6.4", "rocm": "6.3"}, "disagree"),
         ({"torch": "2.9.7"}, "No ROCm build of torch 2.9.7"),
         ({"rocm": "5.7"}, r"ROCm 5.7 \(--rocm\) is not known"),
-        ({"archs": ("gfx950",)}, "clang 19, does not know gfx950"),
+        ({"archs": ("gfx950",), "torch": "2.9.0"}, "clang 19, does not know gfx950"),
     ],
 )
 def test_bad_versions(flags, message):
@@ -81,6 +81,41 @@ def test_an_unpublished_pair_is_built_only_when_asked_for_and_never_offered_for_
     assert "only for 6.3 and 6.4" in findings(made, "pair-unpublished")[0].message
     assert not any("torch==" in command for command in made.install_commands)
     assert not findings(plan(), "pair-unpublished")
+
+
+@pytest.mark.parametrize("flags", [{"rocm": "7.13"}, {"rocm": "7.13.0"}, {"torch": "2.9.0+rocm7.13.0"}])
+def test_amds_preview_releases_are_built_for_and_spelled_as_amd_does(flags):
+    chosen = plan(archs=("gfx1151",), **flags).toolchain
+    assert (chosen.kind, chosen.rocm, chosen.torch_requirement) == (
+        "managed",
+        "7.13",
+        "torch==2.9.0+rocm7.13.0",
+    )
+
+
+@pytest.mark.parametrize(
+    ("stated", "minimum", "torch"),
+    [
+        pytest.param(
+            {"requirements/build/rocm.txt": "==2.11.0", "pyproject.toml": "==2.13.0"},
+            "2.13.0",
+            "2.11.0",
+            id="vllm-0.28",
+        ),
+        pytest.param(
+            {"requirements/build/rocm.txt": "==2.12.0+rocm7.14.0"}, "2.14.0", "2.12.0", id="vllm-0.33"
+        ),
+        pytest.param({"pyproject.toml": "==2.4.0"}, "2.5.0", "2.5.1", id="aphrodite-0.6"),
+        ({"pyproject.toml": ">=2.4,<2.6"}, "2.7.0", "2.7.1"),
+        ({"pyproject.toml": ">=2.4"}, "2.10.0", "2.14.1"),
+        ({}, "2.10.0", "2.14.1"),
+    ],
+)
+@pytest.mark.parametrize("arch", ["gfx906", "gfx1100"])
+def test_the_planner_never_warns_against_its_own_torch(stated, minimum, torch, arch):
+    needs = tuple(TorchRequirement(specifier, file) for file, specifier in stated.items())
+    made = plan(layout=replace(LAYOUT, torch=needs, torch_minimum=minimum), archs=(arch,))
+    assert (made.toolchain.torch, findings(made, "version-unsuited")) == (torch, [])
 
 
 def test_every_pair_has_a_known_rocm():
@@ -143,31 +178,10 @@ def test_a_rocm_with_no_managed_line_needs_the_system():
         plan(host(python=python))
 
 
-@pytest.mark.parametrize(
-    ("flags", "remedy"),
-    [
-        ({"rocm": "6.4"}, "Pass --rocm 6.3."),
-        ({"torch": "2.14.0"}, "--torch 2.9.1 --rocm 6.3"),
-        ({"archs": ("gfx1151",)}, "--torch 2.10.0 --rocm 7.0"),
-        ({"archs": ("RX 6700 XT",)}, "HSA_OVERRIDE_GFX_VERSION=10.3.0"),
-    ],
-)
-def test_a_rocblas_without_the_card_is_foreseen(flags, remedy):
-    assert remedy in findings(plan(**flags), "tensile-missing")[0].fix
-
-
 def test_the_rocblas_on_disk_outranks_the_table():
     assert not findings(plan(), "tensile-missing")
     assert not findings(plan(host(python=with_torch(rocblas_archs=("gfx906",)))), "tensile-missing")
     assert findings(plan(host(python=with_torch(rocblas_archs=())), archs=("gfx942",)), "tensile-missing")
-
-
-def test_a_triton_without_the_card_is_foreseen():
-    (warning,) = findings(plan(), "triton-target")
-    assert warning.message.startswith("Stock Triton 3.5 has no gfx906 back end")
-    assert "triton-gfx906" in warning.fix
-    assert not findings(plan(torch="2.14.0"), "triton-target")
-    assert not findings(plan(archs=("gfx1100",)), "triton-target")
 
 
 def test_unsuited_versions_are_foreseen():

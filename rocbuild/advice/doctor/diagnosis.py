@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from rocbuild.advice.doctor.building import check_building, system_toolchain
 from rocbuild.advice.doctor.cards import check_cards, target_archs
 from rocbuild.advice.doctor.rules import Problem, Question, problem, rules
-from rocbuild.advice.doctor.runtime import check_runtime, triton_builds
+from rocbuild.advice.doctor.runtime import check_runtime
 from rocbuild.advice.doctor.survey import Survey
 from rocbuild.base.findings import Finding, has_errors, worst_first
 from rocbuild.catalog.arches import known_gpus, parse_archs, processor
+from rocbuild.catalog.stack import tritons_among
 from rocbuild.host.cards import native_archs
 from rocbuild.host.rocm import RocmInstall
 
@@ -55,7 +56,9 @@ def examine(survey: Survey, archs: Sequence[str] = ()) -> Diagnosis:
         *check_building(survey, known),
     ]
     problems += _logged(survey, {each.finding.kind for each in problems if each.finding.severity == "error"})
-    return Diagnosis(wanted, system_toolchain(survey), triton_builds(survey), tuple(problems))
+    return Diagnosis(
+        wanted, system_toolchain(survey), tritons_among(survey.python.distributions), tuple(problems)
+    )
 
 
 def _logged(survey: Survey, settled: set[str]) -> Iterator[Problem]:

@@ -14,10 +14,6 @@ def forced_arch(environ: Mapping[str, str]) -> str:
     return f"gfx{int(parts[1])}{int(parts[2]):x}{int(parts[3]):x}" if parts else ""
 
 
-def override_for(arch: str) -> str:
-    return f"{arch[3:-2]}.{int(arch[-2], 16)}.{int(arch[-1], 16)}"
-
-
 def may_run_as(arch: str, other: str) -> bool:
     card, target = known_gpus().get(arch), known_gpus().get(other)
     if not card or not target or card.override_hangs:

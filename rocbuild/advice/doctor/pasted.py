@@ -10,12 +10,12 @@ from typing import IO
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.advice.doctor.override import OVERRIDE, override_for
+from rocbuild.advice.doctor.override import OVERRIDE
 from rocbuild.advice.doctor.survey import Absence, Survey
 from rocbuild.base.errors import InputError
 from rocbuild.base.text import printable
 from rocbuild.base.versions import parse_version, series
-from rocbuild.catalog.arches import known_gpus
+from rocbuild.catalog.arches import known_gpus, override_for
 from rocbuild.explain import explain_text
 from rocbuild.explain.checks import real_arch
 from rocbuild.explain.reading import read_log

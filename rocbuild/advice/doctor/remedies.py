@@ -6,15 +6,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.advice.doctor.override import OVERRIDE, override_for
+from rocbuild.advice.doctor.override import OVERRIDE
 from rocbuild.advice.doctor.rules import rules
 from rocbuild.advice.doctor.survey import Survey
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.arches import gpu, override_for
 from rocbuild.catalog.pairs import Pair
+from rocbuild.catalog.stack import stack_for, tritons_among
+from rocbuild.host import files
 from rocbuild.host.rocm import UNPACKING, RocmInstall
 
+NEW_ENVIRONMENT = "rocbuild install PROFILE --arch ARCH --into DIR"
 _PER_CARD = "amd-torch-device-"
 """AMD's newer torch wheels leave each card's code, and its rocBLAS kernels, to such a package."""
 
@@ -23,11 +26,11 @@ def python(survey: Survey) -> str:
     return shlex.quote(str(survey.python.executable))
 
 
-def pip(survey: Survey) -> str:
+def pip(survey: Survey, verb: str = "install") -> str:
     """uv's environments have no pip."""
     if survey.pasted or "pip" in survey.python.distributions:
-        return f"{python(survey)} -m pip install"
-    return f"uv pip install --python {python(survey)}"
+        return f"{python(survey)} -m pip {verb}{' -y' if verb == 'uninstall' else ''}"
+    return f"uv pip {verb} --python {python(survey)}"
 
 
 def best_pair(survey: Survey, archs: Sequence[str]) -> Pair:
@@ -36,7 +39,7 @@ def best_pair(survey: Survey, archs: Sequence[str]) -> Pair:
     lines = {series(install.version, 1) for install in survey.installs}
 
     def merit(pair: Pair) -> tuple[int, bool, bool, bool, bool, bool]:
-        served = sum(pairs.has_rocblas(arch, pair.rocm) for arch in archs)
+        served = sum(pair.serves(arch) for arch in archs)
         installs = in_range(survey.python.version, pair.python)
         same_line = series(pair.rocm, 1) in lines
         return served, pair.confirmed, pair.bundles_rocm, installs, Version(pair.torch) == held, same_line
@@ -67,7 +70,7 @@ def serve_card(survey: Survey, arch: str) -> str:
     pair, torch, kin = best_pair(survey, [arch]), survey.python.torch, gpu(arch).runs_as
     if torch and any(name.startswith(_PER_CARD) for name in survey.python.distributions):
         return f"From the index that torch came from: {pip(survey)} {_PER_CARD}{arch}=={torch.full_version}"
-    if pairs.has_rocblas(arch, pair.rocm):
+    if pair.serves(arch):
         if torch and torch.full_version == f"{pair.torch}+rocm{pair.rocm}":
             return install_torch(survey, pair).replace(" --index-url", " --force-reinstall --index-url", 1)
         return install_torch(survey, pair)
@@ -76,21 +79,33 @@ def serve_card(survey: Survey, arch: str) -> str:
     return f"No published torch is known to serve it. Build torch and rocBLAS with PYTORCH_ROCM_ARCH={arch}."
 
 
-def install_triton(survey: Survey, pair: Pair) -> str:
-    wanted = shlex.quote(f"{pair.triton_package}=={pair.triton}")
-    return f"{pip(survey)} --no-deps --force-reinstall --index-url {shlex.quote(pair.index_url)} {wanted}"
+def install_triton(survey: Survey, archs: Sequence[str]) -> str:
+    """The Triton of the installed torch's stack, in place of any other: they share one folder."""
+    pair, held = held_pair(survey) or best_pair(survey, archs), tritons_among(survey.python.distributions)
+    whole = stack_for(pair.torch, pair.rocm, archs)
+    if any(gap.kind == "triton-target" and gpu(gap.arch).triton for gap in whole.gaps):
+        return NEW_ENVIRONMENT
+    part = next(part for part in whole.parts if part.name == "Triton")
+    index = ["--index-url", pair.index_url] if part.source == "torch-index" else []
+    commands = [
+        *([f"{pip(survey, 'uninstall')} {shlex.join(held)}"] if held else []),
+        f"{pip(survey)} --no-deps {shlex.join([*index, part.requirement])}",
+        *(f"export {setting.name}={shlex.quote(setting.value)}" for setting in whole.settings),
+    ]
+    return " && ".join(commands) + ("" if whole.has_inductor else "  # and serve with --enforce-eager")
 
 
 def install_amdsmi(survey: Survey) -> str:
-    """The package has to match the library that it loads, which is the system's and not torch's."""
+    """The index's package binds the system's library. Without that, it keeps torch from importing."""
     releases = {series(rocm): release for rocm, release in pairs.table().amdsmi.items()}
     system = next((install for install in survey.installs if install.origin != "pip"), None)
-    if system and releases.get(series(system.version)):
+    if system is None or not files.find(system.root, *rules().places.amdsmi):
+        return NEW_ENVIRONMENT
+    if releases.get(series(system.version)):
         return f"{pip(survey)} amdsmi=={releases[series(system.version)]}"
-    package = shlex.quote(f"{system.root if system else '/opt/rocm'}/share/amd_smi/.")
+    package = shlex.quote(f"{system.root}/share/amd_smi/.")
     # pip builds inside the folder that it is given, and ROCm's is read-only.
-    command = f'copy=$(mktemp -d) && cp -r {package} "$copy" && {pip(survey)} --force-reinstall "$copy"'
-    return command if system else f"sudo apt install amd-smi-lib && {command}"
+    return f'copy=$(mktemp -d) && cp -r {package} "$copy" && {pip(survey)} --force-reinstall "$copy"'
 
 
 def complete_install(survey: Survey, install: RocmInstall) -> str:

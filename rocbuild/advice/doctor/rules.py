@@ -49,8 +49,6 @@ class Places(Model):
 class Rules(Model):
     least_disk_gb: int
     ample_disk_gb: int
-    tritons: Strings
-    """The distributions that own the folder `triton`, ROCm's builds first."""
     logged: dict[Question, Strings]
     """The faults in a pasted log that say something about its machine."""
     places: Places

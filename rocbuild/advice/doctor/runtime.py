@@ -4,13 +4,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from rocbuild.advice.doctor import remedies
-from rocbuild.advice.doctor.rules import Problem, problem, rules
+from rocbuild.advice.doctor.rules import Problem, problem
 from rocbuild.advice.doctor.survey import Survey
 from rocbuild.base.versions import series
 from rocbuild.binary.bundles import SPIRV
 from rocbuild.binary.targets import runs_on
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.stack import compiles_for, tritons_among
 from rocbuild.host.python import TorchFacts
 
 
@@ -30,12 +31,6 @@ def check_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
     yield from _amdsmi(survey)
     if survey.pasted:
         yield problem("report-hides-runtime")
-
-
-def triton_builds(survey: Survey) -> dict[str, str]:
-    installed = survey.python.distributions
-    forks = [name for name in installed if name.startswith("triton-gfx")]
-    return {name: installed[name] for name in (*forks, *rules().tritons) if name in installed}
 
 
 def _hip_runtime(survey: Survey, torch: TorchFacts, archs: Sequence[str]) -> Iterator[Problem]:
@@ -72,9 +67,8 @@ def _rocblas(survey: Survey, torch: TorchFacts, arch: str) -> Iterator[Problem]:
 
 
 def _triton(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
-    builds = triton_builds(survey)
-    pair = remedies.held_pair(survey) or remedies.best_pair(survey, archs)
-    command = remedies.install_triton(survey, pair)
+    builds = tritons_among(survey.python.distributions)
+    command = remedies.install_triton(survey, archs)
     if not builds:
         # A report that was cut before its list of packages says nothing about them.
         if survey.python.distributions or not survey.pasted:
@@ -84,21 +78,13 @@ def _triton(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
     if len(set(map(series, builds.values()))) > 1:
         yield problem("two-tritons", builds=" and ".join(described), command=command)
     for arch in archs:
-        # A fork says so in its name or version.
-        if not any(arch in each for each in described) and not pairs.has_triton(
-            arch, next(iter(builds.values()))
-        ):
-            card = gpu(arch)
-            rule = "triton-needs-fork" if card.triton_fork else "triton-too-old"
-            stock = card.triton or "a later release"
-            yield problem(
-                rule,
-                arch=arch,
-                triton=described[0],
-                fork=card.triton_fork,
-                stock=stock,
-                pip=remedies.pip(survey),
-            )
+        if compiles_for(arch, builds):
+            continue
+        if gpu(arch).triton:
+            rule = "triton-unless-fork" if gpu(arch).triton_fork else "triton-unsuited"
+            yield problem(rule, arch=arch, triton=described[0], command=command)
+        else:
+            yield problem("no-triton-for-card", arch=arch)
     if not survey.python.has_headers:
         yield problem(
             "no-python-headers", python=survey.python.executable, series=series(survey.python.version)
@@ -130,6 +116,6 @@ def _amdsmi(survey: Survey) -> Iterator[Problem]:
     if not amdsmi.installed:
         yield problem("no-amdsmi", python=survey.python.executable, command=command)
     elif amdsmi.library is None:
-        yield problem("no-amdsmi-library")
+        yield problem("no-amdsmi-library", command=remedies.NEW_ENVIRONMENT)
     elif amdsmi.unmet:
         yield problem("amdsmi-mismatched", library=amdsmi.library, function=amdsmi.unmet[0], command=command)

@@ -1,10 +1,14 @@
 import re
+import shutil
 import sysconfig
 
 import pytest
 
 from rocbuild.advice.doctor import rules
 from rocbuild.base.resources import bundled
+from rocbuild.catalog.stack import stack_for
+from rocbuild.deploy.data_wheels import make_data_wheels
+from rocbuild.store import Store
 from tests.advice.doctor.conftest import MI50, MI100, RAPHAEL, RX_6700, RX_7900_XTX, free_disk
 from tests.host.machines import add_rocm, write
 
@@ -25,7 +29,7 @@ def test_eight_mi100_are_ready_and_nothing_is_changed(machine, examine, cli):
     assert before == {path: path.lstat().st_mtime_ns for path in machine.root.rglob("*")}
 
 
-def test_an_mi50_needs_rocm_6_3_and_a_fork_of_triton(machine, examine):
+def test_an_mi50_needs_rocblas_kernels_and_another_triton(machine, examine):
     machine.cards(MI50)
     machine.torch("2.9.1+rocm6.4", "6.4.43484", rocblas=["gfx908"])
     verdict = examine()
@@ -35,8 +39,34 @@ def test_an_mi50_needs_rocm_6_3_and_a_fork_of_triton(machine, examine):
     assert "torch==2.9.1+rocm6.3" in verdict.fix
 
     machine.torch()
+    assert re.search(
+        r"uninstall -y pytorch-triton-rocm && .* triton==3.8.0 && export TORCHDYNAMO", examine().fix
+    )
     machine.package("pytorch_triton_rocm", "3.5.0+gfx906")
     assert examine().found == []
+
+
+@pytest.mark.network
+def test_an_installed_stack_leaves_no_warning(machine, examine):
+    """With no ROCm on the machine: Debian's amdsmi, a folder of borrowed kernels, and stock Triton."""
+    machine.cards(MI50)
+    machine.remove("opt/rocm", "usr/lib", machine.site / "amdsmi", *machine.site.glob("*triton*"))
+    machine.torch("2.9.1+rocm6.4", "6.4.43484", rocblas=["gfx908"])
+    assert examine().json["findings"][1]["fix"] == "rocbuild install PROFILE --arch gfx906 --into DIR"
+    (amdsmi,) = make_data_wheels(stack_for("2.9.1", "6.3", ["gfx906"]), Store.default())
+    shutil.unpack_archive(amdsmi, machine.site, "zip")
+    write(machine.site, {"torch/lib/rocblas/library/gfx906/TensileLibrary_lazy_gfx906.dat": ""})
+    machine.package("triton", "3.8.0")
+    assert examine().found == []
+
+
+def test_no_override_is_advised_for_a_card_that_it_hangs(machine, examine):
+    machine.cards(110003)
+    verdict = examine()
+    assert "torch==2.14.1+rocm7.2" in verdict.fix
+    assert "HSA_OVERRIDE" not in str(verdict.json["findings"])
+    machine.environ["HSA_OVERRIDE_GFX_VERSION"] = "11.0.0"
+    assert "error hsa-override" in examine().found
 
 
 @pytest.mark.parametrize(
@@ -225,7 +255,9 @@ def test_triton_overwritten_or_absent(machine, examine):
     machine.package("triton", "3.6.0")
     verdict = examine()
     assert verdict.found == ["warning triton-target"]
-    assert verdict.fix.endswith("pytorch-triton-rocm==3.5.1")
+    assert re.search(
+        r"uninstall -y pytorch-triton-rocm triton && .* pytorch-triton-rocm==3.5.1$", verdict.fix
+    )
     machine.remove(*machine.site.glob("*triton*"))
     assert examine().found == ["warning package-missing"]
 
@@ -238,7 +270,7 @@ def test_amdsmi_is_held_against_its_library(machine, examine):
     assert "binds amdsmi_new" in verdict.json["findings"][0]["message"]
     assert verdict.fix.endswith("pip install amdsmi==6.3.3")
     machine.remove("opt/rocm/lib/libamd_smi.so")
-    assert "amd-smi-lib" in examine().fix
+    assert examine().fix.startswith("rocbuild install")
 
 
 def test_a_shadowing_libstdcxx(machine, examine):
@@ -279,5 +311,5 @@ def test_memory_and_disk(machine, examine, monkeypatch, total, free, disk, can_b
 def test_every_rule_has_a_fix_and_a_check_that_chooses_it():
     code = "".join(path.read_text() for path in bundled("advice").glob("doctor/*.py"))
     for name, rule in rules.rules().rules.items():
-        assert rule.fix
+        assert rule.fix or name == "no-triton-for-card"  # no command mends that
         assert f'"{name}"' in code or name.startswith("torch-for-")

@@ -1,0 +1,89 @@
+"""What is wrong with the stack that a situation leads to. `remedies` finds the fixes."""
+
+from collections.abc import Iterator
+
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.versions import in_range
+from rocbuild.catalog import pairs, stack
+from rocbuild.catalog.arches import gpu, processor
+from rocbuild.plan.facts import Notes
+from rocbuild.plan.runtime import Runtime, choose_runtime
+from rocbuild.plan.situation import Situation
+
+
+def faults_in(situation: Situation) -> list[Finding]:
+    """For a choice that is only being considered: what would stop the build is a fault like any other."""
+    try:
+        runtime = choose_runtime(situation, Notes())
+    except InputError as error:
+        return [Finding("bad-input", "error", error.message)]
+    return [*faults(situation, runtime), *_compiler(situation, runtime)]
+
+
+def faults(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
+    minimum = situation.need.minimum
+    if minimum and not in_range(runtime.torch, f">={minimum}"):
+        message = f"This release expects torch {minimum} or newer on ROCm, not {runtime.torch}."
+        yield Finding("version-unsuited", "warning", message)
+    if runtime.installed:
+        yield from _installed_rocblas(situation, runtime)
+        yield from _installed_triton(situation, runtime)
+        return
+    yield from _doubts(situation, runtime)
+    # The tables describe PyTorch's own wheels that bundle their ROCm.
+    confirmed = None if runtime.pair and runtime.pair.bundles_rocm else False
+    for gap in runtime.stack.gaps:
+        yield Finding(gap.kind, "warning", gap.message, arch=gap.arch, confirmed=confirmed)
+
+
+def _doubts(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
+    torch, rocm, pair = runtime.torch, runtime.rocm, runtime.pair
+    if pair is None:
+        others = " and ".join(each.rocm for each in pairs.pairs_for(torch))
+        message = (
+            f"PyTorch publishes no torch {torch} for ROCm {rocm}{others and ', only for '}{others}. "
+            f"The wheels will need torch {torch}+{pairs.local_version(rocm)} from another index."
+        )
+        yield Finding("pair-unpublished", "warning", message)
+    elif not pair.confirmed:
+        message = f"That {pair.index_url} has torch {torch} is unconfirmed."
+        yield Finding("pair-unpublished", "warning", message)
+    if held := situation.held:
+        message = (
+            f"{situation.host.python.executable} holds torch {held.full_version}, which will not load wheels "
+            f"built for torch {torch} and ROCm {rocm}."
+        )
+        yield Finding("torch-abi", "warning", message)
+
+
+def _installed_rocblas(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
+    """The kernels on disk outrank the tables."""
+    on_disk = situation.held.rocblas_archs if situation.held else None
+    for card in dict.fromkeys(map(processor, situation.archs)):
+        if not (pairs.has_rocblas(card, runtime.rocm) if on_disk is None else card in on_disk):
+            lacks = "rocBLAS kernels"
+        elif runtime.pair and not pairs.has_code(card, runtime.torch):
+            lacks = "code"
+        else:
+            continue
+        is_known = on_disk is not None or (runtime.pair and runtime.pair.bundles_rocm)
+        message = stack.cannot_multiply(runtime.torch, runtime.rocm, lacks, card)
+        yield Finding("tensile-missing", "warning", message, arch=card, confirmed=None if is_known else False)
+
+
+def _installed_triton(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
+    use = situation.profile.build.needs_triton
+    held = stack.tritons_among(situation.host.python.distributions) or {"": stack.own_triton(runtime.torch)}
+    version = next(iter(held.values()))
+    for card in dict.fromkeys(map(processor, situation.archs)) if use and version else ():
+        if not stack.compiles_for(card, held):
+            yield Finding("triton-target", "warning", stack.cannot_compile(version, use, card), arch=card)
+
+
+def _compiler(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
+    managed = situation.host.managed.get(runtime.rocm)
+    for arch in () if runtime.installed else situation.archs:
+        if managed is None or gpu(arch).clang > managed.clang:
+            message = f"No managed compiler for ROCm {runtime.rocm} knows {arch}."
+            yield Finding("rocm-too-old", "error", message, arch=processor(arch))

@@ -1,0 +1,116 @@
+"""Fixes, found by trying other commands out. One counts if it removes the fault and brings no other."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from packaging.version import Version
+
+from rocbuild.base.findings import Finding
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import gpu, override_for, parse_archs, processor
+from rocbuild.plan.commands import command_line
+from rocbuild.plan.faults import faults_in
+from rocbuild.plan.situation import Situation, recorded_need
+
+Way = Sequence[Situation]
+"""The builds that together replace one."""
+Mark = tuple[str, str | None]
+
+
+class Remedies:
+    def __init__(self, situation: Situation, faults: Iterable[Finding]) -> None:
+        self._situation = situation
+        self._marks = set(map(_mark, faults))
+
+    def fix(self, fault: Finding) -> str:
+        """One command to a line, or nothing when no command is known to help."""
+        helpful = [(len(left), way) for way, left in self._tried if _mark(fault) not in left]
+        if not helpful:
+            return ""
+        _, way = min(helpful, key=lambda each: each[0])
+        return "\n".join(map(self._line, way))
+
+    @cached_property
+    def _tried(self) -> list[tuple[Way, set[Mark]]]:
+        tried = []
+        for way in _ways(self._situation, {arch for _, arch in self._marks if arch}):
+            left = {mark for each in way for mark in _marks(each)}
+            if left < self._marks:
+                tried.append((way, left))
+            if not left:
+                break
+        return tried
+
+    def _line(self, situation: Situation) -> str:
+        line = command_line(situation.request, situation.archs)
+        cards = set(map(processor, self._situation.archs))
+        kin = [arch for arch in situation.archs if processor(arch) not in cards]
+        return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={override_for(kin[0])}" if kin else line
+
+
+def split(situation: Situation) -> list[Situation]:
+    """As few builds as it takes for each card to be served as well as it would be alone."""
+
+    def cards(*archs: str) -> Situation:
+        return replace(situation, archs=archs)
+
+    groups: list[Situation] = []
+    for arch in situation.archs:
+        alone = _marks(cards(arch))
+        for number, group in enumerate(groups):
+            if _marks(cards(*group.archs, arch)) <= _marks(group) | alone:
+                groups[number] = cards(*group.archs, arch)
+                break
+        else:
+            groups.append(cards(arch))
+    return groups
+
+
+def _ways(situation: Situation, unserved: set[str]) -> Iterator[Way]:
+    """Those that depart least from the request come first."""
+    plain = situation.asking(torch=None, rocm=None)
+    yield [situation.asking(rocm=None)]
+    yield [plain]
+    if situation.held:
+        yield from ([release] for release in _other_releases(plain))
+        yield [situation.in_new_environment()]
+        plain = plain.in_new_environment()
+    yield from _other_stacks(plain)
+    kin = [(processor(a) in unserved and gpu(a).runs_as) or a for a in situation.archs]
+    # The override is one variable for all cards.
+    if tuple(kin) != situation.archs and len({gpu(arch).family for arch in kin}) == 1:
+        yield from _other_stacks(replace(plain, archs=parse_archs(set(map(processor, kin)))))
+
+
+def _other_stacks(plain: Situation) -> Iterator[Way]:
+    yield [plain]
+    if len(plain.archs) > 1:
+        # Each environment holds one stack.
+        for_each = split(plain)
+        yield [_own_folder(group) for group in for_each] if len(for_each) > 1 else for_each
+    yield from ([release] for release in _other_releases(plain))
+    for pair in pairs.all_pairs():
+        if pair.confirmed and pair.bundles_rocm:
+            yield [plain.asking(torch=pair.torch, rocm=pair.rocm)]
+
+
+def _other_releases(situation: Situation) -> Iterator[Situation]:
+    request, profile = situation.request, situation.profile
+    if request.version and not (request.source or request.ref or profile.source.path):
+        for version in sorted(profile.source.torch, key=Version, reverse=True):
+            if need := recorded_need(profile, version):
+                yield situation.for_release(version, need)
+
+
+def _own_folder(group: Situation) -> Situation:
+    *words, folder = group.request.command
+    return group.asking(command=(*words, f"{folder}-{processor(group.archs[0])}")) if words else group
+
+
+def _marks(situation: Situation) -> set[Mark]:
+    return set(map(_mark, faults_in(situation)))
+
+
+def _mark(fault: Finding) -> Mark:
+    return fault.kind, fault.arch
