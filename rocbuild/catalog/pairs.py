@@ -27,7 +27,6 @@ class TorchRelease(schema.Model):
 
 class PairTable(schema.Model):
     index: str
-    pulls_in_triton: tuple[str, ...]
     bundled_until: VersionText
     previews: tuple[VersionText, ...]
     amdsmi: dict[VersionText, VersionText]
@@ -45,8 +44,6 @@ class Pair:
     torchvision: str
     triton_package: str
     triton: str
-    amdsmi: str
-    """Empty when the package index has no release for this ROCm."""
     python: str
     index_url: str
 
@@ -112,7 +109,6 @@ def _pairs(path: Path) -> tuple[Pair, ...]:
             torchvision=release.torchvision,
             triton_package=release.triton.partition("==")[0],
             triton=release.triton.partition("==")[2],
-            amdsmi=data.amdsmi.get(rocm, ""),
             python=release.python,
             index_url=data.index.replace("{rocm}", rocm),
         )

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
+from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import Gpu, gpu, known_gpus, parse_archs, processor
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_arch
 from rocbuild.host.cards import find_cards, native_archs
 
-_HEADER = ("Arch", "Family", "Wave", "Matrix", "bf16", "FP8", "rocBLAS", "Triton", "Products")
+_HEADER = ("Arch", "Family", "Wave", "Matrix", "bf16", "FP8", "torch", "rocBLAS", "Triton", "Products")
 
 
 def command(
@@ -31,13 +32,14 @@ def command(
         return
     output.table(map(_row, gpus), header=_HEADER)
     output.line()
-    output.line(
-        "rocBLAS: the ROCm versions whose torch wheels serve the card. Triton: the stock versions that do."
-    )
+    output.line("torch, rocBLAS (by ROCm version), Triton: the versions that serve the card as published.")
     output.line(f"In this machine: {', '.join(present) or 'none'}.")
 
 
 def _row(each: Gpu) -> list[str]:
     products = ", ".join(each.products) or ("integrated" if each.integrated else "")
-    cells = (each.matrix, "yes" if each.bf16 else "", each.fp8, each.rocblas, each.triton, products)
+    torch = next(
+        (f">={first}" for first, archs in pairs.table().archs_since.items() if each.name in archs), ""
+    )
+    cells = (each.matrix, "yes" if each.bf16 else "", each.fp8, torch, each.rocblas, each.triton, products)
     return [each.name, each.family, str(each.wave), *(cell or "-" for cell in cells)]

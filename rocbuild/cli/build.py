@@ -20,11 +20,12 @@ from rocbuild.cli.summary import show_summary
 from rocbuild.deploy import install as installing
 from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
-from rocbuild.plan.facts import Host
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
 from rocbuild.publish import github
 from rocbuild.store import Store
+
+_WORTH_KNOWING_FIRST = ("release-passed-over", "stack-untried")
 
 
 @build_options
@@ -77,15 +78,16 @@ def command(
         show_summary(outcome, time.monotonic() - started, installed=install)
 
 
-def announce_plan(request: Request, store: Store, progress: Progress, host: Host | None = None) -> Plan:
+def announce_plan(request: Request, store: Store, progress: Progress) -> Plan:
     with progress.stage("Planning"):
-        plan = make_plan(request, store, progress, host)
+        plan = make_plan(request, store, progress)
         choice = plan.toolchain
         progress.note(
             f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}, "
             f"with torch {choice.torch} and ROCm {choice.rocm}"
         )
-    output.findings((found for found in plan.findings if found.severity != "info"), err=True)
+    early = (f for f in plan.findings if f.severity != "info" or f.kind in _WORTH_KNOWING_FIRST)
+    output.findings(early, err=True)
     return plan
 
 

@@ -27,7 +27,6 @@ from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
 from rocbuild.driver import build
 from rocbuild.host.cards import find_cards, native_archs
-from rocbuild.plan.gather import probe_host
 from rocbuild.plan.model import Request
 from rocbuild.store import Store
 from rocbuild.store.urls import local_path
@@ -63,7 +62,8 @@ def command(
     options = Options(into.expanduser(), request.python, lock_only, _index(torch_index), _date(as_of))
     Folder(options.into).check()
     with store.in_use(), reporting() as progress, TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
-        built = _given(request, engine) or _build(request, Path(scratch), store, progress)
+        asked = replace(request, command=("install", "--into", str(into)))
+        built = _given(request, engine) or _build(asked, Path(scratch), store, progress)
         installed = install(built, options, store, progress)
     if as_json:
         output.json_object(_fields(installed))
@@ -103,10 +103,7 @@ def _given(request: Request, profile: str | None) -> Engine | None:
 
 
 def _build(request: Request, folder: Path, store: Store, progress: Progress) -> Engine:
-    host = probe_host(request.python, store)
-    if not request.python:  # The new environment gets its own torch, whatever the active one holds.
-        host = replace(host, python=replace(host.python, torch=None))
-    plan = announce_plan(request, store, progress, host)
+    plan = announce_plan(request, store, progress)
     outcome = build.build(request, plan, build.Options(folder), store, progress)
     return read_engine(outcome.wheels, load_profile(request.profile))
 

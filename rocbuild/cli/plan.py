@@ -43,7 +43,7 @@ def command(request: Request, store: Store, as_json: output.JsonFlag = False) ->
     for argument in plan.cmake_args:
         output.line(f"  {shlex.quote(argument)}")
     if plan.install_commands:
-        _heading("Before installing the wheels")
+        _heading("Build and install it all with")
         for line in plan.install_commands:
             output.line(f"  {line}")
     if plan.findings:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rocbuild.advice.doctor.override import OVERRIDE, forced_arch, override_for
+from rocbuild.advice.doctor.override import OVERRIDE, forced_arch
 from rocbuild.base.errors import CheckError
-from rocbuild.catalog.arches import known_gpus
+from rocbuild.catalog.arches import known_gpus, override_for
 from rocbuild.deploy.settings import Setting
 from rocbuild.host.cards import Card
 

@@ -104,7 +104,7 @@ class Plan:
     plain: bool
     debug: bool
     install_commands: tuple[str, ...]
-    """The shell commands, run before the wheels go in, that install torch, torchvision, Triton, amdsmi."""
+    """The command that builds this into a complete environment. None where PyTorch has no such torch."""
     origins: Mapping[str, str]
     """For each setting and variable, where its value came from."""
     findings: tuple[Finding, ...]

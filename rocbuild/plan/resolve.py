@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding, worst_first
 from rocbuild.plan import environment
-from rocbuild.plan.companions import install_commands
+from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Notes, file_of
 from rocbuild.plan.model import Plan, ToolchainChoice
 from rocbuild.plan.naming import local_version
@@ -95,12 +95,20 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
         jobs=jobs,
         plain=request.plain,
         debug=debug,
-        install_commands=tuple(install_commands(facts, target.runtime)),
+        install_commands=_install_commands(facts, target),
         origins=MappingProxyType(notes.origins),
         findings=worst_first(notes.findings),
         unset=unset,
         left_out=left_out(facts),
     )
+
+
+def _install_commands(facts: Facts, target: Target) -> tuple[str, ...]:
+    pair, situation = target.runtime.pair, Situation.of(facts, target.archs)
+    if pair is None:
+        return ()
+    same = situation.asking(torch=pair.torch, rocm=pair.rocm) if situation.held else situation
+    return (command_line(same.in_new_environment().request, target.archs),)
 
 
 def _keep_every_arch(original: Layout, patched: Layout, archs: Sequence[str], notes: Notes) -> None:

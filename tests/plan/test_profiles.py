@@ -170,5 +170,5 @@ def test_distributions_find_their_profile():
 def test_the_command_lists_profiles_and_prints_one_as_toml(cli):
     assert [row["name"] for row in cli("profiles", "--json").json["profiles"]] == list(bundled_names())
     printed = tomllib.loads(cli("profiles", "vllm", "--version", "0.6.3.post1").out)
-    assert printed["build"]["torch"] == "2.5.1"
+    assert printed["serve"]["module"] == "vllm.entrypoints.openai.api_server"
     assert cli("profiles", "vlm").code == 2

@@ -4,6 +4,7 @@ import pytest
 
 from rocbuild.base.schema import read_toml
 from rocbuild.catalog.profiles import load_profile
+from rocbuild.plan import gather
 from tests.toolchains import EXAMPLES
 
 EVERY_RUN = {
@@ -18,6 +19,18 @@ SWEEP = REMEMBERED.keys() | {
     for row in read_toml(EXAMPLES.parent / "docs/support.toml").values()
     if row["engine"] == "vllm" and not row["result"].startswith("untried")
 }
+
+
+@pytest.mark.network
+def test_with_no_version_only_the_chosen_release_is_read(cli, monkeypatch):
+    fetched, fetch = [], gather.fetch_source
+    monkeypatch.setattr(gather, "published", lambda *_: ["0.35.0", "0.19.1", "0.16.0", "0.7.3"])
+    monkeypatch.setattr(
+        gather, "fetch_source", lambda *a, **k: fetched.append(k["version"]) or fetch(*a, **k)
+    )
+    made = cli("plan", "vllm", "--arch", "MI50", "--rocm", "6.3", "--json").json
+    assert (fetched, made["version"], made["stack"]["complete"]) == (["0.16.0"], "0.16.0", True)
+    assert "release-passed-over" in [finding["kind"] for finding in made["findings"]]
 
 
 @pytest.mark.network

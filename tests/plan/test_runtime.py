@@ -79,7 +79,10 @@ def test_bad_versions(flags, message):
 def test_an_unpublished_pair_is_built_only_when_asked_for_and_never_offered_for_install():
     made = plan(rocm="7.2")
     assert "only for 6.3 and 6.4" in findings(made, "pair-unpublished")[0].message
-    assert not any("torch==" in command for command in made.install_commands)
+    assert not made.install_commands
+    assert plan().install_commands == (
+        "rocbuild install aphrodite --arch gfx906 --version 0.10.0 --into aphrodite-env",
+    )
     assert not findings(plan(), "pair-unpublished")
 
 
