@@ -41,6 +41,8 @@ class Gpu(Model):
     """The features that a target id may switch on or off."""
     runs_as: str = ""
     """The processor whose code it is reported to run, given `HSA_OVERRIDE_GFX_VERSION`."""
+    override_hangs: bool = False
+    """Whether it is reported to hang when given the code of another processor of its family."""
     clang: int = 0
     """The first clang that compiles for it, where that is later than 19."""
     rocblas: Specifier = ""
@@ -76,6 +78,11 @@ def gpu(target_id: str) -> Gpu:
     if found := known_gpus().get(processor(target_id)):
         return found
     raise _unknown(processor(target_id))
+
+
+def override_for(arch: str) -> str:
+    """The value of `HSA_OVERRIDE_GFX_VERSION` that names an arch: 9.0.10 for gfx90a."""
+    return f"{arch[3:-2]}.{int(arch[-2], 16)}.{int(arch[-1], 16)}"
 
 
 def product(text: str) -> Product | None:

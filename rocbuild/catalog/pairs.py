@@ -1,4 +1,4 @@
-"""The published pairs of torch and ROCm, and which cards their rocBLAS and Triton serve."""
+"""The published pairs of torch and ROCm, and which cards their kernels, rocBLAS and Triton serve."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +9,7 @@ from packaging.version import Version
 from rocbuild.base import schema
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
-from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.arches import gpu, processor
 
 
 class TorchRelease(schema.Model):
@@ -27,9 +27,10 @@ class TorchRelease(schema.Model):
 
 class PairTable(schema.Model):
     index: str
-    pulls_in_triton: tuple[str, ...]
     bundled_until: VersionText
+    previews: tuple[VersionText, ...]
     amdsmi: dict[VersionText, VersionText]
+    archs_since: dict[VersionText, tuple[str, ...]]
     torch: dict[VersionText, TorchRelease]
 
 
@@ -43,10 +44,12 @@ class Pair:
     torchvision: str
     triton_package: str
     triton: str
-    amdsmi: str
-    """Empty when the package index has no release for this ROCm."""
     python: str
     index_url: str
+
+    def serves(self, arch: str) -> bool:
+        """Whether the wheel, as published, can multiply matrices on the card."""
+        return has_code(arch, self.torch) and has_rocblas(arch, self.rocm)
 
 
 def table() -> PairTable:
@@ -65,6 +68,17 @@ def pairs_for(torch: str) -> tuple[Pair, ...]:
 def find_pair(torch: str, rocm: str) -> Pair | None:
     """The published pair; `6.3.3` finds `6.3`, and `6.2` finds `6.2.4`."""
     return next((pair for pair in pairs_for(torch) if series(pair.rocm) == series(rocm)), None)
+
+
+def local_version(rocm: str) -> str:
+    """The part of a torch's version that names its ROCm."""
+    return f"rocm{rocm}.0" if rocm in table().previews else f"rocm{rocm}"
+
+
+def has_code(arch: str, torch: str) -> bool:
+    """Whether PyTorch compiles that release's own kernels for the card."""
+    since = table().archs_since
+    return any(processor(arch) in since[first] for first in since if in_range(torch, f">={first}"))
 
 
 def has_rocblas(arch: str, rocm: str) -> bool:
@@ -95,7 +109,6 @@ def _pairs(path: Path) -> tuple[Pair, ...]:
             torchvision=release.torchvision,
             triton_package=release.triton.partition("==")[0],
             triton=release.triton.partition("==")[2],
-            amdsmi=data.amdsmi.get(rocm, ""),
             python=release.python,
             index_url=data.index.replace("{rocm}", rocm),
         )

@@ -1,9 +1,11 @@
 """Everything that the resolver may look at, and the notes that it takes as it decides."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rocbuild.base.findings import Finding
 from rocbuild.catalog.profile import Profile
@@ -14,6 +16,9 @@ from rocbuild.host.rocm import RocmInstall
 from rocbuild.plan.model import Request
 from rocbuild.project.layout import Layout
 from rocbuild.source import Source
+
+if TYPE_CHECKING:
+    from rocbuild.plan.release import ReleaseChoice
 
 T = TypeVar("T")
 
@@ -42,6 +47,9 @@ class Host:
         managed = {each.root for each in self.managed.values()}
         return next((each for each in self.installs if each.version and each.root not in managed), None)
 
+    def without_torch(self) -> Host:
+        return replace(self, python=replace(self.python, torch=None))
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -53,6 +61,8 @@ class Facts:
     layout: Layout
     stock: Profile | None = None
     """The bundled profile of the same engine and release, against which a user's is compared."""
+    release: ReleaseChoice | None = None
+    """Why this release, where rocbuild chose it."""
 
 
 @dataclass

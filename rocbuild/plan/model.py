@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from rocbuild.catalog.pairs import local_version
+
 if TYPE_CHECKING:
     from rocbuild.base.findings import Finding
     from rocbuild.catalog.profile import Profile
+    from rocbuild.catalog.stack import Stack
     from rocbuild.host.python import PythonFacts, TorchFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.patching import PatchSet
@@ -40,6 +43,13 @@ class Request:
     jobs: int | None = None
     env: tuple[str, ...] = ()
     cmake_args: tuple[str, ...] = ()
+    command: tuple[str, ...] = ("build",)
+    """The subcommand and its own options, with which a fix is written out."""
+
+    @property
+    def installs(self) -> bool:
+        """Whether the wheels go into a new environment, which rocbuild fills."""
+        return self.command[0] == "install"
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,7 @@ class ToolchainChoice:
     def torch_requirement(self) -> str:
         """The local version is what stops pip from taking a CUDA torch of the same number."""
         held = self.installed_torch
-        return f"torch=={held.full_version}" if held else f"torch=={self.torch}+rocm{self.rocm}"
+        return f"torch=={held.full_version}" if held else f"torch=={self.torch}+{local_version(self.rocm)}"
 
 
 @dataclass(frozen=True)
@@ -82,10 +92,13 @@ class Plan:
     local_version: str
     archs: tuple[str, ...]
     """Sorted clang target ids, such as `gfx906` or `gfx908:sramecc+:xnack-`."""
+    arch_groups: tuple[tuple[str, ...], ...]
+    """The archs, shared out among as few stacks as serve them. Usually that is one."""
     extensions: tuple[str, ...]
     partial: bool
     patches: PatchSet
     toolchain: ToolchainChoice
+    stack: Stack
     env: Mapping[str, str]
     """Values may hold `PLACEHOLDER`."""
     cmake_args: tuple[str, ...]
@@ -93,7 +106,7 @@ class Plan:
     plain: bool
     debug: bool
     install_commands: tuple[str, ...]
-    """The shell commands, run before the wheels go in, that install torch, torchvision, Triton, amdsmi."""
+    """The command that builds this into a complete environment. None where PyTorch has no such torch."""
     origins: Mapping[str, str]
     """For each setting and variable, where its value came from."""
     findings: tuple[Finding, ...]

@@ -11,13 +11,15 @@ from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding, worst_first
 from rocbuild.patching import PatchSet
 from rocbuild.plan import environment
-from rocbuild.plan.companions import install_commands
+from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Notes, file_of
 from rocbuild.plan.model import Plan, ToolchainChoice
 from rocbuild.plan.naming import local_version
 from rocbuild.plan.outlook import left_out, outlook
+from rocbuild.plan.remedies import split
 from rocbuild.plan.runtime import Runtime, choose_runtime
 from rocbuild.plan.selection import choose_archs, choose_extensions, choose_jobs
+from rocbuild.plan.situation import Situation
 from rocbuild.plan.toolchain import choose_toolchain
 from rocbuild.project.layout import Layout
 
@@ -29,6 +31,7 @@ class Target:
     """What the wheels are for, and what compiles them."""
 
     archs: tuple[str, ...]
+    arch_groups: tuple[tuple[str, ...], ...]
     runtime: Runtime
     toolchain: ToolchainChoice
     origins: Mapping[str, str]
@@ -38,10 +41,19 @@ class Target:
 def choose_target(facts: Facts) -> Target:
     notes = Notes()
     archs = choose_archs(facts.request, facts.profile, facts.host, notes)
-    runtime = choose_runtime(facts, archs, notes)
+    situation = Situation.of(facts, archs)
+    runtime = choose_runtime(situation, notes)
     toolchain = choose_toolchain(facts, archs, runtime, notes)
-    notes.findings += outlook(facts, archs, runtime, toolchain.python_versions)
-    return Target(archs, runtime, toolchain, notes.origins, tuple(notes.findings))
+    notes.findings += outlook(facts, situation, runtime, toolchain.python_versions)
+    groups = [situation] if runtime.stack.complete else split(situation)
+    return Target(
+        archs,
+        tuple(group.archs for group in groups),
+        runtime,
+        toolchain,
+        notes.origins,
+        tuple(notes.findings),
+    )
 
 
 def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) -> Plan:
@@ -68,16 +80,18 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
             target.toolchain, target.archs, [m for m in marks if marks[m]], differences
         ),
         archs=target.archs,
+        arch_groups=target.arch_groups,
         extensions=extensions,
         partial=partial,
         patches=patches,
         toolchain=target.toolchain,
+        stack=target.runtime.stack,
         env=MappingProxyType(env),
         cmake_args=(*base_args, *cmake_args),
         jobs=jobs,
         plain=request.plain,
         debug=debug,
-        install_commands=tuple(install_commands(facts, target.runtime)),
+        install_commands=_install_commands(facts, target),
         origins=MappingProxyType(notes.origins),
         findings=worst_first(notes.findings),
         unset=unset,
@@ -85,6 +99,14 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
         own_env=environment.extra_variables(facts),
         own_cmake_args=cmake_args,
     )
+
+
+def _install_commands(facts: Facts, target: Target) -> tuple[str, ...]:
+    pair, situation = target.runtime.pair, Situation.of(facts, target.archs)
+    if pair is None:
+        return ()
+    same = situation.asking(torch=pair.torch, rocm=pair.rocm) if situation.held else situation
+    return (command_line(same.in_new_environment().request, target.archs),)
 
 
 def _keep_every_arch(original: Layout, patched: Layout, archs: Sequence[str], notes: Notes) -> None:
@@ -134,6 +156,8 @@ def _plain_origins(facts: Facts) -> dict[str, str]:
     default_version = "the source" if source.kind != "index" else "the newest with a source archive"
     if source.kind == "index" and layer and facts.profile.source.version:
         default_version = f"the {facts.profile.name} profile" if layer.bundled else layer.path.name
+    if facts.release:
+        default_version = facts.release.origin
     return {
         "version": "--version" if request.version else default_version,
         "source": " and ".join(named) or f"the {facts.profile.name} profile",
