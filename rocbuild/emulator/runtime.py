@@ -44,7 +44,7 @@ class Runtime:
         return self.library.parent
 
     def environment(self, arch: str, seed: int = 0) -> dict[str, str]:
-        """What a process that loads the library needs. `core/control.h` can change the arch and seed later."""
+        """What a process that loads the library needs. `core/control.h` can change the arch and seed."""
         return {
             "ROCBUILD_EMULATOR_ARCH": arch,
             "ROCBUILD_EMULATOR_SEED": str(seed),
