@@ -12,7 +12,7 @@ import rattler
 
 from rocbuild.toolchain.mirrors import conda_channels
 
-TOOLS = ["actionlint", "redis-server", "shellcheck"]
+TOOLS = ["actionlint", "bubblewrap", "redis-server", "shellcheck"]
 
 
 async def install(prefix: Path) -> None:

@@ -151,7 +151,8 @@ def main() -> None:
         runtimes={"7.2": debian_package("experimental", "libamdhip64-7")},
     )
     pythons = "".join(array(f'"{version}"', python(version)) for version in PYTHONS)
-    TARGET.write_text(f"{HEADER}{six}{seven}\n[pythons]\n{pythons}")
+    tools = array("crane", [conda_package("crane", "*")])
+    TARGET.write_text(f"{HEADER}{six}{seven}\n[pythons]\n{pythons}\n[tools]\n{tools}")
 
 
 if __name__ == "__main__":

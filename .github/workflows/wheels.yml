@@ -285,9 +285,9 @@ jobs:
           LOGIN: ${{ secrets.registry-user || github.actor }}
           PASSWORD: ${{ secrets.registry-password || startsWith(inputs.image, 'ghcr.io/') && github.token || '' }}
         run: |
-          export DOCKER_CONFIG="$RUNNER_TEMP/docker"
-          mkdir -m 700 "$DOCKER_CONFIG"
           if [ -n "$PASSWORD" ]; then
+            DOCKER_CONFIG=$(mktemp -d -p "$RUNNER_TEMP")
+            export DOCKER_CONFIG
             auth=$(printf %s "$LOGIN:$PASSWORD" | base64 -w0)
             printf '{"auths": {"%s": {"auth": "%s"}}}' "${IMAGE%%/*}" "$auth" > "$DOCKER_CONFIG/config.json"
           fi

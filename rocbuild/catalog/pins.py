@@ -57,6 +57,8 @@ class Pins(Model):
     """The engines' build requirements are the newest that were uploaded before this time."""
     lines: dict[str, Line]
     pythons: dict[str, tuple[Package, ...]]
+    tools: dict[str, tuple[Package, ...]] = {}
+    """Programs that commands other than a build run."""
 
     def line(self, rocm: str) -> Line:
         if line := self.lines.get(rocm.partition(".")[0]):

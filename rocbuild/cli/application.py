@@ -24,6 +24,7 @@ COMMANDS = {
     "build": "Build, verify and write wheels. `rocbuild PROFILE` is short for this.",
     "install": "Make a folder a locked, checked environment for an engine.",
     "serve": "Start the installed engine's server, with the card's settings.",
+    "image": "Make a container image of an installed engine.",
     "plan": "Show what a build would do, and why.",
     "env": "Print the resolved variables as shell exports.",
     "verify": "Check that wheels or an install hold the ops and GPU code.",

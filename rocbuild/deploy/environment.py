@@ -17,6 +17,7 @@ from rocbuild.catalog.profiles import bundled_names
 from rocbuild.deploy import lending, uv
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.lock import Lock, Wanted, read_lock, release_date, resolve, today
 from rocbuild.deploy.proof import Proof, prove
 from rocbuild.deploy.supplies import find_supplies, stack_of
@@ -26,8 +27,6 @@ from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
 from rocbuild.store.urls import without_credentials
 from rocbuild.toolchain.python import ensure_managed_python
-
-_LENT_PYTHON, _LENT_COMPILER = "lib/base-python", "lib/llvm"
 
 
 @dataclass(frozen=True)
@@ -87,9 +86,7 @@ def install(engine: Engine, options: Options, store: Store, progress: Progress) 
                 _create(venv, base, run, store, progress)
                 if not has_compiler:
                     progress.note("Lending the managed compiler to Triton: this machine has none that works")
-                    lending.lend_compiler(
-                        engine.record.toolchain.rocm, venv / _LENT_COMPILER, store, progress
-                    )
+                    lending.lend_compiler(engine.record.toolchain.rocm, venv / LENT_COMPILER, store, progress)
                 _fill(venv, folder.pending_lock, wanted, run)
             with progress.stage("Proving the install"):
                 proof = prove(venv / "bin/python", engine, supplies.findings, store, scratch)
@@ -142,7 +139,7 @@ def _age(lock: Lock, options: Options) -> Iterator[Finding]:
 
 def _create(venv: Path, base: _Base, run: uv.Uv, store: Store, progress: Progress) -> None:
     python = (
-        lending.lend_python(base.series, venv / _LENT_PYTHON, store, progress) if base.lent else base.python
+        lending.lend_python(base.series, venv / LENT_PYTHON, store, progress) if base.lent else base.python
     )
     made = run.run("venv", "--no-project", "--allow-existing", "--python", python, "--prompt", "engine", venv)
     if not made.ok:
@@ -154,9 +151,9 @@ def _create(venv: Path, base: _Base, run: uv.Uv, store: Store, progress: Progres
 
 def _fill(venv: Path, lock: Path, wanted: Wanted, run: uv.Uv) -> None:
     paths = {
-        "CC": f"{_LENT_COMPILER}/bin/clang",
-        "CXX": f"{_LENT_COMPILER}/bin/clang++",
-        "SSL_CERT_FILE": f"{_LENT_PYTHON}/ssl/cacert.pem",  # Its OpenSSL looks where it was built.
+        "CC": f"{LENT_COMPILER}/bin/clang",
+        "CXX": f"{LENT_COMPILER}/bin/clang++",
+        "SSL_CERT_FILE": f"{LENT_PYTHON}/ssl/cacert.pem",  # Its OpenSSL looks where it was built.
     }
     paths = {name: path for name, path in paths.items() if (venv / path).exists()}
     # Naming the index gives uv its credentials, which the lock does not hold. A source archive may need CC.

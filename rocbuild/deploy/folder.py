@@ -20,7 +20,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.base.schema import Model, load
 
 _LINKED = ("bin", "lib", "pyvenv.cfg")
-_MANIFEST = "rocbuild.toml"
+MANIFEST = "rocbuild.toml"
 _NO_ONES = {"lost+found"}  # A new file system has it.
 
 
@@ -62,7 +62,7 @@ class Folder:
 
     def manifest(self) -> Manifest | None:
         """None unless rocbuild has installed here."""
-        file = self.root / "lib" / _MANIFEST
+        file = self.root / "lib" / MANIFEST
         return load(Manifest, file) if file.is_file() else None
 
     def check(self) -> None:
@@ -106,7 +106,7 @@ class Folder:
         return self._own / f"env-{os.urandom(4).hex()}"
 
     def switch_to(self, venv: Path, manifest: Manifest) -> None:
-        atomic_write(venv / "lib" / _MANIFEST, tomli_w.dumps(manifest.model_dump()).encode())
+        atomic_write(venv / "lib" / MANIFEST, tomli_w.dumps(manifest.model_dump()).encode())
         # A shell that has activated the folder must outlive this environment.
         for script in venv.glob("bin/activate*"):
             script.write_bytes(script.read_bytes().replace(f"/.rocbuild/{venv.name}".encode(), b""))

@@ -14,6 +14,9 @@ from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
 
+LENT_PYTHON, LENT_COMPILER = "lib/base-python", "lib/llvm"
+"""Their places in an environment."""
+
 
 def has_compiler(scratch: Path, environ: Mapping[str, str] = os.environ) -> bool:
     """Whether the compiler that Triton would choose works. gcc often comes without libc's headers."""

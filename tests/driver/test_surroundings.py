@@ -10,6 +10,8 @@ from importlib import metadata
 
 import pytest
 
+from rocbuild.deploy.uv import Uv
+from rocbuild.store.settings import load_settings
 from tests.builds import SOFT_CAP, Site, finish
 from tests.driver.support import REAL_BUILDS, UNPRIVILEGED, member, reference, snapshot, succeeded
 from tests.store.support import commit, write_tree
@@ -54,7 +56,11 @@ def environment(tmp_path_factory, repository):
     (folder.parent / "pins.txt").write_text("\n".join(pins))
     pip("wheel", "--no-deps", "-w", folder.parent, repository)
     (wheel,) = folder.parent.glob("*.whl")
-    pip("--python", folder, "install", "--no-compile", "-c", folder.parent / "pins.txt", wheel)
+    # uv links the dependencies from its cache, where pip would unpack each again.
+    installed = Uv(load_settings(), folder.parent).run(
+        "pip", "install", "--python", folder, "-c", "pins.txt", wheel
+    )
+    assert installed.ok, installed.output
     return folder
 
 

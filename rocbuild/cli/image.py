@@ -1,0 +1,67 @@
+"""`rocbuild image`"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rocbuild.cli import output
+from rocbuild.cli.progress import reporting
+from rocbuild.deploy.image.assemble import Image, make_image
+from rocbuild.store import Store
+
+_CARD = "--device /dev/kfd --device /dev/dri --group-add video --ipc host"
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that rocbuild install made.")],
+    base: Annotated[
+        str, Option("--base", metavar="REF", help="The image to build on, such as ubuntu:24.04.")
+    ],
+    to: Annotated[
+        str, Option("--to", metavar="REF_OR_FILE", help="REGISTRY/NAME:TAG to push, or a .tar file to write.")
+    ],
+    arch: Annotated[
+        str | None,
+        Option(
+            "--arch", metavar="ARCH", help="Whose server settings to use; by default those that all share."
+        ),
+    ] = None,
+    as_json: output.JsonFlag = False,
+) -> None:
+    """Make a container image of an installed engine. Needs no daemon and no root."""
+    store = Store.default()
+    with store.in_use(), reporting() as progress:
+        image = make_image(folder.expanduser(), base, to, arch, store, progress)
+    if as_json:
+        output.json_object(
+            {
+                "ok": True,
+                "digest": image.digest,
+                "name": image.name,
+                "base": image.base,
+                "entrypoint": image.entrypoint.command,
+                "findings": image.entrypoint.findings,
+            }
+        )
+    else:
+        _show(image)
+
+
+def _show(image: Image) -> None:
+    output.line()
+    output.line(f"Wrote {image.file}" if image.file else f"Pushed {image.name}", bold=True)
+    rows = [("digest", image.digest), ("base", image.base), ("starts", shlex.join(image.entrypoint.command))]
+    output.table(rows, indent="  ")
+    output.findings(image.entrypoint.findings)
+    output.line()
+    output.line("Run with", bold=True)
+    if image.file:
+        output.line(f"  docker load --input {shlex.quote(str(image.file))}")
+    if image.entrypoint.serves:
+        output.line(
+            f"  docker run {_CARD} --network host -v MODEL:/model {image.name} /model --host 127.0.0.1"
+        )
+    else:
+        output.line(f"  docker run {_CARD} -it {image.name}")

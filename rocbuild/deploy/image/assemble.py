@@ -1,0 +1,167 @@
+"""From a folder that `install` made to an image in a registry or a file."""
+
+import os
+import re
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from packaging.version import Version
+
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import Progress
+from rocbuild.base.resources import own_code
+from rocbuild.binary.distribution import Distribution, metadata_folders
+from rocbuild.catalog.pins import entry_name
+from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.image.base import Base, read_base
+from rocbuild.deploy.image.contents import environment_layers
+from rocbuild.deploy.image.crane import Additions, Crane
+from rocbuild.deploy.image.launch import Entrypoint, choose_entrypoint
+from rocbuild.deploy.image.layers import ROOT, read_tree, write_layer
+from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
+from rocbuild.store import Store
+from rocbuild.toolchain.python import ensure_managed_python
+from rocbuild.toolchain.rocm import ensure_rocm
+
+_MANAGED_GLIBC = Version("2.28")
+# With no registry in its name, an image would go to Docker Hub, and so would a mistyped file.
+_TAGGED = re.compile(
+    r"(localhost|\w[\w.-]*[.:]\w+)(:\d+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)+(:\w[\w.-]{0,127})?", re.ASCII
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    """What to run: the tag that was pushed, or the one that the file loads as."""
+    file: Path | None
+    digest: str
+    base: str
+    entrypoint: Entrypoint
+
+
+def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, progress: Progress) -> Image:
+    folder, file = Folder(root.resolve()), _file(to)
+    manifest = _manifest(folder)
+    entrypoint = choose_entrypoint(folder, manifest, arch)
+    if store.offline:
+        raise UnavailableError("The base image is in a registry, and rocbuild is offline.")
+    crane = Crane.fetch(store, progress)
+    with folder.claimed(progress) as scratch:
+        site = next(folder.venv.glob("lib/python3*/site-packages"))
+        series = site.parent.name.removeprefix("python")
+        installed = [Distribution.in_folder(path) for path in metadata_folders([site]).values()]
+        with progress.stage(f"Reading {base}"):
+            found = read_base(
+                base, max(map(_glibc_needed, installed), default=_MANAGED_GLIBC), crane, scratch
+            )
+        with progress.stage("Packing the environment"):
+            trees = environment_layers(folder.venv, series)
+            python = ensure_managed_python(series, f"=={series}.*", store, progress)
+            lent = {LENT_PYTHON: python.parents[1]}
+            if not found.compiler:
+                lent[LENT_COMPILER] = (ensure_rocm(_rocm(installed), store, progress) / "llvm").resolve()
+            layers = [_lent_layer(tree, place, python, store, progress) for place, tree in lent.items()]
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                layers += pool.map(
+                    lambda n: write_layer(trees[n], python, scratch / f"{n}.tgz"), range(len(trees))
+                )
+        env = _variables(found) | entrypoint.env
+        additions = Additions(layers, entrypoint.command, env, _labels(manifest, found))
+        name = f"localhost/rocbuild:{_tag(manifest)}" if file else to
+        with progress.stage(f"Writing {to}"):
+            digest = (
+                _save(crane, found, additions, name, file)
+                if file
+                else crane.push(found.pinned, additions, to)
+            )
+    return Image(name, file, digest, found.pinned, entrypoint)
+
+
+def _file(to: str) -> Path | None:
+    """None for an image in a registry."""
+    if not to.endswith(".tar"):
+        if not _TAGGED.fullmatch(to):
+            raise InputError(
+                "--to is neither a file that ends in .tar nor an image's name with its registry.",
+                fix="For example: engine.tar, or registry.example/me/engine:gfx906 (in lower case).",
+            )
+        return None
+    file = Path(os.path.expanduser(to)).absolute()  # noqa: PTH111 - never raises
+    if os.path.isdir(file) or not os.access(f"{file.parent}/", os.W_OK):  # noqa: PTH112 - likewise
+        raise InputError(f"Cannot write {file}.", fix="Name a file in a folder that you can write to.")
+    return file
+
+
+def _manifest(folder: Folder) -> Manifest:
+    manifest = folder.manifest()
+    if manifest is None:
+        raise InputError(
+            f"{folder.root} holds no environment that rocbuild made.",
+            fix="Name the --into folder of rocbuild install.",
+        )
+    if manifest.emulated:
+        raise InputError(
+            f"{folder.root} is for emulation: its torch cannot use a card.", fix="Install without --emulate."
+        )
+    return manifest
+
+
+def _glibc_needed(package: Distribution) -> Version:
+    """The installer chose each wheel for this machine's glibc, which may be newer than the base's."""
+    minors = re.findall(r"manylinux_2_(\d+)", " ".join(package.tags))
+    older_tag = re.search(r"manylinux\d", " ".join(package.tags))
+    return max(_MANAGED_GLIBC, Version(f"2.{0 if older_tag else min(map(int, minors), default=0)}"))
+
+
+def _rocm(installed: list[Distribution]) -> str:
+    records = [package.record for package in installed if package.record]
+    if not records:
+        raise InputError("The environment no longer holds the engine.", fix="Run rocbuild install again.")
+    return records[0].toolchain.rocm
+
+
+def _lent_layer(tree: Path, place: str, python: Path, store: Store, progress: Progress) -> Path:
+    """Kept in the cache, since the folder's name holds the digest of its pins."""
+
+    def fill(entry: Path) -> None:
+        write_layer(dict(read_tree(tree, PurePosixPath(place))), python, entry / "layer.tgz")
+
+    inputs = (place, python.parents[1].name, own_code("deploy/image/layers.py"), zlib.ZLIB_RUNTIME_VERSION)
+    return store.ensure("layers", entry_name(tree.name, (), *inputs), fill, progress) / "layer.tgz"
+
+
+def _variables(base: Base) -> dict[str, str]:
+    return {
+        "PATH": f"{ROOT}/bin:{base.path}",
+        "CC": base.compiler or f"{ROOT / LENT_COMPILER}/bin/clang",
+        "CXX": f"{base.compiler.removesuffix('cc')}++"
+        if base.compiler
+        else f"{ROOT / LENT_COMPILER}/bin/clang++",
+        "SSL_CERT_FILE": f"{ROOT / LENT_PYTHON}/ssl/cacert.pem",
+    }
+
+
+def _labels(manifest: Manifest, base: Base) -> dict[str, str]:
+    """Not the base's name: the same base from a mirror gives the same image."""
+    return {
+        "org.opencontainers.image.version": _tag(manifest),
+        "org.opencontainers.image.base.digest": base.pinned.rpartition("@")[2],
+    }
+
+
+def _tag(manifest: Manifest) -> str:
+    words = (Path(manifest.profile).stem or "engine", manifest.version, *manifest.archs)
+    return re.sub(r"[^\w.-]", "_", "-".join(words), flags=re.ASCII).lstrip(".-")[:128]
+
+
+def _save(crane: Crane, base: Base, additions: Additions, name: str, file: Path) -> str:
+    partial = file.with_name(f".{file.name}.partial")
+    try:
+        digest = crane.save(base.pinned, additions, name, partial)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+    return digest

@@ -1,0 +1,216 @@
+"""`rocbuild image`, with the small engine. Libraries that do nothing stand for torch's and HIP's."""
+
+import base64
+import json
+import os
+import sys
+
+import pytest
+
+from rocbuild.base.progress import SILENT
+from rocbuild.binary import read_linkage
+from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.image import contents
+from rocbuild.deploy.uv import Uv
+from rocbuild.store.settings import load_settings
+from tests.binary.samples import Samples, write_wheel
+from tests.builds import Site
+from tests.driver.support import REAL_BUILDS, listing, succeeded
+from tests.image.containers import COMPILER, LIBRARIES, Container, crane, push_base, system_files
+from tests.publish.runner import WORKFLOW, Runner
+from tests.store.support import Server, write_tree
+from tests.toolchain.wheels import extract_library
+from tests.toolchains import managed_rocm
+
+pytestmark = REAL_BUILDS
+
+SERVER = """
+[serve]
+command = ["tiny", "serve"]
+settings.loopback = { arguments = "--host 127.0.0.1", reason = "no password" }
+settings.quiet = { env = { "{prefix}_QUIET" = "a,b=c" }, arguments = ["--tags", 'a,"b"'], reason = "noise" }
+settings.dtype = { card = { bf16 = false }, arguments = "--dtype float16", reason = "no bfloat16" }
+"""
+PROGRAM = """
+import json, os, sys
+import tiny_engine._C
+print(json.dumps([tiny_engine._C.__file__, sys.argv[1:], os.environ["TINY_QUIET"]]))
+"""
+SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    site = Site.create(tmp_path_factory.mktemp("engine"), torch_headers=False)
+    site.profile.write_text(site.profile.read_text() + SERVER)
+    succeeded(site.build())
+    return site
+
+
+@pytest.fixture(scope="module")
+def base(registry, built, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("base")
+    library, samples = read_linkage(extract_library(built)), Samples(folder)
+    files = system_files() | COMPILER
+    for soname in (name for name in library.needed if name.startswith(("libamd", "libc10", "libtorch"))):
+        own = ("hip", "__hip") if "hip64" in soname else ("aoti_",)
+        symbols = [(each.name, each.version) for each in library.imports if each.name.startswith(own)]
+        files[f"{LIBRARIES}/{soname}"] = samples.stand_in(soname, symbols).read_bytes()
+    return push_base(f"{registry}/base:1", files, folder)
+
+
+def install(built, root, *more, archs=("gfx906",)):
+    """As `rocbuild install` does, but without the dependencies."""
+    folder = Folder(root)
+    with folder.claimed(SILENT) as scratch:
+        uv, venv = Uv(load_settings(), scratch), folder.new_venv()
+        wheels = [folder.keep_wheel(wheel) for wheel in (built.wheel(), *more)]
+        for command in (
+            ["venv", "-p", sys.executable, venv],
+            ["pip", "install", "-p", venv, "--no-deps", *wheels],
+        ):
+            ran = uv.run(*command, env={"UV_LINK_MODE": "copy"})
+            assert ran.ok, ran.output
+        write_tree(venv, {"bin/tiny": PROGRAM, f"{SITE}/old/syntax.py": "print 'python 2'"})
+        folder.switch_to(venv, Manifest(profile=str(built.profile), version="1.0.0", archs=archs))
+    return root
+
+
+@pytest.fixture
+def folder(built, tmp_path):
+    return install(built, tmp_path / 'my "engine", é')
+
+
+@pytest.fixture
+def image(cli, base, folder, registry):
+    def run(*options, root=folder, base=base, to=f"{registry}/tiny:1"):
+        return cli("image", root, "--base", base, "--to", to, *options)
+
+    return run
+
+
+def test_the_engine_is_imported_and_served_inside_the_image(image, registry, tmp_path):
+    made = succeeded(image("--json")).json
+    assert made["digest"] == crane("digest", f"{registry}/tiny:1")
+    container = Container(made["name"], tmp_path)
+    library, arguments, quiet = json.loads(container.run(*container.config["Entrypoint"], "/model"))
+    assert library == f"/opt/rocbuild/{SITE}/tiny_engine/_C.abi3.so"
+    assert (arguments, quiet) == (["serve", "--tags", 'a,"b"', "--dtype", "float16", "/model"], "a,b=c")
+    assert {"PATH=/opt/rocbuild/bin:/usr/bin:/from/base", "CC=/usr/bin/gcc"} <= set(container.config["Env"])
+
+    # With no way to compile a source, an import needs its bytecode to be there and valid.
+    script = """
+import importlib.machinery, os, sysconfig
+importlib.machinery.SourceFileLoader.source_to_code = None
+import ssl, tiny_engine
+assert ssl.create_default_context().get_ca_certs()
+assert os.path.exists(sysconfig.get_path("include") + "/Python.h")
+"""
+    container.run("python", "-c", script)
+    packed = (path for path in (container.root / "opt/rocbuild").rglob("*") if not path.is_symlink())
+    traces = [path for path in packed if path.is_file() and os.fsencode(tmp_path.parent) in path.read_bytes()]
+    assert traces == []
+
+
+def test_another_install_on_another_day_gives_the_same_digest_and_an_edit_another(image, built, tmp_path):
+    first = succeeded(image("--json")).json["digest"]
+    other = install(built, tmp_path / "other")
+    write_tree(other, {f"{SITE}/tiny_engine/__pycache__/left.cpython-311.pyc": "by a run"})
+    for path in Folder(other).venv.rglob("*"):
+        if not path.is_symlink():
+            os.utime(path, (10**9, 10**9))
+            path.chmod(path.stat().st_mode & 0o700)
+    assert succeeded(image("--json", root=other)).json["digest"] == first
+    write_tree(other, {f"{SITE}/tiny_engine/__init__.py": ""})
+    assert succeeded(image("--json", root=other)).json["digest"] != first
+
+
+def test_a_file_is_the_same_twice_and_has_the_digest_that_pushing_it_gives(image, registry, tmp_path):
+    file = tmp_path / "out/my engine,1.tar"
+    file.parent.mkdir()
+    digest, first = succeeded(image("--json", to=file)).json["digest"], file.read_bytes()
+    shown = succeeded(image(to=file)).out
+    assert (file.read_bytes() == first, listing(file.parent)) == (True, [file.name])
+    assert f"docker load --input '{file}'" in shown
+    assert "localhost/rocbuild:small-1.0.0-gfx906 /model" in shown
+    assert crane("push", file, f"{registry}/loaded:1").endswith(digest)
+
+
+def test_a_large_package_has_a_layer_that_a_later_image_shares(image, folder, monkeypatch):
+    monkeypatch.setattr(contents, "OWN_LAYER_BYTES", 1 << 20)
+    write_tree(folder / SITE, {"large/__init__.py": "", "large/data": bytes(1 << 20)})
+
+    def layers():
+        return json.loads(crane("manifest", succeeded(image("--json")).json["name"]))["layers"]
+
+    before = layers()
+    write_tree(folder / SITE, {"tiny_engine/__init__.py": ""})
+    assert [old == new for old, new in zip(before, layers(), strict=True)] == [True, True, True, False]
+
+
+def test_a_setting_that_only_one_card_needs_is_named_and_left_out(image, built, tmp_path):
+    both = install(built, tmp_path / "both", archs=("gfx906", "gfx1100"))
+    made = succeeded(image("--json", root=both)).json
+    (finding,) = made["findings"]
+    assert "--dtype" not in made["entrypoint"]
+    assert (finding["arch"], "--dtype float16" in finding["message"]) == ("gfx906", True)
+    made = succeeded(image("--json", "--arch", "MI50", root=both)).json
+    assert ("--dtype" in made["entrypoint"], made["findings"]) == (True, [])
+    assert "must be among the engine's archs" in image("--arch", "gfx908", root=both).err
+
+
+def test_a_base_in_which_the_engine_would_not_load_is_refused(image, built, registry, tmp_path):
+    old = (managed_rocm("6.3") / "llvm/x86_64-conda-linux-gnu/sysroot/lib64/libc.so.6").read_bytes()
+    libc = {"lib64/libc.so.6": system_files()[f"{LIBRARIES}/libc.so.6"]}
+    bases = {
+        "has no glibc": ({"lib/ld-musl-x86_64.so.1": b""},),
+        "has no libstdc++": (libc,),
+        "already has an environment": (
+            libc | {"usr/lib64/libstdc++.so.6": b"", "opt/rocbuild/pyvenv.cfg": b""},
+        ),
+        "is for linux/arm64": (libc, "linux/arm64"),
+    }
+    for cause, (files, *platform) in bases.items():
+        refused = image(base=push_base(f"{registry}/unsuited:1", files, tmp_path, *platform))
+        assert (refused.code, cause in refused.err) == (2, True), refused.err
+    newer = install(built, tmp_path / "newer", write_wheel(tmp_path, {"demo.py": ""}))
+    write_tree(newer / SITE, {"demo-1.0.dist-info/WHEEL": "Tag: py3-none-manylinux_2_31_x86_64\n"})
+    older = push_base(f"{registry}/unsuited:1", {"lib64/libc-2.28.so": old}, tmp_path)
+    assert "has glibc 2.28, and the environment needs 2.31" in image(root=newer, base=older).err
+
+
+def test_bad_input_is_named_and_an_earlier_file_is_kept(image, folder, registry, tmp_path):
+    earlier = write_tree(tmp_path / "out", {"engine.tar": "earlier"}) / "engine.tar"
+    neither = "neither a file that ends in .tar nor an image's name"
+    cases = [
+        *(
+            ({"to": to}, 2, neither)
+            for to in ("", "engine", "me/engine", "./engine.oci", f"{registry}/Engine")
+        ),
+        ({"to": tmp_path / "absent/engine.tar"}, 2, "Cannot write"),
+        ({"root": tmp_path}, 2, "holds no environment that rocbuild made"),
+        ({"base": "not a name", "to": earlier}, 2, "not the name of an image"),
+        ({"base": f"{registry}/absent", "to": earlier}, 3, "NAME_UNKNOWN"),
+    ]
+    for given, code, cause in cases:
+        refused = image(**given)
+        assert (refused.code, cause in refused.err) == (code, True), (given, refused.err)
+    (folder / SITE / "mine").symlink_to(tmp_path)
+    assert f"is a link to {tmp_path}, which the image would not have" in image(to=earlier).err
+    assert (earlier.read_text(), listing(earlier.parent)) == ("earlier", ["engine.tar"])
+
+
+def test_the_workflow_logs_in_and_pushes(built, base, registry, tmp_path):
+    (step,) = (step for step in WORKFLOW["jobs"]["image"]["steps"] if step.get("name") == "Push the image")
+    runner, password = Runner(tmp_path, {}), 'p"a$$ word'
+    runner.reset()
+    install(built, runner.machine / "temp/engine")
+    context = {"matrix.name": "small-1.0.0", "github.actor": "me", "secrets.registry-password": password}
+    runner.script(step, context | {"inputs.image": f"{registry}/Me/tiny", "inputs.base-image": base})
+    assert crane("ls", f"{registry}/me/tiny") == "small-1.0.0"
+
+    with Server() as private:  # crane's own registry asks for no login
+        private.login, name = f"me:{password}", private.url.replace("http://", "") + "/tiny"
+        with pytest.raises(AssertionError, match="404"):
+            runner.script(step, context | {"inputs.image": name, "inputs.base-image": name})
+    assert private.requests[-1][2] == f"Basic {base64.b64encode(private.login.encode()).decode()}"
