@@ -52,6 +52,7 @@ def _unquoted(value: object) -> object:
     return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
 
 
+_Version = Annotated[VersionText, Field(min_length=1)]
 _Name = Annotated[str, AfterValidator(_check_name)]
 _Requirement = Annotated[str, AfterValidator(_check_requirement)]
 _Value = Annotated[str, BeforeValidator(_check_value)]
@@ -81,7 +82,7 @@ class SourceSettings(Model):
     """The releases that the profile was written for; any other gets a warning."""
     sha256: dict[str, Annotated[str, AfterValidator(_check_hash)]] = {}
     """Each known release's source archive hash."""
-    torch: dict[VersionText, VersionText] = {}
+    torch: dict[_Version, _Version] = {}
     """The last release to ask for each torch, with that torch. It lets releases be compared unfetched."""
 
 

@@ -20,6 +20,7 @@ from rocbuild.catalog.stack import stack_for, table
 from rocbuild.deploy.data_wheels import make_data_wheels
 from rocbuild.host.python import rocblas_archs
 from rocbuild.store import Store
+from tests.downloads import STORE
 
 KERNELS_ONLY = stack_for("2.14.0", "7.2", ["gfx906"], BuildSettings())
 USES_AMDSMI = """
@@ -91,7 +92,7 @@ def test_a_package_without_the_card_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.network
 def test_amdsmi_loads_its_own_library_on_an_old_distribution(tmp_path):
-    (wheel,) = make_data_wheels(stack_for("2.9.0", "6.3", ["gfx1100"]), Store.default())
+    (wheel,) = make_data_wheels(stack_for("2.9.0", "6.3", ["gfx1100"]), STORE)
     install(wheel, tmp_path)
     result = subprocess.run([sys.executable, "-c", USES_AMDSMI], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout.split()[:2]) == (
@@ -110,7 +111,7 @@ def test_amdsmi_loads_its_own_library_on_an_old_distribution(tmp_path):
 def test_debians_kernels_hold_all_that_their_index_names(torch, rocm):
     """Each package is a download of 300 MB."""
     archs = table().rocblas[rocm].archs
-    wheels = make_data_wheels(stack_for(torch, rocm, archs, BuildSettings()), Store.default())
+    wheels = make_data_wheels(stack_for(torch, rocm, archs, BuildSettings()), STORE)
     for arch, wheel in zip(archs, wheels, strict=True):
         folder = zipfile.Path(wheel, f"torch/lib/rocblas/library/{arch}/")
         index = msgpack.unpackb(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from rocbuild.base.errors import InputError
 from rocbuild.catalog.arches import known_gpus
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.catalog.stack import stack_for
@@ -248,3 +249,10 @@ def test_the_newest_release_with_a_complete_stack(arch, flags, python, version, 
     choice = choose_release(situation, RELEASES, read_need)
     assert (choice.version, read) == (version, ["0.38.0"])
     assert [said in finding.message for finding in choice.findings] == ([True] if said else [])
+
+
+@pytest.mark.parametrize("line", ['"" = "2.9.1"', '"0.16.0" = ""', '"latest" = "2.9.1"'])
+def test_a_release_and_its_torch_must_be_versions(tmp_path, line):
+    (tmp_path / "mine.toml").write_text(f'extends = "vllm"\n[source.torch]\n{line}\n')
+    with pytest.raises(InputError, match=r"source\.torch"):
+        load_profile(tmp_path / "mine.toml")

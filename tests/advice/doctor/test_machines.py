@@ -8,8 +8,8 @@ from rocbuild.advice.doctor import rules
 from rocbuild.base.resources import bundled
 from rocbuild.catalog.stack import stack_for
 from rocbuild.deploy.data_wheels import make_data_wheels
-from rocbuild.store import Store
 from tests.advice.doctor.conftest import MI50, MI100, RAPHAEL, RX_6700, RX_7900_XTX, free_disk
+from tests.downloads import STORE
 from tests.host.machines import add_rocm, write
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
@@ -53,7 +53,7 @@ def test_an_installed_stack_leaves_no_warning(machine, examine):
     machine.remove("opt/rocm", "usr/lib", machine.site / "amdsmi", *machine.site.glob("*triton*"))
     machine.torch("2.9.1+rocm6.4", "6.4.43484", rocblas=["gfx908"])
     assert examine().json["findings"][1]["fix"] == "rocbuild install PROFILE --arch gfx906 --into DIR"
-    (amdsmi,) = make_data_wheels(stack_for("2.9.1", "6.3", ["gfx906"]), Store.default())
+    (amdsmi,) = make_data_wheels(stack_for("2.9.1", "6.3", ["gfx906"]), STORE)
     shutil.unpack_archive(amdsmi, machine.site, "zip")
     write(machine.site, {"torch/lib/rocblas/library/gfx906/TensileLibrary_lazy_gfx906.dat": ""})
     machine.package("triton", "3.8.0")
