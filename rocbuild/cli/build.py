@@ -17,7 +17,7 @@ from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.cli.progress import on_github, reporting
 from rocbuild.cli.summary import show_summary
-from rocbuild.deploy import install as installing
+from rocbuild.deploy import existing
 from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
 from rocbuild.plan.gather import make_plan
@@ -95,11 +95,11 @@ def _run(request: Request, options: Options, store: Store, install: bool) -> Out
     with store.in_use(), reporting() as progress:
         plan = announce_plan(request, store, progress)
         if install:
-            installing.check_target(plan.toolchain)
+            existing.check_target(plan.toolchain)
         outcome = build(request, plan, options, store, progress)
         if not install:
             return outcome
-        report = installing.install(outcome.wheels, outcome.plan, progress)
+        report = existing.install(outcome.wheels, outcome.plan, progress)
         if not report.ok:
             raise CheckError("The installed engine failed verification.", findings=report.findings)
         return replace(outcome, report=report)

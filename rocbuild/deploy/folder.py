@@ -88,7 +88,7 @@ class Folder:
         with flock(self._own / "busy", fcntl.LOCK_EX, lambda: progress.note(waiting)):
             self._sweep()
             try:
-                (self._own / "scratch").mkdir()
+                (self._own / "scratch").mkdir(0o700)  # It will hold an index's password.
                 yield self._own / "scratch"
             finally:
                 self._sweep()

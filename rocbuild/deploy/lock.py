@@ -100,7 +100,7 @@ def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path
     """`output` is a scratch file in the folder that the lock's paths are to be relative to."""
     (run.cwd / "pyproject.toml").write_text(tomli_w.dumps(_project(wanted)), encoding="utf-8")
     limits = wanted.limits()
-    options = ["--python", str(python), "--quiet", *uv.index_options(run.settings), *_cutoff(wanted, as_of)]
+    options = ["--python", str(python), "--quiet", *_cutoff(wanted, as_of)]
 
     def compile_once() -> process.Result:
         output.unlink(missing_ok=True)  # uv would prefer the versions in it.

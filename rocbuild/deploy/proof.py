@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,6 @@ def prove(python: Path, engine: Engine, known: Sequence[Finding], store: Store, 
     modules = ["torch", *profile.build.needs_packages, *filter(None, [profile.serve.module])]
     archs = {processor(arch) for arch in engine.record.archs} if profile.serve.attention else set()
     archs -= {processor(gap.arch or "") for gap in known if gap.kind == "triton-target"}
-    # Each is a process that mostly imports, so they overlap well.
     jobs = [("imports", *modules), *([("compiler",)] if profile.build.needs_triton else [])]
     jobs += [("attention", arch, str(gpu(arch).wave), *profile.serve.attention) for arch in sorted(archs)]
     env = {
@@ -45,13 +45,16 @@ def prove(python: Path, engine: Engine, known: Sequence[Finding], store: Store, 
         **private_variables(profile),
         "TRITON_CACHE_DIR": str(store.ensure("triton", "default", lambda _: None)),
     }
-    with ThreadPoolExecutor() as pool:
+    check = partial(verify, engine.names, archs=engine.record.archs, python=python, profile=profile)
+    # On few cores the later ones wait, and then find the bytecode that the first has written.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         try:
             answers = [pool.submit(_ask, python, job, env, scratch) for job in jobs]
-            report = verify(engine.names, archs=engine.record.archs, python=python, profile=profile)
+            report = pool.submit(check).result()
             judged = zip(jobs, (answer.result() for answer in answers), strict=True)
             outcomes = [each for job, answer in judged for each in _judge(job, answer)]
         except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
             process.kill_all()
             raise
     if report.ok:
@@ -72,7 +75,7 @@ def _ask(python: Path, job: Sequence[str], env: dict[str, str], scratch: Path) -
     answer: dict[str, Any] = {}
     for line in lines:
         answer |= json.loads(line.removeprefix(MARK)) if line.startswith(MARK) else {}
-    if not result.ok:
+    if not answer.get("finished"):
         said = [line for line in lines if line.strip() and not line.startswith(MARK)][-_LINES_SHOWN:]
         ending = f"No answer came in {_SECONDS} s." if result.timed_out else f"Exit status {result.code}."
         answer["failure"] = "\n".join(said if result.code == 1 else [*said, ending])

@@ -187,7 +187,11 @@ def _fit_model(
         raise CheckError(
             f"{question.model} will not run on {question.arch} with these settings.",
             fix="Give the engine's options after `--`. --no-check starts it regardless.",
-            findings=[found for found in answer.findings if found.severity != "info"],
+            findings=[
+                replace(found, fix=found.fix.replace("--tp ", "--tensor-parallel-size "))
+                for found in answer.findings
+                if found.severity != "info"
+            ],
         )
     needed = list(_model_settings(answer))
     taken = {name for setting in needed for name in setting.names}

@@ -26,8 +26,9 @@ class Settings:
     retries: int = 3
 
 
-def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
-    options = _from_files(_config_files(environ)) | _from_uv(environ) | _from_variables(environ)
+def load_settings(environ: Mapping[str, str] = os.environ, prefix: Path = Path(sys.prefix)) -> Settings:
+    """`prefix` is the Python environment whose own `pip.conf` counts."""
+    options = _from_files(_config_files(environ, prefix)) | _from_uv(environ) | _from_variables(environ)
     extra = f"{options.get('extra-index-url', '')} {_uv_extra_indexes(environ)}".split()
     indexes = [options.get("index-url", DEFAULT_INDEX), *extra]
     no_index = options.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
@@ -43,7 +44,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     )
 
 
-def _config_files(environ: Mapping[str, str]) -> list[Path]:
+def _config_files(environ: Mapping[str, str], prefix: Path) -> list[Path]:
     """pip's files, the weakest first."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
@@ -53,7 +54,7 @@ def _config_files(environ: Mapping[str, str]) -> list[Path]:
     folders.append(Path("/etc"))
     if not (named and Path(named).exists()):
         folders += [home / ".pip", Path(environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
-    folders.append(Path(sys.prefix))
+    folders.append(prefix)
     return [folder / "pip.conf" for folder in folders] + ([Path(named)] if named else [])
 
 

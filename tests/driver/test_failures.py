@@ -10,8 +10,8 @@ from rocbuild.base.errors import UnavailableError
 from rocbuild.driver import failures
 from rocbuild.driver.delivery import deliver
 from tests.builds import ACTIVATION, SOFT_CAP, Site, finish
+from tests.deploy.standins import Environment
 from tests.driver.support import REAL_BUILDS, ROCBUILD, UNPRIVILEGED, listing, member, succeeded
-from tests.install.standins import Environment
 from tests.toolchains import clang
 
 pytestmark = REAL_BUILDS

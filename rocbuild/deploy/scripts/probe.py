@@ -34,6 +34,11 @@ def tell(**facts: object) -> None:
     sys.stdout.flush()
 
 
+def finish() -> None:
+    tell(finished=True)
+    os._exit(0)  # Tearing torch down takes a second.
+
+
 def imports(*modules: str) -> None:
     for name in modules:
         tell(step=name)
@@ -108,7 +113,7 @@ def _compile_in_place_of_launching() -> None:
         tell(step="compile")
         kernel = run(function, *arguments, **options | {"warmup": True})
         tell(kernel=kernel.metadata.name, shared=kernel.metadata.shared)
-        os._exit(0)
+        finish()
 
     def take_smallest(tuner: Any, *arguments: object, **options: object) -> None:
         """A tuner skips the configurations that do not fit, so one that does is enough."""
@@ -158,4 +163,4 @@ if __name__ == "__main__":
         "attention": attention,
     }
     checks[sys.argv[1]](*sys.argv[2:])
-    os._exit(0)  # Tearing torch down takes a second.
+    finish()

@@ -1,11 +1,18 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import uv
 
-from tests.install.standins import CUDA_TORCH, Environment, publish
+from rocbuild.base.progress import SILENT
+from rocbuild.deploy import proof
+from rocbuild.toolchain.python import ensure_managed_python
+from rocbuild.verify import Report
+from tests.deploy.sites import Site
+from tests.deploy.standins import CUDA_TORCH, Environment, publish
 from tests.store.support import isolated, server  # noqa: F401
+from tests.toolchains import STORE, managed_rocm
 
 
 @pytest.fixture
@@ -19,7 +26,6 @@ def index(server, monkeypatch, tmp_path):  # noqa: F811
             self.end_headers()
 
     server.RequestHandlerClass = WithHead
-    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{server.url}/simple")
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     monkeypatch.setenv("PATH", str(Path(uv.find_uv_bin()).parent), prepend=os.pathsep)
     for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
@@ -35,5 +41,24 @@ def index(server, monkeypatch, tmp_path):  # noqa: F811
 
 
 @pytest.fixture(params=["pip", "uv"])
-def environment(request, index, tmp_path):
+def environment(request, index, tmp_path, monkeypatch):
+    if request.param == "uv":
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{index.url}/simple")
     return Environment(tmp_path / "my envé", request.param)
+
+
+@pytest.fixture
+def site(index, tmp_path, monkeypatch):
+    """Wheels, their profile and both indexes, ready for `rocbuild install`."""
+    # The stand-in wheels hold no library, so `verify` is told to find no fault in them.
+    monkeypatch.setattr(proof, "verify", lambda *_, **__: Report(True, (), ("_C::op",), (), ()))
+    return Site(index, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def lent():
+    """A Python series that is not the tests' own. It is fetched while the real registries are in reach."""
+    series = "3.13" if sys.version_info[:2] == (3, 12) else "3.12"
+    ensure_managed_python(series, f"=={series}.*", STORE, SILENT)
+    managed_rocm("6.3")
+    return series

@@ -2,11 +2,13 @@
 
 import io
 import os
+import re
 import sys
 import venv
 import zipfile
 
 from rocbuild.base import process
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.host.python import probe_python
 from tests.store.support import read_tree
 
@@ -16,11 +18,14 @@ TORCH_PIN = "torch==2.9.1+rocm6.3"
 VERSION = "1.0+rocm63"
 
 
-def wheel(name, version, requires=(), files=None):
+def wheel(name, version, requires=(), files=None, metadata=None, python=""):
     info = f"{name}-{version}.dist-info"
     headers = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {line}" for line in requires)]
+    headers += [f"Provides-Extra: {extra}" for extra in re.findall(r"extra == '(\w+)'", " ".join(requires))]
+    headers += [f"Requires-Python: {python}"] if python else []
     members = {
         **(files or {}),
+        **{f"{info}/{path}": text for path, text in (metadata or {}).items()},
         f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *headers, ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
@@ -32,20 +37,36 @@ def wheel(name, version, requires=(), files=None):
     return f"{name}-{version}-py3-none-any.whl", data.getvalue()
 
 
-def publish(server, name, *arguments, **options):
+def publish(server, name, *arguments, uploaded="2025-01-01", index="simple", **options):
     project = name.replace("_", "-")
-    server.publish(project, *wheel(name, *arguments, **options))
-    server.headers[f"/simple/{project}/"] = {"Content-Type": "text/html"}
+    attributes = f'data-upload-time="{uploaded}T12:00:00Z"' if uploaded else ""
+    # PyTorch's index has files without hashes.
+    filing = {"attributes": attributes, "index": index, "hashed": index == "simple"}
+    server.publish(project, *wheel(name, *arguments, **options), **filing)
+    server.headers[f"/{index}/{project}/"] = {"Content-Type": "text/html"}
 
 
-def engine_wheels(folder, *requires, torch=TORCH_PIN, text="first build"):
+def engine_wheels(folder, *requires, torch=TORCH_PIN, text="first build", archs=("gfx1100",), python=""):
     """An engine and its kernels, which require torch and each other as built wheels do."""
+    record = BuildRecord(
+        rocbuild="0.1.0",
+        profile="engine",
+        version="1.0",
+        source={"kind": "index", "location": "engine", "digest": "0"},
+        toolchain={"kind": "managed", "rocm": "6.3", "torch": "2.9.1", "cxx11_abi": True},
+        archs=archs,
+        extensions=(),
+    )
+    info = {"rocbuild.json": record.model_dump_json()}
+    script = {"entry_points.txt": "[console_scripts]\nengine = engine:main\n"}
+    needs = [torch, f"kernels=={VERSION}", *requires]
     built = dict(
         [
-            wheel("engine", VERSION, [torch, f"kernels=={VERSION}", *requires], {"engine.py": text}),
-            wheel("kernels", VERSION, [torch]),
+            wheel("engine", VERSION, needs, {"engine.py": text}, info | script, python),
+            wheel("kernels", VERSION, [torch], metadata=info),
         ]
     )
+    folder.mkdir(exist_ok=True)
     for name, data in built.items():
         (folder / name).write_bytes(data)
     return [folder / name for name in built]

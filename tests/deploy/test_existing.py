@@ -1,4 +1,4 @@
-"""`--install`, with real pip and uv."""
+"""`--install`, with the real uv."""
 
 import tempfile
 from dataclasses import replace
@@ -9,12 +9,13 @@ import pytest
 
 from rocbuild.base.errors import CheckError, UnavailableError
 from rocbuild.catalog.profile import BuildSettings, Profile
-from rocbuild.deploy.install import check_target, install
+from rocbuild.deploy.existing import check_target, install
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.plan.model import ToolchainChoice
-from tests.install.standins import CUDA_TORCH, VERSION, engine_wheels, publish
+from tests.deploy.standins import CUDA_TORCH, VERSION, Environment, engine_wheels, publish
 
 only_uv = pytest.mark.parametrize("environment", ["uv"], indirect=True)
+only_venv = pytest.mark.parametrize("environment", ["pip"], indirect=True)
 ROCM = TorchFacts(Path("torch"), "2.9.1", "2.9.1+rocm6.3", "rocm", rocm="6.3")
 
 
@@ -76,13 +77,13 @@ def test_dependencies_come_while_torch_and_triton_stay(environment, index, tmp_p
     }
     after = environment.files()
     assert before.items() <= after.items()
-    assert after[f"engine-{VERSION}.dist-info/INSTALLER"].decode().strip() == environment.installer
     # These wheels hold no library, and verifying the install finds that out.
     assert not report.ok
     assert [finding.kind for finding in report.findings] == ["no-library", "package-missing"]
     assert "needs ROCm's torchvision, which" in report.findings[-1].message
 
 
+@only_venv
 def test_a_rebuild_replaces_the_same_version_beside_a_forked_triton(environment, index, tmp_path):
     for version in ("1.13", "1.14"):
         publish(index, "sympy", version)
@@ -97,11 +98,12 @@ def test_a_rebuild_replaces_the_same_version_beside_a_forked_triton(environment,
     assert environment.facts().distributions["sympy"] == "1.13"
 
 
+@only_venv
 def test_a_dependency_that_wants_another_torch_changes_nothing(environment, tmp_path):
     environment.add_rocm_torch()
     before = environment.files()
     wheels = engine_wheels(tmp_path, "grammar", "wants-new-torch", torch="torch")
-    with pytest.raises(UnavailableError, match=f"(?s){environment.installer} could not install.*torch>=2.10"):
+    with pytest.raises(UnavailableError, match=r"(?s)uv could not install.*torch>=2.10"):
         install(wheels, plan_for(environment))
     assert environment.files() == before
 
@@ -131,9 +133,32 @@ def test_a_setting_that_sends_the_wheels_elsewhere_is_noticed(environment, tmp_p
         install(engine_wheels(tmp_path), plan_for(environment))
 
 
-@only_uv
-def test_an_environment_of_uvs_is_served_by_pip_when_uv_is_gone(environment, tmp_path, monkeypatch):
+@only_venv
+def test_the_environments_own_pip_settings_hold(environment, index, tmp_path, monkeypatch):
     environment.add_rocm_torch()
-    monkeypatch.setenv("PATH", str(tmp_path))
-    install(engine_wheels(tmp_path), plan_for(environment))
-    assert environment.files()[f"engine-{VERSION}.dist-info/INSTALLER"] == b"pip\n"
+    publish(index, "private", "1.0", index="own")
+    (environment.python.parents[1] / "pip.conf").write_text(f"[global]\nextra-index-url = {index.url}/own\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(environment.python.parents[1] / "pyvenv.none"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path))
+    install(engine_wheels(tmp_path, "private"), plan_for(environment))
+    assert environment.facts().distributions["private"] == "1.0"
+
+
+@only_venv
+def test_an_inherited_torch_is_not_shadowed(environment, tmp_path):
+    """ROCm's containers hold torch in the system's Python, and users make their environments on top."""
+    system = Environment(tmp_path / "system", "pip")
+    system.add_rocm_torch()
+    (environment.site / "system.pth").write_text(str(system.site))
+    install(engine_wheels(tmp_path, "grammar"), plan_for(environment))
+    facts = environment.facts()
+    assert (facts.torch.root, facts.distributions["grammar"]) == (system.site / "torch", "1.0")
+
+
+@only_venv
+def test_an_extra_that_does_not_resolve_is_dropped(environment, index, tmp_path):
+    environment.add_rocm_torch()
+    publish(index, "streamer", "1.0", ["absent; extra == 'azure'"])
+    report = install(engine_wheels(tmp_path, "streamer[azure]"), plan_for(environment))
+    assert "package-left-out" in [finding.kind for finding in report.findings]
+    assert environment.facts().distributions["streamer"] == "1.0"

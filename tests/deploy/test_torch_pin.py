@@ -1,6 +1,6 @@
 """A plain `pip install` or `uv pip install` of our wheels cannot swap ROCm torch for a CUDA one."""
 
-from tests.install.standins import VERSION, engine_wheels
+from tests.deploy.standins import VERSION, engine_wheels
 
 
 def test_upgrading_everything_keeps_rocm_torch(environment, tmp_path):
