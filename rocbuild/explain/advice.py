@@ -49,6 +49,8 @@ def unexplained(root: Root, evidence: Evidence) -> LogFinding:
             "No known fault matches. The first error is in the code being compiled.",
         )
         steps = [kinds()[kind].fix]
+    elif failure.standing == "cut-short":
+        message = "A traceback ends here, before its exception."
     elif failure.standing == "passed-on" and kind == "unrecognised":
         message = "Something failed, but this only passes the failure on: its cause is not in this text."
         steps, involved = [grammar().step_without_cause], []

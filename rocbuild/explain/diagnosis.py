@@ -23,7 +23,7 @@ def diagnose(pieces: Iterable[str]) -> tuple[Finding, ...]:
     findings = _findings(telling, evidence)
     if root and FAILURE in evidence.clues and not any(_settles(each, root) for each in telling):
         findings += _findings(_root_matches(root, evidence), evidence)
-        if not findings and root.failure.standing != "passed-on":
+        if not findings and root.failure.standing in ("fatal", "error"):
             findings.append(unexplained(root, evidence))
     settled = has_errors(findings)
     if root and settled and root.failure.standing == "fatal":
@@ -60,11 +60,13 @@ def _is_worth_saying(root: Root, findings: Sequence[Finding], evidence: Evidence
         return not findings and "success" not in evidence.clues
     if root.failure.standing == "told":
         return not has_errors(findings)
-    return root.failure.standing == "passed-on"
+    return root.failure.standing in ("cut-short", "passed-on")
 
 
 def _root_matches(root: Root, evidence: Evidence) -> list[Match]:
     """The first of the root signatures that matches."""
+    if root.failure.standing in ("cut-short", "told", "hint"):
+        return []
     involved = set(components_of(root.failure))
     for signature in faults().signatures:
         if signature.root and (not signature.component or involved & set(signature.component)):

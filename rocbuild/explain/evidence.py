@@ -54,7 +54,7 @@ def gather(pieces: Iterable[str]) -> Evidence:
     clues = {name: hit for name, hit in found.items() if hit}
     failures = reader.failures()
     root = root_of(failures, clues["success"].offset if "success" in clues else -1)
-    if root and root.failure.standing in ("fatal", "error", "passed-on"):
+    if root and root.failure.standing in ("fatal", "error", "cut-short", "passed-on"):
         clues[FAILURE] = hit_of(root)
     return Evidence(
         failures, root, clues, [(rule, hit) for rule, probe in for_signatures for hit in probe.hits]

@@ -9,6 +9,8 @@ from rocbuild.explain.grammar import Standing, grammar
 from rocbuild.explain.signatures import any_of
 from rocbuild.explain.structure import Failure
 
+_LAST_WORDS = 5
+"""An error within so many lines before a crash is the reason for it."""
 _PLACE = re.compile(r"(?m)^.*?\S:\d+(?::\d+)?: (?=(?:fatal )?error:)")
 _SOURCE_LINE = re.compile(r'\.py(?:", line |:)\d+,? in ')
 
@@ -53,8 +55,12 @@ def root_of(failures: Sequence[Failure], succeeded_at: int = -1) -> Root | None:
                 latest[failure.process] = chains[-1]
     roots = [Root(min(chain, key=lambda each: _rank_in(chain, each)), chain) for chain in chains]
 
+    crashes = [each.line for each in failures if each.shape.form == "crash" and each.standing == "fatal"]
+
     def rank(root: Root) -> tuple[bool, bool, int]:
         standing = root.failure.standing
+        if standing == "error" and any(0 < line - root.failure.line <= _LAST_WORDS for line in crashes):
+            standing = "fatal"
         return standing not in ("fatal", "error"), root.failure.end < succeeded_at, _rank(standing)
 
     return min(roots, key=rank, default=None)

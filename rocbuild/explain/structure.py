@@ -177,7 +177,8 @@ def _exception(failure: Failure, line: Line, before: Sequence[Line], after: Sequ
         elif not _CARETS.fullmatch(earlier.text):
             source.append(earlier.text)
     if not _EXCEPTION.match(failure.said[0]) and failure.shape.form == "traceback":
-        failure.standing = "passed-on"
+        failure.standing = "cut-short"
+        failure.frames[:0] = map(_place, _FRAME.finditer(line.text))
 
 
 def _message(failure: Failure, line: Line, after: Sequence[Line]) -> None:
