@@ -62,10 +62,11 @@ def test_aphrodite_names_no_dropped_op_while_it_is_imported():
 @pytest.mark.parametrize(
     ("version", "archs", "rocm", "ids"),
     [
-        ("0.7.3", ("gfx908",), "6.2.4", ("gptq-race",)),
-        ("0.7.3", ("gfx1100",), "6.2.4", ("gptq-race", "warp-size")),
-        ("0.7.3", ("gfx908",), "7.0", ("gptq-race", "warp-size")),
+        ("0.7.3", ("gfx908",), "6.2.4", ("device-clamp", "gptq-race")),
+        ("0.7.3", ("gfx1100",), "6.2.4", ("device-clamp", "gptq-race", "warp-size")),
+        ("0.7.3", ("gfx908",), "7.0", ("device-clamp", "gptq-race", "warp-size")),
         ("0.16.0", ("gfx908", "gfx1100"), "7.0", ()),
+        ("0.16.0", ("gfx908",), "7.13", ("half-atomics",)),
         ("0.35.0", ("gfx906",), "7.2", ()),
     ],
 )
