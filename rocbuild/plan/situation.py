@@ -70,7 +70,7 @@ def torch_need(layout: Layout) -> TorchNeed:
     """A source states its torch in up to three places, which often disagree."""
     first = layout.torch[0] if layout.torch else None
     need = TorchNeed(first.specifier, f"the source's {first.file}") if first else ANY_TORCH
-    minimum = parse_version(layout.torch_minimum)
+    minimum = max(filter(None, map(parse_version, (layout.torch_minimum, layout.stable_api))), default=None)
     if minimum is None:
         return need
     floor = f">={minimum.public}"
@@ -80,7 +80,7 @@ def torch_need(layout: Layout) -> TorchNeed:
     if any(in_range(torch, floor) for torch in allowed):
         specifier = need.specifier if need.pin else f"{need.specifier},{floor}"
         return TorchNeed(specifier, need.origin, minimum.public)
-    if first and allowed and "rocm" in first.file:
+    if first and allowed and "rocm" in first.file and in_range(allowed[-1], f">={layout.stable_api or 0}"):
         # The engine's own ROCm builds use this file. Its CMake only warns, and tends to follow CUDA's torch.
         return replace(need, minimum=allowed[-1])
     same_series = f"{floor},=={series(minimum.public)}.*"

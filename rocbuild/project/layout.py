@@ -14,6 +14,7 @@ from rocbuild.catalog.profile import BuildSettings
 from rocbuild.project import requirements
 from rocbuild.project.cmake import Script
 from rocbuild.project.listing import Listing, cmake_listing, follow_cmake, setup_listing
+from rocbuild.project.stable_api import stable_api
 from rocbuild.project.tree import Changes, Tree
 from rocbuild.source.model import Source
 
@@ -52,6 +53,8 @@ class Layout:
     """What it asks of torch: its ROCm requirements first, then its pyproject."""
     torch_minimum: str = ""
     """The oldest torch that its CMake expects on ROCm."""
+    stable_api: str = ""
+    """The version of torch's stable API that it targets. No older torch compiles it."""
     python: str = ""
     """The Python versions that both its metadata and its CMake accept, as a specifier."""
     requires: tuple[str, ...] = ()
@@ -93,6 +96,7 @@ def detect_layout(source: Source, settings: BuildSettings, overlay: Changes | No
             if need.name.lower() == "torch" and need.specifier
         ),
         torch_minimum="".join(script.values("TORCH_SUPPORTED_VERSION_ROCM")[:1]),
+        stable_api=stable_api(script),
         python=_python_versions(declared_pythons, script.values("PYTHON_SUPPORTED_VERSIONS")),
         requires=tuple(sorted({canonicalize_name(need.name) for found in needs.values() for need in found})),
         uses_cmake=settings.driver == "cmake",
