@@ -42,7 +42,9 @@ def unexplained(root: Root, evidence: Evidence) -> LogFinding:
     failure, shape = root.failure, root.failure.shape
     involved = [grammar().components[key] for key in suspects_of(failure)]
     kind, message = shape.kind, shape.message
-    steps = [shape.step or (involved[0].step if involved and kind == "unrecognised" else kinds()[kind].fix)]
+    # A crash in the engine or in torch needs finding first. Any other component has a better step.
+    follows = involved and (kind == "unrecognised" or (kind == "crashed" and involved[0].says))
+    steps = [shape.step or (involved[0].step if follows else kinds()[kind].fix)]
     if is_in_own_source(failure):
         kind, message = (
             "source-error",
@@ -69,16 +71,19 @@ def unexplained(root: Root, evidence: Evidence) -> LogFinding:
 
 
 def _in_context(finding: LogFinding, failure: Failure | None, evidence: Evidence) -> LogFinding:
-    involved = components_of(failure) if failure and failure.standing != "passed-on" else []
+    if failure and failure.standing == "passed-on":
+        failure = None
+    # The lines around a failure are weak evidence, and are used only where nothing better is known.
+    find = suspects_of if finding.kind in _UNEXPLAINED else components_of
+    involved = find(failure) if failure else []
     text = "\n".join([finding.quote or "", *([failure.message, *failure.frames] if failure else ())])
-    if case := next((c for c in faults().cases if _applies(c, finding.kind, involved, text, evidence)), None):
+    cases = (case for case in faults().cases if _applies(case, finding.kind, involved, text, evidence))
+    if case := next(cases, None):
         message = case.message or finding.message
         finding = replace(finding, kind=case.kind or finding.kind, message=message, fix=case.fix)
-    if failure and failure.standing != "passed-on" and failure.shape.form != "diagnostic":
-        suspects = suspects_of(failure) if finding.kind in _UNEXPLAINED else involved
-        raisers = [] if failure.standing == "told" else involved
-        message = "\n".join(filter(None, (finding.message, _origin(failure, raisers, suspects))))
-        finding = replace(finding, message=message, component=next(iter(suspects), None))
+    if failure and involved and failure.shape.form != "diagnostic":
+        message = f"{finding.message}\n{_origin(failure, involved)}"
+        finding = replace(finding, message=message, component=involved[0])
     return replace(finding, fix=_filled_in(finding, evidence))
 
 
@@ -86,12 +91,14 @@ def _applies(case: Case, kind: str, involved: list[str], text: str, evidence: Ev
     return (
         kind in case.kinds
         and evidence.clues.keys() >= set(case.needs)
+        and evidence.clues.keys().isdisjoint(case.unless)
         and (not case.component or not set(case.component).isdisjoint(involved))
         and (not case.match or bool(any_of(case.match).search(text)))
     )
 
 
-def _origin(failure: Failure, involved: list[str], suspects: list[str]) -> str:
+def _origin(failure: Failure, suspects: list[str]) -> str:
+    involved = [] if failure.standing == "told" else components_of(failure)
     names = {key: component.name for key, component in grammar().components.items()}
     others = " and ".join(names[key] for key in suspects[len(involved) :][:2])
     nearby = f"The text around it points to {others}." if others else ""

@@ -53,7 +53,9 @@ def gather(pieces: Iterable[str]) -> Evidence:
     }
     clues = {name: hit for name, hit in found.items() if hit}
     failures = reader.failures()
-    root = root_of(failures, clues["success"].offset if "success" in clues else -1)
+    # The run outlived what precedes a success, and a report's own failure follows its environment.
+    starts = (clues[name].offset for name in ("success", "description") if name in clues)
+    root = root_of(failures, max(starts, default=-1))
     if root and root.failure.standing in ("fatal", "error", "cut-short", "passed-on"):
         clues[FAILURE] = hit_of(root)
     return Evidence(

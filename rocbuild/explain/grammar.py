@@ -11,7 +11,8 @@ Form = Literal["exception", "traceback", "diagnostic", "crash", "message", "line
 Standing = Literal["fatal", "error", "cut-short", "passed-on", "told", "hint", "minor"]
 """How likely a failure is to be the root, the likeliest first.
 
-`cut-short` is a traceback without its exception, `told` a bug report's own words, and `hint` a line that sound runs print too.
+`cut-short` is a traceback without its exception, `told` a bug report's own words, and `hint` a line
+that sound runs print too.
 """
 
 

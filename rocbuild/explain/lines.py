@@ -14,7 +14,7 @@ _PREFIX = rf"""
   | \#\d+\ [\d.]+(?=\s) | \d+\.\d+(?=\ ) | \[\ *\d+\.\d+\]                   # Docker, dmesg
   | [A-Z][a-z]{{2}}\ [\ \d]\d\ \d\d:\d\d:\d\d\ \S+\ [\w.-]+(?:\[\d+\])?:     # the journal
   | (?:\[[\w.-]+\]|[A-Za-z][\w.-]*)\ +\|(?=\s)                               # Compose
-  | \[(?i:std(?:err|out)|info|debug|error|warn(?:ing)?)\] | \(Process\)
+  | \[(?i:std(?:err|out)|info|debug|error|warn(?:ing)?)\] | \(Process\) | std(?:out|err)\ F(?=\s)
   | -->(?:\[History\]:)?                                                   # AITER
   | [>|│](?=\s) | E(?=\ {{3}}) | \d{{1,3}}:(?=\ )                            # quotes, pytest, srun
 """

@@ -1,8 +1,8 @@
 """Which of a log's failures is the root of the others, and whose it is."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from rocbuild.explain.grammar import Standing, grammar
@@ -10,7 +10,6 @@ from rocbuild.explain.signatures import any_of
 from rocbuild.explain.structure import Failure
 
 _LAST_WORDS = 5
-"""An error within so many lines before a crash is the reason for it."""
 _PLACE = re.compile(r"(?m)^.*?\S:\d+(?::\d+)?: (?=(?:fatal )?error:)")
 _SOURCE_LINE = re.compile(r'\.py(?:", line |:)\d+,? in ')
 
@@ -42,11 +41,11 @@ class Root:
         return "\n".join([self.failure.message, *self.failure.notes[:3], *outcome])
 
 
-def root_of(failures: Sequence[Failure], succeeded_at: int = -1) -> Root | None:
-    """The first failure of the highest standing. One that the run outlived yields to one that came later."""
+def root_of(failures: Sequence[Failure], begins_at: int = -1) -> Root | None:
+    """The first failure of the highest standing. Those before `begins_at` yield to later ones."""
     chains: list[list[Failure]] = []
     latest: dict[str, list[Failure]] = {}
-    for failure in failures:
+    for failure in _promoted(failures):
         if failure.link and failure.process in latest:
             latest[failure.process].append(failure)
         else:
@@ -55,15 +54,26 @@ def root_of(failures: Sequence[Failure], succeeded_at: int = -1) -> Root | None:
                 latest[failure.process] = chains[-1]
     roots = [Root(min(chain, key=lambda each: _rank_in(chain, each)), chain) for chain in chains]
 
-    crashes = [each.line for each in failures if each.shape.form == "crash" and each.standing == "fatal"]
-
     def rank(root: Root) -> tuple[bool, bool, int]:
         standing = root.failure.standing
-        if standing == "error" and any(0 < line - root.failure.line <= _LAST_WORDS for line in crashes):
-            standing = "fatal"
-        return standing not in ("fatal", "error"), root.failure.end < succeeded_at, _rank(standing)
+        return standing not in ("fatal", "error"), root.failure.end < begins_at, _rank(standing)
 
     return min(roots, key=rank, default=None)
+
+
+def _promoted(failures: Sequence[Failure]) -> Iterator[Failure]:
+    """A complaint just before a crash, or before a failure that gives no reason, is the reason."""
+    for failure in failures:
+        soon = [each for each in failures if 0 < each.line - failure.line <= _LAST_WORDS]
+        crashes = any(each.shape.form == "crash" and each.standing == "fatal" for each in soon)
+        ends = any(each.standing in ("cut-short", "passed-on") for each in soon)
+        is_part = any(each.start <= failure.start < each.end for each in failures if each is not failure)
+        if failure.standing == "error" and crashes:
+            yield replace(failure, standing="fatal")
+        elif failure.standing == "hint" and failure.level == "E" and ends and not is_part:
+            yield replace(failure, standing="error")
+        else:
+            yield failure
 
 
 def _rank(standing: Standing) -> int:
@@ -91,8 +101,9 @@ def components_of(failure: Failure) -> list[str]:
 
 def suspects_of(failure: Failure) -> list[str]:
     """Its components, and after them those that the lines around it name."""
-    optional = {key: each for key, each in grammar().components.items() if each.avoid}
-    named = [key for key, each in optional.items() if any(map(any_of(each.says).search, failure.nearby))]
+    around = "\n".join(failure.nearby)
+    distinctive = {key: each for key, each in grammar().components.items() if each.says}
+    named = [key for key, each in distinctive.items() if any_of(each.says + each.frames).search(around)]
     owners = filter(None, map(_owner, (line for line in failure.nearby if _SOURCE_LINE.search(line))))
     return list(dict.fromkeys([*components_of(failure), *named, *owners]))
 

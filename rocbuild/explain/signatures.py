@@ -105,6 +105,7 @@ class Case(Model):
     match: Patterns = ()
     """Patterns of which one must match its message or a frame."""
     needs: Strings = ()
+    unless: Strings = ()
     kind: str = ""
     message: str = ""
     fix: str
@@ -135,7 +136,7 @@ class Faults(Model):
     @model_validator(mode="after")
     def _check_clues(self) -> Self:
         named = {name for rule in self.signatures for name in (*rule.needs, *rule.unless, *rule.until)}
-        named |= {name for case in self.cases for name in case.needs}
+        named |= {name for case in self.cases for name in (*case.needs, *case.unless)}
         if unknown := sorted(named - {FAILURE, *self.clues}):
             raise ValueError(f"no clue is named `{unknown[0]}`")
         return self

@@ -23,6 +23,7 @@ _EXCEPTION = re.compile(r"(?:[a-z_][\w.]*\.)?[A-Z][a-zA-Z]*[a-z]\w*(?:\(\w+\))?(
 _LINK = re.compile(r"During handling of the above exception|The above exception was the direct cause")
 _DIAGNOSTIC = re.compile(r"(?P<path>\S+?):\d+(?::\d+)?: +(?P<sort>(?:fatal )?error|warning|note|required)")
 _NOT_MESSAGE = re.compile(rf"{_HEADING.pattern}|{_FRAME.pattern}|{_LINK.pattern}|```|</|Call Stack|-- ")
+_BARE = re.compile(r"[\w.]+:?")
 _CARETS = re.compile(r"[\^~]+")
 
 
@@ -43,6 +44,7 @@ class Failure:
     """The lines around it, for when it has no frames."""
     line: int = 0
     process: str = ""
+    level: str = ""
     link: str = ""
     """The words that chain an exception to the one before it."""
 
@@ -111,12 +113,12 @@ def _failure(shape: Shape, lines: Sequence[Line], index: int, position: int) -> 
     if any_of(grammar().harmless).search(text[: column + 200]) or (shape.standing == "told" and line.level):
         return None
     start = max(line.start, position - 50)
-    failure = Failure(shape, shape.standing, start, line.end, [text], process=line.process)
+    failure = Failure(shape, shape.standing, start, line.end, [text], process=line.process, level=line.level)
     before = _same_process(line, reversed(lines[: index + bool(skip)]))
     after = _same_process(line, lines[index + 1 :])
     _READERS[shape.form](failure, line, before, after)
     if not failure.frames:
-        around = (*before[:3], *takewhile(lambda each: not _HEADING.search(each.text), after[:8]))
+        around = (*before[:5], *takewhile(lambda each: not _HEADING.search(each.text), after[:8]))
         failure.nearby = [each.text[:_LONG_LINE] for each in around]
 
     if not shape.in_warnings and line.only_warns(position):
@@ -160,7 +162,7 @@ def _exception(failure: Failure, line: Line, before: Sequence[Line], after: Sequ
     source: list[str] = []
     for number, earlier in enumerate(before):
         if frame := _FRAME.match(earlier.text):
-            if not failure.frames and ": " not in failure.message:
+            if not failure.frames and _BARE.fullmatch(failure.message):
                 failure.notes = source[::-1][:3]
             failure.frames.append(_place(frame))
             failure.start, source = earlier.start, []
@@ -227,6 +229,8 @@ def _crash(failure: Failure, line: Line, before: Sequence[Line], after: Sequence
             failure.frames.append(_place(frame))
         elif frame or re.match(r"(?:frame )?#\d+|@ |\w+::", each.text):
             failure.frames.append(each.text.partition(", in ")[2] or each.text)
+    if place := re.search(r"/\S+:\d+(?=: .*Assertion)", line.text):
+        failure.frames.insert(0, place[0])
     if "terminate called" in line.text:
         _message(failure, line, after)
 
