@@ -17,5 +17,5 @@ endif()
 @pytest.mark.parametrize(("when", "minimum"), [("HIP_FOUND", "2.11.0"), ("CUDA_FOUND", "2.10.0")])
 def test_the_api_that_rocm_targets_outranks_the_declared_torch(tmp_path, when, minimum):
     files = {"CMakeLists.txt": CMAKE.format(when=when), "requirements/rocm.txt": "torch==2.10.0"}
-    need = torch_need(layout_of(tmp_path, files))
+    need = torch_need(layout_of(tmp_path, files | {"setup.py": ""}))
     assert (need.minimum, need.specifier) == (minimum, f"=={minimum}")
