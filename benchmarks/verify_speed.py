@@ -33,6 +33,9 @@ def enlarge(wheel: Path, folder: Path) -> Path:
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(large, "w", zipfile.ZIP_DEFLATED, True, 1) as copy:
         for name in source.namelist():
             data = source.read(name)
+            if name.endswith(".dist-info/RECORD"):
+                rows = [row for row in data.splitlines(keepends=True) if b".dist-info/" not in row]
+                data += b"".join(b"copy%d_%s" % (number, row) for number in range(1, COPIES) for row in rows)
             for number in range(1 if ".dist-info/" in name else COPIES):
                 copy.writestr(f"copy{number}_{name}" if number else name, data)
     return large

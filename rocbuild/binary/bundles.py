@@ -4,13 +4,15 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import zstandard
 
-from rocbuild.binary.elf import AMDGPU, Elf, FormatError, SectionType, Span
-from rocbuild.binary.stubs import find_stubs
+from rocbuild.binary.elf import AMDGPU, SHARED_OBJECT, Elf, FormatError, SectionType, Span
+from rocbuild.binary.encodings import family_of
+from rocbuild.binary.instructions import machine_number
+from rocbuild.binary.kernels import Flaw, find_flaws
 
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED = b"CCOB"
@@ -33,8 +35,14 @@ class CodeObject:
     """A clang target id such as `gfx906:xnack-`, a generic target, or `amdgcnspirv`."""
     kernels: frozenset[str] = field(default=frozenset(), repr=False)
     """Mangled names. SPIR-V is not looked into."""
-    stubs: frozenset[str] = field(default=frozenset(), repr=False)
-    """The kernels that do nothing but abort."""
+    flaws: Mapping[str, Flaw] = field(default_factory=dict, repr=False, hash=False)
+    """What is wrong with each kernel that cannot do its work."""
+    decoded: bool = True
+    """False for SPIR-V and for an instruction set that is not known here, whose flaws cannot be seen."""
+
+    @property
+    def stubs(self) -> frozenset[str]:
+        return frozenset(kernel for kernel, flaw in self.flaws.items() if flaw != "checks")
 
 
 Bundle = tuple[CodeObject, ...]
@@ -68,17 +76,22 @@ def read_code_object(entry_id: str, data: Span) -> CodeObject:
     if named is None:
         raise FormatError(f"its GPU code is for an unknown target, {entry_id[:80]!r}")
     if named[0] == SPIRV:
-        return CodeObject(SPIRV)
+        return CodeObject(SPIRV, decoded=False)
     elf = Elf(data)
-    if elf.machine != AMDGPU:
-        raise FormatError(f"its code for {named[0]} is not AMD GPU code")
+    if elf.machine != AMDGPU or elf.type != SHARED_OBJECT:
+        raise FormatError(f"its code for {named[0]} is not linked AMD GPU code")
+    processor = named[0].partition(":")[0]
+    if machine_number(processor) not in (None, elf.flags & 0xFF):
+        raise FormatError(f"the code that it labels {processor} was compiled for another GPU")
     # Interned, because every arch repeats the same long names.
     kernels = frozenset(
         sys.intern(symbol.name.removesuffix(".kd"))
         for symbol in elf.dynamic_symbols or elf.symbols(SectionType.SYMTAB)
         if symbol.defined and symbol.name.endswith(".kd")
     )
-    return CodeObject(_with_features(named[0], elf), kernels, find_stubs(elf, named[0], kernels))
+    family = family_of(processor)
+    flaws = dict(find_flaws(elf, family)) if family else {}
+    return CodeObject(_with_features(named[0], elf), kernels, flaws, decoded=family is not None)
 
 
 def expand_zstd(frame: Span, size: int) -> bytes:

@@ -1,12 +1,14 @@
 """Everything that one shared library says about itself."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from rocbuild.binary.bundles import Bundle, CodeObject, read_bundles
+from rocbuild.binary.bundles import SPIRV, Bundle, CodeObject, read_bundles
 from rocbuild.binary.elf import Elf, open_library
 from rocbuild.binary.linkage import Linkage, linkage_of
 from rocbuild.binary.ops import Op, collect_ops
+from rocbuild.binary.targets import runs_on
 
 _CUDA_LIBRARIES = ("libcudart.so", "libcuda.so", "libc10_cuda.so", "libtorch_cuda.so")
 
@@ -52,10 +54,19 @@ class Library(Linkage):
     def archs(self) -> tuple[str, ...]:
         return tuple(sorted({code.target for code in self.code}))
 
-    @property
+    @cached_property
     def kernels(self) -> frozenset[str]:
         """The kernels in its GPU code, for any target."""
         return frozenset().union(*(code.kernels for code in self.code))
+
+    def code_for(self, arch: str) -> list[CodeObject]:
+        """The code objects that the runtime would choose: a card's own, else generic ones, else SPIR-V."""
+        chosen = []
+        for bundle in self.bundles:
+            fitting = [code for code in bundle if runs_on(code.target, arch)]
+            own = [code for code in fitting if "generic" not in code.target]
+            chosen += own or fitting or [code for code in bundle if code.target == SPIRV]
+        return chosen
 
 
 def read_library(path: Path | str, *, name: str = "", torch: str = "") -> Library:

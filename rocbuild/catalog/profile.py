@@ -134,7 +134,9 @@ class OpsSettings(Model):
     optional: Annotated[tuple[OptionalOps, ...], OneOrMany] = ()
     """Ops that only one feature needs."""
     kernels: dict[str, Strings] = {}
-    """For each op, its GPU kernels' names (globs allowed)."""
+    """For each op, its GPU kernels' names (globs allowed). Each needs an instance that works."""
+    modules: Words = ()
+    """Python modules without which the engine cannot serve; by default, those that import an extension."""
 
 
 class InstallSettings(Model):

@@ -177,6 +177,8 @@ def _difference_rows(difference: Difference) -> list[Sequence[str]]:
 
 def _verdict(report: Report) -> str:
     errors, warnings = (sum(f.severity == level for f in report.findings) for level in ("error", "warning"))
+    if not (errors or report.complete):
+        return f"Not passed: the check is incomplete, with {count(warnings, 'warning')}."
     if not report.ok:
         return f"Failed: {count(errors, 'error')}, {count(warnings, 'warning')}."
     scope = f"for {', '.join(report.checked_archs)}" if report.checked_archs else "for no card in particular"

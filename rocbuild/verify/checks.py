@@ -17,6 +17,7 @@ from rocbuild.catalog.record import BuildRecord
 from rocbuild.verify.expected import Expectations, check_ops
 from rocbuild.verify.gpu import check_gpu_code, common_archs
 from rocbuild.verify.package import Package
+from rocbuild.verify.python_part import check_python
 from rocbuild.verify.reading import Reading, read_targets
 from rocbuild.verify.records import check_build, check_record, shipped_fallbacks
 from rocbuild.verify.report import Report
@@ -72,10 +73,16 @@ def _judge(
         fallbacks=tuple(sorted(fallbacks - ops)),
     )
     findings = [*reading.findings]
+    open_questions: list[Finding] = []
     if any(package.libraries for package in packages):
         files = {name: read for package in packages for name, read in package.files.items()}
-        findings += check_gpu_code(libraries, archs, expect) if libraries else ()
-        findings += check_ops(libraries, files, expect, complete=reading.knows_all_ops)
+        judged = [
+            *(check_gpu_code(libraries, archs, expect) if libraries else ()),
+            *check_ops(libraries, files, expect, complete=reading.knows_all_ops),
+            *check_python(packages, libraries, expect, whole=_main_distribution(packages, profile)),
+        ]
+        open_questions = [finding for finding in judged if finding.kind == "unchecked"]
+        findings += judged
         if not findings and not any(each.ops or each.bundles for each in libraries):
             message = f"No op and no GPU code was found in {some(each.name for each in libraries)}."
             findings.append(
@@ -88,7 +95,7 @@ def _judge(
     for package in packages:
         findings += check_record(package, reading.of(package))
     return Report(
-        complete=reading.complete,
+        complete=reading.complete and not open_questions,
         archs=common_archs(libraries),
         ops=tuple(sorted(ops)),
         findings=worst_first(merge_alike(findings)),
@@ -118,6 +125,13 @@ def _recognise(
     stated = next((versions[name] for name in (*order, *versions) if name in versions), "")
     version = record.version if record else stated.partition("+")[0]
     return for_release(profile, version) if profile and version else profile, version
+
+
+def _main_distribution(packages: Sequence[Package], profile: Profile | None) -> str:
+    """Empty unless the packages are the whole engine."""
+    names = [canonicalize_name(name) for name in profile.distributions] if profile else []
+    given = {canonicalize_name(package.name) for package in packages}
+    return names[0] if names and given.issuperset(names) else ""
 
 
 def _no_libraries(

@@ -113,12 +113,14 @@ def _half_registered(
     libraries: Sequence[Library], sites: CallSites, expect: Expectations, namespaces: Collection[str]
 ) -> Iterator[Finding]:
     ops = [(op, library.name) for library in libraries for op in library.ops]
-    # A Meta kernel only works out shapes.
-    working = {(op.name, op.overload) for op, _ in ops if set(op.keys) - {"Meta"}}
+    # A Meta kernel only works out shapes, and a CPU one is never given the tensors of an op with GPU kernels.
+    idle = {op: {"Meta", "CPU"} for op in expect.settings.kernels}
+    working = {(op.name, op.overload) for op, _ in ops if set(op.keys) - idle.get(op.name, {"Meta"})}
     defined = {op.name for op, _ in ops if op.defined} | sites.defined
     for op, file in ops:
         if op.defined and (op.name, op.overload) not in working and op.name not in sites.implemented:
-            message = f"{op.name} is defined with no implementation, so calling it fails."
+            where = " for the GPU" if "CPU" in op.keys else ""
+            message = f"{op.name} is defined with no implementation{where}, so calling it fails."
             severity = expect.severity(op.name)
             fix = "" if severity == "info" else "Build the source file that implements it."
             yield Finding("op-unimplemented", severity, message, fix, op=op.name, file=file)

@@ -5,14 +5,17 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.base.schema import read_text
 from rocbuild.binary.distribution import MAX_TEXT_BYTES, Distribution, read_file
+from rocbuild.verify.listing import check_listing
 from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 
 _EXTENSION = re.compile(r"(.*?[^/.]+)(?:\.(abi3)|\.cpython-(\d+)[^/.]*)?\.so")
@@ -24,7 +27,8 @@ def open_folder(folder: Path, python: str = "") -> list[Package]:
     metadata = sorted(folder.glob("*.dist-info")) or sorted(folder.glob("*.egg-info"))[:1]
     if len(metadata) > 1:
         return [open_distribution(each, python) for each in metadata]
-    return [_package(str(folder), _walk(folder, folder), metadata[0].name if metadata else "", python, ())]
+    package = _package(str(folder), _walk(folder, folder), metadata[0].name if metadata else "", python, ())
+    return [_with_listing(package, folder)]
 
 
 def open_distribution(metadata: Path, python: str) -> Package:
@@ -43,7 +47,24 @@ def open_distribution(metadata: Path, python: str) -> Package:
         found = _walk(package, package.parent) | found
     found |= {name: unlisted[name] for name in strays}
     present = {name: path for name, path in found.items() if is_library(name) or path.is_file()}
-    return _package(metadata.stem, present, metadata.name, python, strays)
+    return _with_listing(_package(metadata.stem, present, metadata.name, python, strays), site)
+
+
+def _with_listing(package: Package, site: Path) -> Package:
+    def open_file(name: str) -> BinaryIO:
+        if not os.path.isfile(site / name):  # noqa: PTH113 (Path raises for a long name)
+            raise FileNotFoundError(name)
+        try:
+            return (site / name).open("rb")
+        except OSError as error:
+            raise InputError(f"Cannot read {site / name}: {error.strerror}.") from error
+
+    if package.metadata.text("INSTALLER").strip() == "conda":
+        message = f"The files of {package.origin} were not compared with its RECORD: conda rewrites them."
+        findings = [Finding("unchecked", "info", message)]
+    else:
+        findings = [*check_listing(package.origin, package.metadata.text("RECORD"), open_file)]
+    return replace(package, findings=(*package.findings, *findings))
 
 
 def _package(

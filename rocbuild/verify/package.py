@@ -5,11 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.tags import Tag, parse_tag
+
 from rocbuild.base.findings import Finding
 from rocbuild.binary.distribution import Distribution, Files
 from rocbuild.catalog.record import BuildRecord
 
 MAX_FILES = 200_000
+_TAG = re.compile(r"\w+(\.\w+){0,15}(-\w+(\.\w+){0,15}){2}")
+_METADATA_FILES = (
+    "METADATA",
+    "PKG-INFO",
+    "WHEEL",
+    "RECORD",
+    "INSTALLER",
+    "entry_points.txt",
+    "top_level.txt",
+)
 
 
 @dataclass(frozen=True)
@@ -20,13 +32,18 @@ class Package:
     files: Files = field(default_factory=dict)
     name: str = ""
     version: str = ""
-    platforms: tuple[str, ...] = ()
-    """Its wheel's platform tags."""
+    metadata: Distribution = field(default_factory=lambda: Distribution("", {}))
+    tags: frozenset[Tag] = frozenset()
+    """Its wheel's."""
     torch: str = ""
     """The torch version that it was built for, if it says."""
     record: BuildRecord | None = None
     findings: tuple[Finding, ...] = ()
     """What was noticed while its files were gathered."""
+
+    @property
+    def platforms(self) -> set[str]:
+        return {tag.platform for tag in self.tags}
 
 
 def is_library(name: str) -> bool:
@@ -34,7 +51,7 @@ def is_library(name: str) -> bool:
 
 
 def is_text(name: str) -> bool:
-    return name.endswith((".py", ".json", "/METADATA", "/PKG-INFO", "/WHEEL"))
+    return name.endswith((".py", ".json")) or name.rpartition("/")[2] in _METADATA_FILES
 
 
 def describe(
@@ -55,7 +72,8 @@ def describe(
         files=files,
         name=own.name,
         version=own.version,
-        platforms=tuple(name for tag in own.tags for name in tag.split("-")[-1].split(".")),
+        metadata=own,
+        tags=frozenset(tag for text in own.tags if _TAG.fullmatch(text) for tag in parse_tag(text)),
         torch=own.record.toolchain.torch if own.record else next(pins, ""),
         record=own.record,
         findings=findings,

@@ -10,6 +10,7 @@ from rocbuild.host.python import PythonFacts
 from rocbuild.verify import loading
 from rocbuild.verify.baseline import check_tag
 from rocbuild.verify.dispatcher import ask_dispatcher
+from rocbuild.verify.metadata import check_requirements, check_tags
 from rocbuild.verify.package import Package
 from rocbuild.verify.providers import Providers
 from rocbuild.verify.targets import Targets
@@ -45,6 +46,7 @@ def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: boo
             except FormatError as error:
                 reading.unreadable = True
                 reading.findings.append(Finding("incomplete", "error", error.message, file=name))
+    reading.findings += check_requirements(targets.packages)
     providers = Providers(targets.python)
     for package in targets.packages:
         reading.findings += _check_loading(package, reading, providers, hip_runtime)
@@ -61,6 +63,7 @@ def _check_loading(
     portability: Severity = "error" if package.record else "warning"
     shipped = list(reading.libraries.values())
     yield from check_tag(package, reading.of(package), portability)
+    yield from check_tags(package, reading.of(package), providers.python.version if providers.python else "")
     for library in reading.of(package):
         yield from loading.check_own_symbols(library, shipped, providers)
         yield from loading.check_search_path(library, portability)

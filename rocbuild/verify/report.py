@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from rocbuild.base.findings import Finding, has_errors
 from rocbuild.binary import Library
 from rocbuild.catalog.record import BuildRecord
-from rocbuild.verify.gpu import OpState, op_state
+from rocbuild.verify.kernels import OpState, op_state
 
 
 @dataclass(frozen=True)
 class Report:
     complete: bool
-    """Whether every library was read to its end."""
+    """Whether every library was read to its end, and its code and the Python that loads it were judged."""
     archs: tuple[str, ...]
     """The targets present in every library that holds GPU code."""
     ops: tuple[str, ...]
@@ -46,5 +46,5 @@ class Report:
         }
         for op in self.ops:
             owners = [each for each in self.libraries if any(o.name == op and o.keys for o in each.ops)]
-            table[op] = {arch: op_state(owners, self.op_kernels.get(op, ()), arch) for arch in archs}
+            table[op] = {arch: op_state(op, owners, self.op_kernels.get(op, ()), arch) for arch in archs}
         return dict(sorted(table.items()))

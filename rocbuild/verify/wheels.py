@@ -1,16 +1,33 @@
 """Wheels as targets. Only libraries are unpacked; the rest is read from the archive when it is needed."""
 
+import io
 import shutil
 import zipfile
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO, cast
+
+from packaging.utils import (
+    InvalidWheelFilename,
+    canonicalize_name,
+    canonicalize_version,
+    parse_wheel_filename,
+)
 
 from rocbuild.base.errors import InputError
+from rocbuild.base.files import errors_name
+from rocbuild.base.findings import Finding
 from rocbuild.binary.distribution import read_member, wheel_errors
+from rocbuild.verify.listing import check_listing, damaged
 from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
+from rocbuild.verify.wording import some
 
+KEPT_TEXT_BYTES = 64 << 20
+"""Several checks search a wheel's Python, so up to this much is unpacked only once."""
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM = 64 << 20
@@ -21,23 +38,66 @@ def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
     """Unpack the libraries below `site`, where those of wheels that are given together find each other."""
     with wheel_errors(path):
         archive = stack.enter_context(zipfile.ZipFile(path))
-    entries = (info for info in archive.infolist() if not info.filename.endswith("/"))
-    members = {_installed_name(path, info.filename): info for info in entries}
+    entries = [info for info in archive.infolist() if not info.filename.endswith("/")]
+    names = {info.filename: _installed_name(path, info.filename) for info in entries}
+    members = {names[info.filename]: info for info in entries}
     binaries = {name: info for name, info in members.items() if is_library(name) or name.endswith(".kpack")}
     texts = {name: info for name, info in members.items() if is_text(name)}
-    _check_limits(path, len(members), [*binaries.values(), *texts.values()])
-    folders = {name.partition("/")[0] for name in texts}
+    _check_limits(path, entries)
+    folders = {name.partition("/")[0] for name in members}
     metadata = sorted(folder for folder in folders if folder.endswith(".dist-info"))
     if not metadata:
         raise InputError(f"{path} is not a wheel: it has no .dist-info folder.")
     for name, info in binaries.items():
         _unpack(path, archive, info, site / name)
-    files = {name: partial(read_member, path, archive, info) for name, info in texts.items()}
+    keep = cache if sum(info.file_size for info in texts.values()) < KEPT_TEXT_BYTES else lambda read: read
+    files = {name: keep(partial(read_member, path, archive, info)) for name, info in texts.items()}
     libraries = {name: site / name for name in binaries if is_library(name)}
     package = describe(path.name, libraries, files, metadata[0])
-    # Installers go by the file's name, which is often changed after the build.
-    named = path.stem.split("-")
-    return replace(package, platforms=tuple(named[-1].split("."))) if len(named) >= 5 else package
+
+    @contextmanager
+    def open_member(member: str) -> Iterator[BinaryIO]:
+        if member not in names:
+            raise FileNotFoundError(member)
+        if (name := names[member]) in files:
+            yield io.BytesIO(files[name]())
+        else:
+            with (
+                wheel_errors(path),
+                (site / name).open("rb") if name in binaries else archive.open(member) as file,
+            ):
+                yield cast(BinaryIO, file)
+
+    findings = [*_check_form(path, package, metadata, [names[info.filename] for info in entries])]
+    if record := package.metadata.text("RECORD"):
+        findings += check_listing(path.name, record, open_member, names)
+    try:  # Installers go by the file's name, which is often changed after the build.
+        name, version, _, tags = parse_wheel_filename(path.name)
+    except InvalidWheelFilename:
+        return replace(package, findings=tuple(findings))
+    if (name, canonicalize_version(version)) != (
+        canonicalize_name(package.name),
+        canonicalize_version(package.version),
+    ):
+        findings.append(damaged(f"{path.name} is named wrongly: it holds {package.name} {package.version}."))
+    return replace(package, tags=tags, findings=tuple(findings))
+
+
+def _check_form(wheel: Path, package: Package, metadata: list[str], names: list[str]) -> Iterator[Finding]:
+    """What makes installers refuse a wheel, or install something else than was checked."""
+    own = package.metadata
+    if len(metadata) > 1:
+        yield damaged(f"{wheel.name} has several metadata folders: {some(metadata)}.")
+    if absent := [name for name in ("METADATA", "WHEEL", "RECORD") if not own.text(name).strip()]:
+        yield damaged(f"{wheel.name} has no {some(absent)} in {metadata[0]}.")
+    elif not (package.name and package.version and "wheel-version: 1." in own.text("WHEEL").lower()):
+        yield damaged(f"The metadata of {wheel.name} lacks its name, its version or a known Wheel-Version.")
+    elif not canonicalize_name(metadata[0]).startswith(canonicalize_name(package.name)):
+        yield damaged(f"{wheel.name} holds {package.name}, but keeps its metadata in {metadata[0]}.")
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        yield damaged(f"{wheel.name} holds two files for one place: {some(repeated)}.")
+    if own.text("top_level.txt").strip() and all(".dist-info/" in name for name in names):
+        yield damaged(f"{wheel.name} holds nothing but its metadata.")
 
 
 def _installed_name(wheel: Path, name: str) -> str:
@@ -48,24 +108,24 @@ def _installed_name(wheel: Path, name: str) -> str:
     return "/".join(parts[2:] if moved else parts)
 
 
-def _check_limits(wheel: Path, entries: int, wanted: list[zipfile.ZipInfo]) -> None:
-    if entries > MAX_FILES:
+def _check_limits(wheel: Path, entries: list[zipfile.ZipInfo]) -> None:
+    if len(entries) > MAX_FILES:
         raise InputError(f"{wheel} holds more than the limit of {MAX_FILES:,} files.")
     # zipfile stops at the size that an entry declares, so the declared sizes are true bounds.
-    size = sum(info.file_size for info in wanted)
+    size = sum(info.file_size for info in entries)
     if size > min(MAX_UNPACKED_BYTES, max(RATIO_APPLIES_FROM, MAX_RATIO * wheel.stat().st_size)):
         raise InputError(
             f"{wheel} would expand to {size >> 20:,} MB, past the limit of "
             f"{MAX_UNPACKED_BYTES >> 30} GB or {MAX_RATIO} times its size."
         )
-    for info in wanted:
+    for info in entries:
         if info.compress_type not in _METHODS or info.flag_bits & 1:
             raise InputError(f"{wheel}: {info.filename} is encrypted, or neither stored nor deflated.")
 
 
 def _unpack(wheel: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo, destination: Path) -> None:
     try:
-        with wheel_errors(wheel):
+        with wheel_errors(wheel), errors_name(destination):
             destination.parent.mkdir(parents=True, exist_ok=True)
             with archive.open(info) as source, destination.open("xb") as copy:
                 shutil.copyfileobj(source, copy, 1 << 20)

@@ -69,6 +69,37 @@ def test_a_required_op_must_not_be_a_stub(samples, tmp_path, arch, ok):
     assert verify(samples.kernels(), archs=arch, profile=profile(tmp_path), require="_C::matrix").ok is ok
 
 
+@pytest.mark.parametrize(
+    ("flag", "kind", "said"),
+    [
+        ("-DBODY=", "kernel-stub", "writes nothing"),
+        ("-DHOST_ONLY", "kernel-missing", "GPU code lacks"),
+        ("-DGPU_ONLY", "kernel-missing", "host code never launches"),
+        ("-DKERNEL=other_kernel", "kernel-missing", "none of its kernels"),
+        ('-DKEY="CPU"', "op-unimplemented", "for the GPU"),
+    ],
+)
+def test_a_required_op_must_have_a_kernel_that_works(samples, tmp_path, flag, kind, said):
+    report = verify(samples.bare(flags=[flag]), archs="gfx906", profile=profile(tmp_path))
+    (error,) = (each for each in report.findings if each.severity == "error")
+    assert (error.kind, error.op, said in error.message) == (kind, "_C::scale", True)
+
+
+def test_a_kernel_is_tied_to_the_op_of_its_name(samples):
+    library = samples.bare(flags=["-DBODY="])
+    assert faults(verify(library)) == [("kernel-stub", "warning")]
+    assert faults(verify(library, require="_C::scale")) == [("kernel-stub", "error")]
+
+
+@pytest.mark.parametrize(
+    ("empty", "severity"), [("scale", "error"), ("scale_by_int", "warning"), ("shift", None)]
+)
+def test_a_template_may_be_empty_for_some_instances(samples, tmp_path, empty, severity):
+    library = samples.library("shared.hip", "-nogpuinc", "-nogpulib", f'-DEMPTY="{empty}"')
+    report = verify(library, profile=profile(tmp_path, PROFILE.replace('"scale_kernel"', '"map_kernel"')))
+    assert faults(report) == ([("kernel-stub", severity)] if severity else [])
+
+
 def test_a_stub_of_an_optional_op_is_a_note(samples, tmp_path):
     settings = profile(tmp_path, PROFILE.replace("*marlin*", "matrix"))
     report = verify(samples.kernels(), archs="gfx906", profile=settings)

@@ -13,11 +13,23 @@ extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, v
 #define SCHEMA "scale(Tensor! x) -> ()"
 #endif
 
-__attribute__((global)) void KERNEL(float* x) { *x *= 2; }
+#ifndef BODY
+#define BODY *x *= 2
+#endif
+#ifndef KEY
+#define KEY "CUDA"
+#endif
+
+#if !(defined(HOST_ONLY) && defined(__HIP_DEVICE_COMPILE__) || defined(GPU_ONLY) && !defined(__HIP_DEVICE_COMPILE__))
+__attribute__((global)) void KERNEL(float* x) { BODY; }
+#endif
+#ifdef GPU_ONLY
+__attribute__((global)) void other_kernel(float* x) { BODY; }
+#endif
 
 #ifndef __HIP_DEVICE_COMPILE__
 ON_LOAD {
   define("_C", SCHEMA);
-  implement("_C", "scale", "CUDA");
+  implement("_C", "scale", KEY);
 }
 #endif

@@ -1,0 +1,123 @@
+"""Splitting GPU code into instructions, with no disassembler.
+
+An engine has millions of instructions. So the tables are compiled into one regular expression, which passes
+over the arithmetic and stops only at what writes memory or changes the flow.
+"""
+
+import re
+import tomllib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple, get_args
+
+from rocbuild.base.resources import data_file
+from rocbuild.binary.encodings import Layout, layouts
+
+Effect = Literal["write", "branch", "jump", "locate", "call", "leave", "trap", "end", "invalid"]
+"""`branch` has a condition and `jump` has none. `locate` reads the PC. `leave` goes to a computed address."""
+
+_EFFECTS: tuple[Effect, ...] = get_args(Effect)
+_IMAGES = ("MIMG", "VIMAGE")
+"""Their opcodes are not told apart, so any may write."""
+_ANY_BYTE = frozenset(range(256))
+
+
+class _Form(NamedTuple):
+    """Some instructions of one length, as the values that each of their leading bytes may have."""
+
+    places: tuple[frozenset[int], ...]
+    size: int | None
+    """In bytes. None forbids the form."""
+
+
+def notable_instructions(family: str, code: bytes) -> dict[int, Effect]:
+    """Those with an effect, in order, by the number of the word after each. What is none is `invalid`."""
+    words = array("I", code)
+    words.byteswap()  # An instruction's highest byte says most about it, so that is to be read first.
+    matches = _scanner(family).finditer(words.tobytes())
+    return {each.end() >> 2: _EFFECTS[each.lastindex - 1] for each in matches if each.lastindex}
+
+
+def machine_number(processor: str) -> int | None:
+    """What an ELF header calls the processor."""
+    number: int | None = _opcodes()["machines"].get(processor)
+    return number
+
+
+@cache
+def _scanner(family: str) -> re.Pattern[bytes]:
+    # On gfx9 a word of zeros is an instruction, but one with operands that cannot go together.
+    forms = defaultdict(list, plain=[_Form(_places(0xFFFFFFFF, 0), None)])
+    for name, layout in layouts(family).items():
+        unlisted = {f"{'write' if name in _IMAGES else 'plain'} {layout.words}": "0"}
+        for key, opcodes in _opcodes()[family].get(name, unlisted).items():
+            effect, words = key.split()
+            forms[effect] += _forms(layout, _numbers(opcodes), int(words))
+    notable = [f"({_tree(forms[effect])})" for effect in _EFFECTS[:-1]]
+    # The bound keeps the matcher's stack small. What follows it always matches, so nothing is tried twice.
+    plain = _tree(forms["plain"])
+    return re.compile(f"(?s)(?:{plain}){{0,256}}(?:{'|'.join(notable)}|(?={plain})|(.+)|)".encode())
+
+
+def _forms(layout: Layout, opcodes: Sequence[int], words: int) -> Iterator[_Form]:
+    """The longer ones first, since the first that fits is taken."""
+    # An instruction has one constant at most, however many operands name it.
+    additions = layout.additions if words == layout.words else ()
+    extras = [(field.mask, value << field.shift, more) for field, value, more in additions]
+    for mask, value, more in (*extras, (0, 0, 0)):
+        known = layout.mask | layout.opcode.mask | mask
+        varying = layout.opcode.shift // 8 ^ 3
+        merged: dict[tuple[frozenset[int], ...], set[int]] = defaultdict(set)
+        for opcode in opcodes:
+            places = _places(known, layout.fixed | opcode << layout.opcode.shift | value)
+            merged[places[:varying] + places[varying + 1 :]] |= places[varying]
+        for rest, values in merged.items():
+            yield _Form((*rest[:varying], frozenset(values), *rest[varying:]), 4 * (words + more))
+
+
+def _places(mask: int, value: int) -> tuple[frozenset[int], ...]:
+    shifts = (8 * (place ^ 3) for place in range(8))
+    return tuple(_bytes_with(mask >> shift & 0xFF, value >> shift & 0xFF) for shift in shifts)
+
+
+@cache
+def _bytes_with(mask: int, value: int) -> frozenset[int]:
+    return frozenset(byte for byte in range(256) if byte & mask == value)
+
+
+def _tree(forms: Sequence[_Form], place: int = 0) -> str:
+    """A pattern that chooses among the forms one byte at a time."""
+    first = forms[0]
+    if all(values == _ANY_BYTE for values in first.places[place:]):
+        return "(?!)" if first.size is None else "." * (first.size - place)
+    groups: dict[tuple[_Form, ...], frozenset[int]] = {(): _ANY_BYTE}
+    for form in forms:
+        split = {(*fits, form): values & form.places[place] for fits, values in groups.items()}
+        split |= {fits: values - form.places[place] for fits, values in groups.items()}
+        groups = {fits: values for fits, values in split.items() if values}
+    branches: dict[str, set[int]] = defaultdict(set)
+    for fits, values in groups.items():
+        if fits:
+            branches[_tree(fits, place + 1)] |= values
+    choices = [_one_of(values) + rest for rest, values in branches.items()]
+    return choices[0] if len(choices) == 1 else f"(?:{'|'.join(choices)})"
+
+
+def _one_of(values: set[int]) -> str:
+    if values == _ANY_BYTE:
+        return "."
+    starts = sorted(value for value in values if value - 1 not in values)
+    ends = sorted(value for value in values if value + 1 not in values)
+    return "[" + "".join(rf"\x{start:02x}-\x{end:02x}" for start, end in zip(starts, ends, strict=True)) + "]"
+
+
+def _numbers(ranges: str) -> list[int]:
+    bounds = (each.split("-") for each in ranges.split())
+    return [number for each in bounds for number in range(int(each[0]), int(each[-1]) + 1)]
+
+
+@cache
+def _opcodes() -> dict[str, Any]:
+    return tomllib.loads(data_file("opcodes.toml").read_text(encoding="utf-8"))

@@ -1,0 +1,183 @@
+"""Does each op have kernels, on each card, that can do its work?"""
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal
+
+from rocbuild.base.findings import Finding, Severity
+from rocbuild.base.text import count
+from rocbuild.binary import Library
+from rocbuild.binary.names import qualified
+from rocbuild.verify.expected import Expectations
+from rocbuild.verify.wording import some, some_symbols
+
+OpState = Literal[
+    "ok", "library", "partial", "stub", "none", "host", "fallback", "unchecked", "unimplemented"
+]
+
+_FLAWS = {
+    "aborts": ("only aborts", "only abort"),
+    "empty": ("writes nothing", "write nothing"),
+    "checks": ("only asserts", "only assert"),
+    "damaged": ("does not decode", "do not decode"),
+}
+_GUARD = "Look for an #if that hides the kernel, its body or its launch from this card."
+
+
+@dataclass(frozen=True)
+class _Card:
+    """Some libraries' kernels on one arch."""
+
+    registered: frozenset[str]
+    built: frozenset[str]
+    flaws: dict[str, str]
+
+    @staticmethod
+    def of(libraries: Sequence[Library], arch: str) -> "_Card":
+        code = [each for library in libraries for each in library.code_for(arch)]
+        # Where the initialisers could not be followed, a kernel may be registered unseen.
+        known = (
+            each.host_kernels | each.kernels if each.op_gaps else each.host_kernels for each in libraries
+        )
+        return _Card(
+            registered=frozenset().union(*known),
+            built=frozenset().union(*(each.kernels for each in code)),
+            flaws={kernel: flaw for each in code for kernel, flaw in each.flaws.items()},
+        )
+
+    def working(self, kernels: frozenset[str]) -> frozenset[str]:
+        return (kernels & self.registered & self.built).difference(self.flaws)
+
+    def lost(self, groups: Iterable[frozenset[str]]) -> frozenset[str]:
+        """The groups of which no kernel works. A template that is empty for some types is so by design."""
+        return frozenset().union(*(group for group in groups if not self.working(group)))
+
+
+def op_state(op: str, owners: Sequence[Library], patterns: Sequence[str], arch: str) -> OpState:
+    """What the libraries that implement an op hold for it on one arch."""
+    if not owners:
+        return "unimplemented"
+    if not any(library.bundles for library in owners):
+        return "none" if any(library.cuda for library in owners) else "host"
+    code = [each for library in owners for each in library.code_for(arch)]
+    if not code or not all(each.decoded for each in code):
+        return "unchecked" if code else "none"
+    card, wanted = _Card.of(owners, arch), frozenset().union(*_kernels_of(op, patterns, owners))
+    if not wanted:
+        return "none" if patterns else "library"
+    if real := card.working(wanted):
+        return "ok" if real == wanted else "partial"
+    return "stub" if wanted & card.flaws.keys() else "none"
+
+
+def check_kernels(
+    library: Library, archs: Sequence[str], expect: Expectations, shipped: Sequence[Library]
+) -> Iterator[Finding]:
+    """For a library that has decoded code for each of the archs."""
+    named = expect.settings.kernels
+    ops = sorted({op.name for op in library.ops if op.keys} & {*named, *expect.required})
+    tied = {op: _kernels_of(op, named.get(op, ()), [library]) for op in ops}
+    # A library may implement an op with the kernels of a helper library.
+    bare = [op for op in ops if op in named and not tied[op] and not _kernels_of(op, named[op], shipped)]
+    for op in sorted(expect.required.intersection(bare)) if library.complete else ():
+        message = f"{op} is required, but {library.name} has none of its kernels ({some(named[op])})."
+        fix = f"{_GUARD} If the kernel has another name in this release, correct the profile's ops.kernels."
+        yield Finding("kernel-missing", "error", message, fix, op, file=library.name)
+    groups = defaultdict(list)
+    for arch in archs:
+        for finding in _on_card(library, _Card.of([library], arch), tied, expect):
+            groups[finding].append(arch)
+    for (kind, severity, message, op), where in groups.items():
+        yield Finding(
+            kind,
+            severity,
+            f"On {some(where)}, {message}",
+            _GUARD if severity == "error" and op else "",
+            op or None,
+            where[0] if len(where) == 1 else None,
+            library.name,
+        )
+
+
+def _on_card(
+    library: Library, card: _Card, tied: dict[str, list[frozenset[str]]], expect: Expectations
+) -> Iterator[tuple[str, Severity, str, str]]:
+    """The kind, severity, words and op of each fault."""
+    missing = card.registered - card.built
+    untied = {kernel for kernel, flaw in card.flaws.items() if flaw != "checks"}.difference(
+        *chain(*tied.values())
+    )
+    for op, groups in tied.items():
+        kernels = frozenset().union(*groups)
+        severity, lost, stubs = expect.severity(op), card.lost(groups), kernels & card.flaws.keys()
+        if lost & stubs:
+            which = "its" if lost == kernels else f"it needs {some_symbols(lost)}, whose"
+            yield "kernel-stub", severity, f"{op} cannot run: {which} {_flawed(card, lost & stubs)}.", op
+        elif lost and severity == "error":
+            # A stale object file leaves the kernels of one source file with code for other cards alone.
+            kind = "no-kernel-image" if lost & library.kernels - card.built else "kernel-missing"
+            side = "host code never launches" if lost & card.built else "GPU code lacks"
+            yield kind, severity, f"{op} is required, but the {side} {some_symbols(lost)}.", op
+        elif stubs and (severity == "error" or any(card.flaws[each] != "empty" for each in stubs)):
+            milder: Severity = "info" if severity == "info" else "warning"
+            yield "kernel-stub", milder, f"{op} is partly built: {_flawed(card, stubs)}.", op
+    if missing:
+        message = (
+            f"{library.name} registers {count(len(missing), 'kernel')} that its code lacks: "
+            f"{some_symbols(missing)}. Launching one fails."
+        )
+        yield "kernel-missing", "warning", message, ""
+    # No build makes such code, so whichever op it serves, the file was damaged afterwards.
+    if damaged := frozenset(kernel for kernel, flaw in card.flaws.items() if flaw == "damaged"):
+        message = f"{library.name} is damaged: {_flawed(card, damaged)} ({some_symbols(damaged)})."
+        yield "kernel-stub", "error", message, ""
+    aborting = {kernel for kernel in untied if card.flaws[kernel] == "aborts"}
+    if untied and (stubs := (card.lost(_templates(card.built)) & untied | aborting) - damaged):
+        hopeless = not card.working(card.built) and not expect.required.isdisjoint(tied)
+        yield (
+            "kernel-stub",
+            "error" if hopeless else "warning",
+            f"{_flawed(card, stubs)}: {some_symbols(stubs)}.",
+            "",
+        )
+
+
+def _flawed(card: _Card, kernels: Collection[str]) -> str:
+    flaws = {card.flaws[kernel] for kernel in kernels}
+    verbs = (words[len(kernels) > 1] for flaw, words in _FLAWS.items() if flaw in flaws)
+    return f"{count(len(kernels), 'kernel')} {' or '.join(verbs)}"
+
+
+def _kernels_of(op: str, patterns: Sequence[str], libraries: Sequence[Library]) -> list[frozenset[str]]:
+    """A group for each of the profile's patterns that matches; without any, the kernel named after the op."""
+    name = op.partition("::")[2].strip("_")
+    every = frozenset().union(*(each.host_kernels | each.kernels for each in libraries))
+    groups = (_own_instances(name, _matching(every, each)) for each in patterns or [f"{name}_kernel"])
+    return [frozenset(group) for group in groups if group]
+
+
+def _templates(kernels: Iterable[str]) -> Iterable[frozenset[str]]:
+    instances = defaultdict(list)
+    for kernel in kernels:
+        instances[qualified(kernel)].append(kernel)
+    return map(frozenset, instances.values())
+
+
+def _own_instances(op: str, instances: list[str]) -> list[str]:
+    """Several ops may share a template. `gelu_new` then has the instances that name it, or else `gelu`."""
+    words = op.split("_")
+    for length in range(len(words), 0, -1):
+        named = re.compile(rf"\d{'_'.join(words[:length])}").search
+        if own := list(filter(named, instances)):
+            return own
+    return instances
+
+
+def _matching(kernels: Iterable[str], pattern: str) -> list[str]:
+    """The kernels whose bare or mangled name the pattern matches."""
+    matches = re.compile(fnmatch.translate(pattern)).match
+    return [kernel for kernel in kernels if matches(qualified(kernel)[-1]) or matches(kernel)]

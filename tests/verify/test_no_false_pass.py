@@ -1,0 +1,175 @@
+"""A real build's wheel, damaged or mixed with others. None of it may pass."""
+
+import zipfile
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from rocbuild.base.errors import InputError
+from rocbuild.verify import verify
+from tests.binary.samples import write_wheel
+from tests.builds import Site
+from tests.verify.damage import CALLER, DAMAGES, LIBRARY, PACKAGE, members_of, metadata, pack
+from tests.verify.support import faults, only, profile
+
+pytestmark = [pytest.mark.compiler, pytest.mark.network]
+
+SEEDS = range(10)
+DAMAGED, BROKEN = ("wheel-damaged", "error"), ("import-broken", "error")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    site = Site.create(tmp_path_factory.mktemp("site"))
+    built = site.build()
+    assert built.code == 0, built.err
+    return site
+
+
+@pytest.fixture
+def members(site):
+    return members_of(site.wheel())
+
+
+@pytest.fixture
+def check(site, tmp_path):
+    def run(members, name=None, *, profile=site.profile, **packing):
+        wheel = pack(tmp_path / (name or site.wheel().name), members, **packing)
+        return verify(wheel, archs="gfx906", profile=profile)
+
+    return run
+
+
+def test_packing_it_again_harms_nothing(check, members):
+    for report in (check(members), check(members, profile=None)):
+        assert (report.ok, faults(report)) == (True, [])
+
+
+@pytest.mark.parametrize("damage", DAMAGES, ids=lambda damage: damage.__name__)
+def test_damage_fails_unless_it_has_a_reason_to_be_harmless(check, members, damage):
+    failures = 0
+    for seed in SEEDS:
+        damaged = dict(members)
+        harmless = damage(damaged, Random(seed))
+        relist = seed % 4 > 0  # Against the old RECORD, no change is harmless.
+        try:
+            passed = check(damaged, relist=relist).ok
+        except InputError:
+            passed = False
+        assert not passed or (relist and harmless), f"seed {seed}"
+        failures += relist and not passed
+    assert failures
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({PACKAGE: None}, f"lacks files that its RECORD lists: {PACKAGE}"),
+        ({PACKAGE: b"#\n"}, f"differ from their hashes in its RECORD: {PACKAGE}"),
+        ({"tiny_engine/notes.txt": b""}, "does not list: tiny_engine/notes.txt"),
+    ],
+)
+def test_record_is_held_against_the_wheel(check, members, changes, said):
+    changed = {name: data for name, data in (members | changes).items() if data is not None}
+    assert said in only(check(changed, relist=False), "wheel-damaged").message
+
+
+@pytest.mark.parametrize("text", [b"", b"one,column too few\n", b"a,crc=1,1\n"])
+def test_a_record_that_says_nothing(check, members, text):
+    assert DAMAGED in faults(check(members | {metadata(members, "RECORD"): text}, relist=False))
+
+
+def test_two_files_for_one_place(check, members):
+    assert faults(check(members, extra=[(CALLER, members[CALLER])])) == [DAMAGED]
+
+
+@pytest.mark.parametrize("change", [Path.unlink, Path.touch, lambda path: path.write_text("#\n")])
+def test_record_is_held_against_an_install(site, active, change):
+    with zipfile.ZipFile(site.wheel()) as wheel:
+        wheel.extractall(active.site)
+    change(active.site / PACKAGE)
+    for target in ("tiny-engine", active.site):
+        assert (DAMAGED in faults(verify(target))) is (change is not Path.touch)
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({CALLER: None}, "is imported by no Python file"),
+        ({CALLER: b"import tiny_engine._C\ndef f(:\n"}, "does not parse"),
+        (
+            {LIBRARY: None, "_C.abi3.so": LIBRARY},
+            "imports tiny_engine._C, but that library lies at _C.abi3.so",
+        ),
+        ({PACKAGE: b"from ._custom_ops import (\n  soft_cap,  # kept\n  gone as other,\n)\n"}, "has no gone"),
+    ],
+)
+def test_python_that_cannot_reach_the_ops(check, members, changes, said):
+    changed = {
+        name: members.get(data, data) for name, data in (members | changes).items() if data is not None
+    }
+    known, unknown = check(changed), check(changed, profile=None)
+    assert BROKEN in faults(known)
+    assert (unknown.ok, unknown.complete, faults(unknown)) == (False, False, [("unchecked", "warning")])
+    assert all(any(said in each.message for each in report.findings) for report in (known, unknown))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"""An example:\n\nimport tiny_engine.gone\n"""\n',
+        "try:\n    import tiny_engine.gone\nexcept ImportError:\n    pass\n",
+        "import absent_dependency\nfrom . import _custom_ops as ops, _C\n",
+    ],
+)
+def test_python_that_only_looks_broken(check, members, text):
+    assert (
+        faults(check(members | {PACKAGE: text.encode(), "tiny_engine/template.py": b"{{ name }} (\n"})) == []
+    )
+
+
+def test_a_module_that_the_profile_names(check, members, site, tmp_path):
+    text = f'extends = "{site.profile}"\nops.modules = "tiny_engine.server"'
+    assert (
+        "no module tiny_engine.server"
+        in only(check(members, profile=profile(tmp_path, text)), BROKEN[0]).message
+    )
+
+
+def test_a_wrapper_that_was_cut_off(check, members):
+    cut = {CALLER: b"import tiny_engine._C\n", "tiny_engine/layers.py": b"def f(x): ops.silu_and_mul(x)\n"}
+    assert faults(check(members | cut)) == [BROKEN]
+
+
+@pytest.mark.parametrize(
+    ("tag", "suffix", "ok"),
+    [
+        ("cp310-abi3-linux_x86_64", "cpython-38-x86_64-linux-gnu", False),
+        ("cp310-abi3-linux_x86_64", "cpython-310-x86_64-linux-gnu", False),
+        ("cp312-cp312-linux_x86_64", "cpython-311-x86_64-linux-gnu", False),
+        ("cp312-cp312-linux_x86_64", "cpython-312-aarch64-linux-gnu", False),
+        ("cp312-cp312-linux_x86_64", "cpython-312-x86_64-linux-gnu", True),
+        ("cp310-abi3-win_amd64", "abi3", False),
+    ],
+)
+def test_the_tag_against_the_extension(check, members, site, tag, suffix, ok):
+    members[f"tiny_engine/_C.{suffix}.so"] = members.pop(LIBRARY)
+    report = check(members, "-".join([*site.wheel().name.split("-")[:2], f"{tag}.whl"]))
+    assert faults(report) == ([] if ok else [("python-abi", "error")])
+
+
+@pytest.mark.parametrize(
+    ("requirement", "ok"),
+    [
+        ("Demo_Kernels==0.9.1", False),
+        ("demo-kernels==0.10.0+other", False),
+        ("demo-kernels>=0.10,<0.11", True),
+        ("demo-kernels==0.9.1; extra == 'old'", True),
+    ],
+)
+def test_wheels_that_do_not_belong_together(samples, tmp_path, requirement, ok):
+    kernels = write_wheel(tmp_path, {"kernels/_C.so": samples.bare()}, "demo_kernels", "0.10.0+rocm")
+    engine = members_of(path := write_wheel(tmp_path, {"demo/__init__.py": ""}))
+    engine[metadata(engine, "METADATA")] += f"Requires-Dist: {requirement}\n".encode()
+    assert faults(verify([kernels, pack(path, engine)])) == ([] if ok else [("version-conflict", "error")])
