@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import UnavailableError
 from rocbuild.catalog.profile import BuildSettings
@@ -57,8 +56,6 @@ class Layout:
     """The version of torch's stable API that it targets. No older torch compiles it."""
     python: str = ""
     """The Python versions that both its metadata and its CMake accept, as a specifier."""
-    requires: tuple[str, ...] = ()
-    """The canonical names of the packages that it requires on ROCm."""
     uses_cmake: bool = True
     variables: Mapping[str, str] = field(default_factory=dict)
     """What its CMake is known to be given."""
@@ -98,7 +95,6 @@ def detect_layout(source: Source, settings: BuildSettings, overlay: Changes | No
         torch_minimum="".join(script.values("TORCH_SUPPORTED_VERSION_ROCM")[:1]),
         stable_api=stable_api(script),
         python=_python_versions(declared_pythons, script.values("PYTHON_SUPPORTED_VERSIONS")),
-        requires=tuple(sorted({canonicalize_name(need.name) for found in needs.values() for need in found})),
         uses_cmake=settings.driver == "cmake",
         variables=variables,
         listing=listing,

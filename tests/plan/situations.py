@@ -28,7 +28,6 @@ LAYOUT = Layout(
     ),
     torch_minimum="2.7.0",
     python=">=3.10,<3.14",
-    requires=("xgrammar",),
 )
 PYTHON = PythonFacts(Path("/venv/bin/python"), "3.12.3")
 MANAGED = {

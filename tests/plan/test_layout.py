@@ -66,7 +66,6 @@ def test_two_projects_with_the_kernels_in_a_subfolder(tmp_path):
     assert layout.extensions == ("early", "_C")
     assert layout.listed_archs == ("gfx906", "gfx1100", "gfx942")
     assert layout.python == ">=3.10,!=3.11.*,<3.13"
-    assert layout.requires == ("torch", "xgrammar")
     assert layout.torch == (
         TorchRequirement("==2.9.1", "requirements/rocm.txt"),
         TorchRequirement(">=2.8", "native/pyproject.toml"),
