@@ -68,3 +68,10 @@ class StoppedError(RocbuildError):
 
     exit_code = 130
     kind = "interrupted"
+
+
+class ReaderGoneError(RocbuildError):
+    """Standard output was a pipe whose reader stopped early, as `head` does. Nothing more is printed."""
+
+    exit_code = 141
+    kind = "interrupted"

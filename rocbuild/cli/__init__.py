@@ -2,21 +2,32 @@
 
 import errno
 import gc
+import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 import typer
 
-from rocbuild.base.errors import InputError, InternalError, RocbuildError, StoppedError, UnavailableError
-from rocbuild.cli import output
+from rocbuild.base.errors import (
+    InputError,
+    InternalError,
+    ReaderGoneError,
+    RocbuildError,
+    StoppedError,
+    UnavailableError,
+)
+from rocbuild.cli import output, streams
 from rocbuild.cli.application import application
 
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # By default a tenth of a short run goes to looking for garbage.
+    streams.guard()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(run(sys.argv[1:]))
@@ -40,6 +51,7 @@ def run(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: Sequence[str]) -> int:
     try:
         code = application().main(arguments or ["--help"], prog_name="rocbuild", standalone_mode=False)
+        sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
         code = StoppedError.exit_code
     except typer.TyperException as error:
@@ -53,12 +65,34 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 
 def _report(error: RocbuildError, arguments: Sequence[str]) -> int:
-    output.failure(error, as_json="--json" in arguments)
+    if not isinstance(error, ReaderGoneError):
+        try:
+            output.failure(error, as_json="--json" in arguments)
+        except RocbuildError as unwritten:
+            _report(unwritten, ())
     return error.exit_code
 
 
 def _from_system(error: OSError) -> RocbuildError:
-    place = f": {error.filename}" if error.filename else ""
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    fix = "Free some space (rocbuild cache prune), or move the cache with ROCBUILD_CACHE_DIR." if full else ""
-    return UnavailableError(f"{error.strerror or error}{place}", fix=fix)
+    place, fix = str(error.filename or ""), ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        place, fix = _full_place(place)
+    return UnavailableError(f"{error.strerror or error}{place and ': '}{place}", fix=fix)
+
+
+def _full_place(path: str) -> tuple[str, str]:
+    """The place that is full, and the remedy. A failed `write` names none, so then the disks are asked."""
+    import tempfile
+
+    from rocbuild.store import Store
+
+    temporary = Path(tempfile.tempdir or os.environ.get("TMPDIR") or "/tmp").resolve()
+    remedies = {
+        Store.default().root: " (rocbuild cache prune), or move the cache with ROCBUILD_CACHE_DIR",
+        temporary: " there, or name another folder with TMPDIR",
+    }
+    for folder in sorted(remedies, reverse=True):  # One may lie inside the other.
+        with suppress(OSError):
+            if Path(path).resolve().is_relative_to(folder) if path else not os.statvfs(folder).f_bavail:
+                return path or str(folder), f"Free some space{remedies[folder]}."
+    return path, "Free some space there."

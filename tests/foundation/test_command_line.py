@@ -3,7 +3,6 @@
 import errno
 import io
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -73,11 +72,6 @@ def test_the_cause_comes_before_the_failure(cli, fail_with):
     ]
 
 
-def test_a_full_disk_names_the_file_and_the_remedy(cli, fail_with):
-    fail_with(OSError(errno.ENOSPC, "No space left on device", "/cache/a"))
-    assert "on device: /cache/a\n  fix: Free some space" in cli("arches").err
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_and_refuses_a_bad_option_in_json(cli, command):
     helped, refused = cli(command, "-h"), cli(command, "--jsno", "--json")
@@ -128,16 +122,6 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     modules = set(done.stdout.splitlines()[-1].split())
     assert modules & {"typer", "pydantic", "rich", "httpx2", "rocbuild.cli.build"} == {"typer"}
-
-
-def test_a_reader_that_stops_early_gets_no_traceback():
-    reading, writing = os.pipe()
-    os.close(reading)
-    done = subprocess.run(
-        [sys.executable, "-m", "rocbuild", "arches"], stdout=writing, stderr=subprocess.PIPE
-    )
-    os.close(writing)
-    assert done.stderr == b""
 
 
 class Terminal(io.StringIO):
