@@ -88,12 +88,11 @@ def open_workspace(plan: Plan, toolchain: Toolchain, store: Store, progress: Pro
     )
     name = f"{plan.layout.projects[0].name or 'engine'}-{plan.version}-{key[:8]}"
     root = store.path(AREA, name)
-    with store.lock(AREA, name, progress):
+    with store.lock(AREA, name, progress), store.lend("bytecode", "default"):
         _discard_damage(root)
         remove(root / "tmp")
         (root / "tmp").mkdir(parents=True)
         atomic_write(root / "empty/__init__.py", b"")
-        store.mark_used("bytecode", "default")
         workspace = Workspace(root, store.home, _environment(plan, toolchain, root, store))
         workspace.log.write_text("")
         try:

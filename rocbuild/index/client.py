@@ -115,7 +115,7 @@ class Index:
         """A cached listing and its age."""
         path = self._store.path("listings", name)
         try:
-            links = [Link(*fields) for fields in json.loads(path.read_bytes())]
+            links = [Link(*fields) for fields in json.loads(self._store.read("listings", name))]
             age = abs(time.time() - path.stat().st_mtime)
         except (OSError, ValueError, TypeError):
             return [], math.inf

@@ -38,7 +38,7 @@ def _hashes(root: Path, stats: dict[str, os.stat_result], store: Store, owner: P
     entry = f"{hashlib.sha256(bytes(owner)).hexdigest()[:16]}.json"
     known: dict[str, str] = {}
     with suppress(OSError, ValueError, TypeError):
-        known = dict(json.loads(store.path("digests", entry).read_bytes()))
+        known = dict(json.loads(store.read("digests", entry)))
     settled_before = time.time_ns() - SETTLED_NS
     hashes, remembered = {}, {}
     for name, stat in stats.items():

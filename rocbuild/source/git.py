@@ -49,7 +49,7 @@ def _resolve(remote: Remote, names: Sequence[str], store: Store) -> tuple[str, s
     entry = f"ref-{_key(remote.url, *names)}.json"
     commit = tag = ""
     with suppress(OSError, ValueError, TypeError):
-        commit, tag = json.loads(store.path("listings", entry).read_bytes())
+        commit, tag = json.loads(store.read("listings", entry))
     if not remote.is_local:
         if commit and (tag or commit == names[0] or store.offline):  # only a branch moves
             store.mark_used("listings", entry)

@@ -19,7 +19,7 @@ from rocbuild.store import Store, unpack
 def fetch_release(settings: SourceSettings, version: str | None, store: Store, progress: Progress) -> Source:
     """Without a version, the newest final release that has a source archive."""
     version, sha256 = _pinned(settings, version) if version else (None, "")
-    if version and sha256 and store.path("sources", sha256[:32]).exists():
+    if version and sha256 and store.has("sources", sha256[:32]):
         root = unpacked(sha256, Path, store, progress)
         return Source(root, "index", settings.package, version, sha256)
     index = Index(store, progress)

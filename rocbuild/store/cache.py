@@ -1,4 +1,4 @@
-"""The cache folder. An entry is `<root>/v1/<area>/<name>`, and is either complete or absent."""
+"""The cache folder. An entry is `<root>/v1/<area>/<name>`, and is whole, or else is made again."""
 
 import fcntl
 import os
@@ -14,6 +14,7 @@ import platformdirs
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.files import atomic_write, errors_name, flock, remove, sha256_of
 from rocbuild.base.progress import SILENT, Progress
+from rocbuild.store import seals
 
 CACHE_FORMAT = 1
 
@@ -71,20 +72,49 @@ class Store:
             self.mark_used(area, name)
             yield
 
+    def has(self, area: str, name: str) -> bool:
+        """Whether the entry exists, and still holds what it was made with."""
+        return seals.is_intact(self.path(area, name))
+
     def ensure(self, area: str, name: str, fill: Callable[[Path], None], progress: Progress = SILENT) -> Path:
-        """The entry's folder. If it is absent, `fill` writes it under another name, once among all comers."""
+        """The entry's folder. If need be, `fill` writes it under another name, once among all comers."""
         entry = self.path(area, name)
-        if not entry.exists():
+        if not (entry.is_dir() and self.has(area, name)):
             with self._exclusive(self.stamp(area, f"{name}.fill"), name, progress):
-                if not entry.exists():
+                if not (entry.is_dir() and self.has(area, name)):
+                    if entry.exists():
+                        progress.note(f"{entry} is damaged, and is made again")
                     _create(entry, fill)
         self.mark_used(area, name)
         return entry
 
+    @contextmanager
+    def lend(self, area: str, name: str) -> Iterator[Path]:
+        """A folder for another program's cache, less the files that have changed since it was last lent."""
+        entry = self.path(area, name)
+        self.mark_used(area, name)
+        seals.remove_damaged_files(entry)
+        try:
+            yield entry
+        finally:
+            if entry.is_dir():
+                seals.seal(entry)
+
+    def read(self, area: str, name: str) -> bytes:
+        """An entry that is one small file. Empty if it is absent or damaged."""
+        with suppress(OSError):
+            if self.has(area, name):
+                return self.path(area, name).read_bytes()
+        return b""
+
     def write(self, area: str, name: str, data: bytes) -> None:
         """Replace an entry that is one small file."""
+        entry = self.path(area, name)
         with self.in_use():
-            atomic_write(self.path(area, name), data)
+            if entry.is_dir():
+                remove(entry)
+            atomic_write(entry, data)
+            seals.seal(entry)
 
     def downloaded(self, sha256: str, name: str) -> Path | None:
         """The file, if an earlier download left it and it is still intact."""
@@ -102,7 +132,7 @@ class Store:
         with self.lock("downloads", entry, progress):
             if file := self.downloaded(sha256, name):
                 return file
-            remove(self.path("downloads", entry))
+            discard(self.path("downloads", entry))
             return self.fetch(entry, urls, sha256.lower(), name, progress)
 
     def fetch(self, entry: str, urls: Sequence[str], sha256: str, name: str, progress: Progress) -> Path:
@@ -142,9 +172,18 @@ def _create(entry: Path, fill: Callable[[Path], None]) -> None:
     try:
         with errors_name(entry):
             fill(partial)
+        discard(entry)
+        seals.seal(entry, made_at=partial)
         partial.rename(entry)
     finally:
         remove(partial)
+
+
+def discard(entry: Path) -> None:
+    """Renamed first, so that an interruption leaves no half of an entry."""
+    if os.path.lexists(entry):
+        remove(entry.rename(entry.with_name(f".{os.urandom(8).hex()}.partial")))
+    remove(seals.seal_of(entry))
 
 
 def _download_entry(sha256: str, name: str) -> str:

@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild.base.files import remove
-from rocbuild.store.cache import Store
+from rocbuild.store.cache import Store, discard
 
 
 @dataclass(frozen=True)
@@ -75,10 +74,7 @@ def _choose(found: Sequence[Entry], max_age: float, max_size: float) -> Pruned:
 
 
 def _remove(store: Store, entry: Entry) -> None:
-    path = store.path(entry.area, entry.name)
-    if not entry.unfinished:  # renamed first, so that an interrupted prune leaves no half of an entry
-        path = path.rename(path.with_name(f".{os.urandom(8).hex()}.partial"))
-    remove(path)
+    discard(store.path(entry.area, entry.name))
     for stamp in (entry.name, f"{entry.name}.fill"):
         store.stamp(entry.area, stamp).unlink(missing_ok=True)
 
