@@ -54,6 +54,11 @@ def is_text(name: str) -> bool:
     return name.endswith((".py", ".json")) or name.rpartition("/")[2] in _METADATA_FILES
 
 
+def pinned_torch(metadata: Distribution) -> str:
+    torch = (need for need in metadata.requirements if need.name == "torch" and not need.marker)
+    return next((pin.version for need in torch for pin in need.specifier if pin.operator == "=="), "")
+
+
 def describe(
     origin: str,
     libraries: Mapping[str, Path],
@@ -64,8 +69,6 @@ def describe(
     """A package whose `.dist-info` folder, if it has one, is `metadata`."""
     inside = {name.partition("/")[2]: read for name, read in files.items() if name.startswith(f"{metadata}/")}
     own = Distribution(origin, inside)
-    torch = (need for need in own.requirements if need.name == "torch" and not need.marker)
-    pins = (pin.version for need in torch for pin in need.specifier if pin.operator == "==")
     return Package(
         origin=origin,
         libraries=libraries,
@@ -74,7 +77,7 @@ def describe(
         version=own.version,
         metadata=own,
         tags=frozenset(tag for text in own.tags if _TAG.fullmatch(text) for tag in parse_tag(text)),
-        torch=own.record.toolchain.torch if own.record else next(pins, ""),
+        torch=own.record.toolchain.torch if own.record else pinned_torch(own),
         record=own.record,
         findings=findings,
     )

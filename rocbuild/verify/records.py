@@ -5,10 +5,11 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from rocbuild.base.findings import Finding
+from rocbuild.base.versions import series
 from rocbuild.binary import Library
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.fallbacks import MODULE_NAME, SCHEMAS_FILE
-from rocbuild.verify.package import Package
+from rocbuild.verify.package import Package, pinned_torch
 from rocbuild.verify.wording import some
 
 _REBUILD = "The wheel was changed after it was built, or is mixed with another build. Build it again."
@@ -57,6 +58,11 @@ def check_build(packages: Sequence[Package], record: BuildRecord, fallbacks: set
     if differing := [key for build in builds.values() for key in build if build[key] != first[key]]:
         message = f"The records of {some(builds)} differ in {some(differing)}: they are not from one build."
         yield Finding("record-mismatch", "error", message, "Use the wheels of one build together.")
+    for package in packages:
+        pin = pinned_torch(package.metadata)
+        if package.record and pin and series(pin) != series(package.torch):
+            message = f"{package.origin} was built for torch {package.torch}, but requires torch {pin}."
+            yield Finding("record-mismatch", "error", message, _REBUILD)
     if absent := set(record.fallback_ops) - fallbacks:
         message = f"The record promises fallbacks for {some(absent)}, but no shipped module registers them."
         yield Finding("record-mismatch", "error", message, _REBUILD)

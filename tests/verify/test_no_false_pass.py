@@ -80,6 +80,12 @@ def test_a_record_that_says_nothing(check, members, text):
     assert DAMAGED in faults(check(members | {metadata(members, "RECORD"): text}, relist=False))
 
 
+def test_a_pin_of_another_torch_than_it_was_built_for(check, members):
+    name = metadata(members, "METADATA")
+    pinned = members[name].replace(b"Requires-Dist: torch==2.", b"Requires-Dist: torch==1.")
+    assert faults(check(members | {name: pinned})) == [("record-mismatch", "error")]
+
+
 def test_two_files_for_one_place(check, members):
     assert faults(check(members, extra=[(CALLER, members[CALLER])])) == [DAMAGED]
 
