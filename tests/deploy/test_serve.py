@@ -1,0 +1,199 @@
+"""`rocbuild serve`: the command for each card, and what the user or the model changes in it."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from rocbuild.advice.models.check import Settings
+from rocbuild.base.errors import CheckError, InputError
+from rocbuild.base.findings import Finding
+from rocbuild.catalog.record import BuildRecord
+from rocbuild.deploy import serve
+from rocbuild.deploy.serve import Request, prepare
+from rocbuild.host.cards import Card
+from tests.deploy.sites import SERVER
+from tests.deploy.standins import Environment
+
+GIB = 1 << 30
+MI50, RADEON = Card(0, "gfx906", vram_bytes=32 * GIB), Card(0, "gfx1100", vram_bytes=24 * GIB)
+BUILT_IN = Card(0, "gfx1103", integrated=True)
+PRIVATE = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}
+
+
+@pytest.fixture(scope="module")
+def vllm(tmp_path_factory):
+    """An install with vLLM's name and a record. Its server prints how it was started."""
+    installed = Environment(tmp_path_factory.mktemp("serve") / "my envé", "pip")
+    record = BuildRecord(
+        rocbuild="0.1.0",
+        profile="vllm",
+        version="0.16.0",
+        source={"kind": "index", "digest": "0"},
+        toolchain={"kind": "managed", "rocm": "6.3", "torch": "2.9.1", "cxx11_abi": True},
+        archs=("gfx906", "gfx1030", "gfx1100", "gfx1151"),
+        extensions=(),
+    )
+    installed.add("vllm", "0.16.0+rocm63", metadata={"rocbuild.json": record.model_dump_json()})
+    (installed.python.parent / "vllm").write_text(SERVER.format("") + "main()")
+    return installed
+
+
+@pytest.fixture
+def launch(vllm):
+    def run(cards, *arguments, environ=None, **options):
+        numbered = [replace(card, index=index) for index, card in enumerate(cards)]
+        request = Request("org/model", vllm.python, arguments=arguments, **{"check": False, **options})
+        found = prepare(request, environ or {}, numbered)
+        return SimpleNamespace(words=" ".join(found.command[4:]), env=found.env, findings=found.findings)
+
+    return run
+
+
+@pytest.fixture
+def checker(monkeypatch):
+    """check-model has its own tests. This one gives the verdicts that a test sets, by dtype."""
+    told = SimpleNamespace(questions=[], verdicts={}, findings=(), settings=Settings((), {}))
+
+    def check_model(question, environ):
+        told.questions.append(question)
+        verdict = SimpleNamespace(verdict=told.verdicts.get(question.dtype, "ok"))
+        return SimpleNamespace(assessment=verdict, findings=told.findings, settings=told.settings)
+
+    monkeypatch.setattr(serve, "check_model", check_model)
+    return told
+
+
+@pytest.mark.parametrize(
+    ("card", "words"),
+    [
+        (RADEON, ""),
+        (MI50, " --dtype float16"),
+        (Card(0, "gfx1151", integrated=True), " --enforce-eager --gpu-memory-utilization 0.7"),
+    ],
+)
+def test_each_card_gets_its_settings(launch, card, words):
+    found = launch([card])
+    assert found.words == f"--host 127.0.0.1{words}"
+    assert found.env == {**PRIVATE, "VLLM_ROCM_USE_AITER": "0"}
+
+
+def test_a_triton_that_torch_cannot_compile_with_makes_the_server_eager(launch, vllm, tmp_path):
+    (tmp_path / "triton-3.8.0.dist-info").mkdir()
+    found = launch([MI50], environ={"PYTHONPATH": str(tmp_path)})
+    assert ("--enforce-eager" in found.words, found.env["TORCHDYNAMO_DISABLE"]) == (True, "1")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("--host", "::", "--no-enforce-eager", "--gpu-memory-utilization", "0.9"),
+        ("--uds=/run/x", "-O3", "--gpu_memory_utilization=0.9"),
+        ("--host=::", "--compilation-config.mode", "3", "--kv-cache-memory-bytes", "8G"),
+    ],
+)
+def test_the_users_arguments_and_variables_win(launch, arguments):
+    found = launch([Card(0, "gfx1151", integrated=True)], *arguments, environ={"VLLM_ROCM_USE_AITER": "1"})
+    assert (found.words, found.env) == (" ".join(arguments), PRIVATE)
+
+
+def test_the_users_configuration_file_wins_too(launch, checker, tmp_path):
+    file = tmp_path / "server.yaml"
+    file.write_bytes("host: '::'\r\ndtype: bfloat16\r\ntensor_parallel_size: 2\r\n".encode("utf-8-sig"))
+    assert launch([MI50, MI50], "--config", str(file), check=True).words == f"--config {file}"
+    assert [(each.tp, each.dtype, each.vram) for each in checker.questions] == [(2, "bfloat16", "32768M")]
+    file.write_text("- host")
+    with pytest.raises(InputError, match="not a table"):
+        launch([MI50], "--config", str(file))
+
+
+@pytest.mark.parametrize(
+    ("cards", "environ", "visible", "is_mi50"),
+    [
+        ([BUILT_IN, RADEON, RADEON], {}, "1,2", False),
+        ([RADEON, MI50], {}, "1", True),
+        ([RADEON, MI50], {"HIP_VISIBLE_DEVICES": "0"}, None, False),
+        ([BUILT_IN, RADEON, MI50], {"ROCR_VISIBLE_DEVICES": "1,2", "CUDA_VISIBLE_DEVICES": "1"}, None, True),
+    ],
+)
+def test_only_cards_of_one_built_arch_are_shown(launch, cards, environ, visible, is_mi50):
+    found = launch(cards, environ=environ)
+    assert (found.env.get("HIP_VISIBLE_DEVICES"), "float16" in found.words) == (visible, is_mi50)
+
+
+def test_a_card_that_runs_anothers_code_is_told_to(launch):
+    assert launch([Card(0, "gfx1031")]).env["HSA_OVERRIDE_GFX_VERSION"] == "10.3.0"
+
+
+@pytest.mark.parametrize(
+    ("cards", "cause"), [([], "offers no card"), ([Card(0, "gfx1201")], "offers gfx1201")]
+)
+def test_a_machine_without_such_a_card_is_refused(launch, cards, cause):
+    with pytest.raises(CheckError, match=cause):
+        launch(cards)
+
+
+def test_more_ranks_than_cards_are_refused(launch):
+    with pytest.raises(CheckError, match="2 ranks need as many cards, and 1"):
+        launch([MI50, BUILT_IN], "-tp", "2", check=True)
+
+
+def test_the_cards_dtype_gives_way_to_a_model_that_fails_in_it(launch, checker):
+    checker.verdicts = {"float16": "fail"}
+    assert "--dtype" not in launch([MI50], check=True).words
+    with pytest.raises(CheckError, match="will not run on gfx906"):
+        launch([MI50], "--dtype", "float16", check=True)
+
+
+def test_what_the_model_needs_is_set_and_no_longer_asked_for(launch, checker):
+    checker.settings = Settings(
+        ("--dtype", "float16", "--quantization", "gptq"), {"VLLM_ROCM_USE_AITER": "1"}
+    )
+    checker.findings = (Finding("setting-needed", "warning", "Only float16.", "Pass --dtype float16."),)
+    found = launch([MI50], check=True)
+    assert found.words == "--dtype float16 --quantization gptq --host 127.0.0.1"
+    assert (found.env["VLLM_ROCM_USE_AITER"], found.findings) == ("1", ())
+
+
+def test_the_real_check_refuses_an_install_that_cannot_run(cli, vllm, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llama", "hidden_size": 64}')
+    outcome = cli("serve", tmp_path, "--python", vllm.python, "--arch", "MI50", "--dry-run")
+    assert (outcome.code, outcome.out, "[no-library]" in outcome.err) == (1, "", True), outcome.err
+
+
+def test_a_dry_run_prints_the_command_that_a_real_one_becomes(cli, vllm, tmp_path):
+    model = tmp_path / "it's $(a) model"
+    model.mkdir()
+    options = ["serve", model, "--python", vllm.python.parents[1], "--arch", "MI50", "--no-check"]
+    own = ["--", "--port", "9000", "--json"]
+    answer, text = cli(*options, "--dry-run", "--json", *own).json, cli(*options, "--dry-run", *own)
+    assert "the card has no bfloat16 arithmetic" in text.err
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "rocbuild", *options, *own], stdout=subprocess.PIPE
+    ) as child:
+        started = json.load(child.stdout)
+    pasted = json.loads(subprocess.check_output(text.out, shell=True, env={"PATH": os.defpath}))
+
+    assert started["pid"] == child.pid
+    for run in (started, pasted):
+        assert run["arguments"] == answer["command"][2:]
+        assert run["env"].items() >= answer["env"].items() >= PRIVATE.items()
+    assert started["arguments"] == [
+        "serve",
+        str(model),
+        "--host",
+        "127.0.0.1",
+        "--dtype",
+        "float16",
+        *own[1:],
+    ]
+
+
+def test_a_python_without_an_engine_is_refused(cli):
+    outcome = cli("serve", "org/model", "--python", sys.executable)
+    assert (outcome.code, "has no engine installed" in outcome.err) == (2, True)
