@@ -162,7 +162,7 @@ def test_what_the_model_needs_is_set_and_no_longer_asked_for(launch, checker):
 def test_the_real_check_refuses_an_install_that_cannot_run(cli, vllm, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama", "hidden_size": 64}')
     outcome = cli("serve", tmp_path, "--python", vllm.python, "--arch", "MI50", "--dry-run")
-    assert (outcome.code, outcome.out, "[no-library]" in outcome.err) == (1, "", True), outcome.err
+    assert (outcome.code, outcome.out, "[op-missing]" in outcome.err) == (1, "", True), outcome.err
 
 
 def test_a_dry_run_prints_the_command_that_a_real_one_becomes(cli, vllm, tmp_path):
