@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from rocbuild.advice.doctor import examine, survey_machine
 from tests.deploy.rocm_index import rocm_index, serving
+from tests.host.machines import add_cards
 
 pytestmark = [pytest.mark.engine, pytest.mark.network, pytest.mark.timeout(4 * 3600)]
 
@@ -48,6 +50,14 @@ def test_an_engine_is_locked_installed_and_proven(cli, tmp_path, engine, version
     assert [name for name in packages if re.search("nvidia|cuda|cupy|-cu1", name)] == []
     assert re.search(rf"imported torch, torchvision, amdsmi, {engine}\.", proven)
     assert re.search(f"Triton compiled .* for {arch}", proven), outcome.json["findings"]
+
+    machine = add_cards(tmp_path / "machine", {"gfx906": 90006, "gfx1100": 110000}[arch])
+    survey = survey_machine(into, tmp_path, {}, machine)
+    assert not {found.kind for found in examine(survey).findings} & {
+        "triton-target",
+        "amdsmi",
+        "python-headers",
+    }
 
     launch = cli("serve", "org/model", "--python", into, "--arch", arch, "--no-check", "--dry-run", "--json")
     assert Path(launch.json["command"][1]) == into / "bin" / engine

@@ -37,7 +37,7 @@ def attend(q, k, out, optional=None):
 @pytest.fixture
 def prove(tmp_path, monkeypatch):
     installed = Environment(tmp_path / "env", "pip")
-    triton = ensure_requirements(Path(sys.executable), ["triton==3.8.0"], STORE, SILENT)
+    triton, _ = ensure_requirements(Path(sys.executable), ["triton==3.8.0"], STORE, SILENT)
     (installed.site / "more.pth").write_text(f"{triton}\n{sysconfig.get_path('purelib')}\n")
     files = {"engine/__init__.py": "", "engine/attention.py": ATTENTION}
     installed.add("engine", "1.0", files=files)
