@@ -1,0 +1,102 @@
+"""All that a process needs, so that a wheel's own libraries load in it and launch on the emulator."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.files import sha256_of
+from rocbuild.base.progress import Progress
+from rocbuild.binary import read_linkage
+from rocbuild.catalog.pairs import Pair, find_pair, pairs_for
+from rocbuild.catalog.pins import entry_name
+from rocbuild.catalog.record import BuildRecord
+from rocbuild.emulator.host.cpu_torch import AREA, cpu_torch, libraries_in
+from rocbuild.emulator.host.linking import link
+from rocbuild.emulator.host.stubs import write_stubs
+from rocbuild.emulator.runtime import Runtime, ensure_runtime
+from rocbuild.host.python import read_torch
+from rocbuild.store import Store
+
+SITE = Path(__file__).with_name("site")
+"""On PYTHONPATH, it gives the emulated card to every process that imports torch."""
+
+_SOURCES = sorted(Path(__file__).with_name("native").glob("*.cpp"))
+
+
+@dataclass(frozen=True)
+class Host:
+    pair: Pair
+    torch: Path
+    """A folder to import the CPU torch from."""
+    runtime: Runtime
+    libraries: tuple[Path, ...]
+    """The stand-ins, then the stubs."""
+
+    def environment(self, arch: str) -> dict[str, str]:
+        """The variables to set, beside PYTHONPATH."""
+        return {
+            **self.runtime.environment(arch),
+            "ROCBUILD_EMULATOR_HIP": f"{self.pair.rocm}.0",
+            "ROCBUILD_EMULATOR_LIBRARIES": json.dumps([*map(str, (self.runtime.library, *self.libraries))]),
+        }
+
+
+def pair_of(record: BuildRecord) -> Pair:
+    built = record.toolchain
+    published = find_pair(built.torch, built.rocm) or next(iter(pairs_for(built.torch)), None)
+    if published is None:
+        raise UnavailableError(
+            f"The wheel is for torch {built.torch}, a release that rocbuild cannot emulate.",
+            fix="Build for a released torch, or upgrade rocbuild.",
+        )
+    return replace(published, rocm=built.rocm, cxx11_abi=built.cxx11_abi)
+
+
+def prepare_host(
+    pair: Pair, python: str, libraries: Sequence[Path], store: Store, progress: Progress
+) -> Host:
+    """`python` is a version, and `libraries` are the engine's."""
+    torch = cpu_torch(pair, python, store, progress)
+    _check_abi(pair, torch / "torch")
+    runtime = ensure_runtime(pair.rocm, store, progress)
+    stand_ins = _stand_ins(pair, torch / "torch", runtime.rocm_root, store, progress)
+    linkages = [read_linkage(path) for path in libraries]
+
+    def fill(folder: Path) -> None:
+        present = [*libraries_in(torch / "torch/lib"), *map(read_linkage, (stand_ins, runtime.library))]
+        write_stubs(linkages, present, folder, runtime.rocm_root / "llvm/bin/clang++")
+
+    needs = {name for each in linkages for name in (*each.needed, *(symbol.name for symbol in each.imports))}
+    stubs = store.ensure(AREA, entry_name("stubs", (), stand_ins.parent.name, *sorted(needs)), fill, progress)
+    return Host(pair, torch, runtime, (stand_ins, *sorted(stubs.iterdir())))
+
+
+def _check_abi(pair: Pair, torch: Path) -> None:
+    facts = read_torch(torch)
+    if facts and facts.cxx11_abi != pair.cxx11_abi:
+        raise UnavailableError(
+            f"torch {pair.torch} for ROCm {pair.rocm} has another C++ string ABI than the package index's "
+            f"torch {pair.torch}, so its extensions cannot be emulated.",
+            fix="Build with another --rocm or --torch.",
+        )
+
+
+def _stand_ins(pair: Pair, torch: Path, rocm: Path, store: Store, progress: Progress) -> Path:
+    name = "libtorch_hip.so"
+
+    def fill(folder: Path) -> None:
+        progress.note(f"Compiling the emulator's stand-ins for torch {pair.torch}")
+        standard = re.search(
+            r"CXX_STANDARD (\d+)", (torch / "share/cmake/Torch/TorchConfig.cmake").read_text()
+        )
+        flags = (f"-std=c++{standard[1] if standard else 17}", "-O2", "-w", "-fclang-abi-compat=17")
+        macros = (f"-D_GLIBCXX_USE_CXX11_ABI={int(pair.cxx11_abi)}", "-D__HIP_PLATFORM_AMD__")
+        places = (f"-I{torch}/include", f"-I{rocm}/include", f"-L{torch}/lib")
+        arguments = (*flags, *macros, *places, *map(str, _SOURCES), "-lc10", "-ltorch_cpu")
+        link(rocm / "llvm/bin/clang++", folder / name, arguments)
+
+    entry = entry_name(f"stand-ins-{pair.torch}", (), rocm.name, *map(sha256_of, _SOURCES))
+    return store.ensure(AREA, entry, fill, progress) / name

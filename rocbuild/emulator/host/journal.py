@@ -1,0 +1,38 @@
+"""What the processes of an emulated server launched. Each appends to one file, a JSON object a line."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocbuild.base.findings import Finding
+from rocbuild.binary.names import readable
+
+VARIABLE = "ROCBUILD_EMULATOR_JOURNAL"
+"""Names the file."""
+
+
+@dataclass(frozen=True)
+class Journal:
+    emulated: Counter[str]
+    """The launches of each of the wheels' kernels, over all its template arguments."""
+    interpreted: Counter[str]
+    """Those of each Triton kernel."""
+    faults: list[Finding]
+
+
+def read_journal(path: Path) -> Journal:
+    journal = Journal(Counter(), Counter(), [])
+    # A last line without its end was cut short by a kill.
+    for entry in map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1]):
+        for symbol, kernel in entry.get("launches", {}).items():
+            journal.emulated[readable(symbol)] += kernel["launches"]
+        if "triton" in entry:
+            journal.interpreted[entry["triton"]] += 1
+        if fault := entry.get("fault"):
+            message = ": ".join(filter(None, (fault["kernel"], fault["message"])))
+            if fault["unchecked"]:
+                journal.faults.append(Finding("op-unchecked", "warning", message))
+            else:
+                journal.faults.append(Finding("op-crashed", "error", message))
+    return journal

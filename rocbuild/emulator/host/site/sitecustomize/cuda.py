@@ -1,0 +1,81 @@
+"""`torch.cuda` for one card on which every launch has ended when it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+
+def _always(value: object) -> Callable[..., Any]:
+    return lambda *_, **__: value
+
+
+class Event:
+    def __init__(self, *_: object, **__: object) -> None:
+        self.record()
+
+    def record(self, stream: object = None) -> None:
+        self.time = time.perf_counter()
+
+    def elapsed_time(self, end: Event) -> float:
+        return (end.time - self.time) * 1000
+
+    wait = synchronize = _always(None)
+    query = _always(True)
+
+
+class Stream(torch.Stream):  # type: ignore[misc]
+    cuda_stream = 0
+
+    def __new__(cls, *_: object, **__: object) -> Any:
+        return super().__new__(cls, device="cuda:0")
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    wait_event = wait_stream = _always(None)
+
+
+def replace_cuda(hip: ctypes.CDLL, card: dict[str, Any]) -> None:
+    def memory_info(*_: object) -> tuple[int, int]:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        hip.hipMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+        return free.value, total.value
+
+    def allocated(*_: object, **__: object) -> int:
+        free, total = memory_info()
+        return total - free
+
+    nothing, stream = _always(None), Stream()
+    memory = {
+        **dict.fromkeys(("memory_allocated", "max_memory_allocated"), allocated),
+        **dict.fromkeys(("memory_reserved", "max_memory_reserved"), allocated),
+        **dict.fromkeys(("empty_cache", "reset_peak_memory_stats", "synchronize"), nothing),
+        "memory_stats": lambda *_, **__: defaultdict(allocated),
+    }
+    vars(torch.cuda).update(
+        memory,
+        **dict.fromkeys(("_lazy_init", "_lazy_call", "init", "set_device", "set_stream"), nothing),
+        **dict.fromkeys(("device_count", "_device_count_amdsmi"), _always(1)),
+        **dict.fromkeys(("current_device", "_exchange_device", "_maybe_exchange_device"), _always(0)),
+        **dict.fromkeys(("current_stream", "default_stream"), _always(stream)),
+        is_available=_always(True),
+        is_current_stream_capturing=_always(False),
+        get_device_properties=_always(SimpleNamespace(**card)),
+        mem_get_info=memory_info,
+        default_generators=(torch.default_generator,),
+        Event=Event,
+        Stream=Stream,
+    )
+    if hasattr(torch, "accelerator"):
+        vars(torch.accelerator).update(memory, get_memory_info=memory_info)
+    torch.version.hip = os.environ["ROCBUILD_EMULATOR_HIP"]
+    # The engines then take gloo for their group of one.
+    torch.distributed.distributed_c10d._NCCL_AVAILABLE = False
