@@ -52,6 +52,9 @@ def command(
     engine: Annotated[
         str | None, Option("--engine", metavar="PROFILE", help="The profile of wheels that have their own.")
     ] = None,
+    emulate: Annotated[
+        bool, Option("--emulate", help="For `serve --emulate`: with a CPU torch in place of the ROCm one.")
+    ] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Build an engine, lock its dependencies, and make DIR a complete, checked environment.
@@ -59,7 +62,11 @@ def command(
     In place of PROFILE, name a folder of built wheels, or one wheel of a build.
     """
     started = time.monotonic()
-    options = Options(into.expanduser(), request.python, lock_only, _index(torch_index), _date(as_of))
+    options = Options(
+        into.expanduser(), request.python, lock_only, _index(torch_index), _date(as_of), emulate
+    )
+    if emulate and torch_index:
+        raise InputError("--emulate brings its own torch, so --torch-index does not apply.")
     Folder(options.into).check()
     with store.in_use(), reporting() as progress, TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
         asked = replace(request, command=("install", "--into", str(into)))
@@ -68,7 +75,7 @@ def command(
     if as_json:
         output.json_object(_fields(installed))
     else:
-        _show(built, installed, time.monotonic() - started)
+        _show(built, installed, emulate, time.monotonic() - started)
 
 
 def _index(text: str | None) -> str | None:
@@ -120,9 +127,9 @@ def _fields(installed: Installed) -> dict[str, object]:
     }
 
 
-def _show(engine: Engine, installed: Installed, seconds: float) -> None:
+def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) -> None:
     record, lock, folder = engine.record, installed.lock, installed.folder
-    title = f"{engine.profile.name} {record.version} for {', '.join(record.archs)}"
+    title = f"{engine.profile.name} {record.version} for {', '.join(record.archs)}{', emulated,' * emulated}"
     output.line()
     output.line(f"{'Installed' if installed.proof else 'Locked'} {title} in {duration(seconds)}", bold=True)
     main = [f"{name} {version}" for name, version in lock.packages.items() if _SHOWN.fullmatch(name)]
@@ -138,4 +145,6 @@ def _show(engine: Engine, installed: Installed, seconds: float) -> None:
     if installed.proof and engine.profile.serve.command:
         output.line()
         output.line("Serve with", bold=True)
-        output.line(f"  rocbuild serve MODEL --python {shlex.quote(str(folder.root))}")
+        output.line(
+            f"  rocbuild serve MODEL{' --emulate' * emulated} --python {shlex.quote(str(folder.root))}"
+        )

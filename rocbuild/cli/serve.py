@@ -6,13 +6,17 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Annotated
 
 from typer import Argument, Option
 
-from rocbuild.base.errors import InputError
+from rocbuild.base import process
+from rocbuild.base.errors import CheckError, InputError
 from rocbuild.cli import output
+from rocbuild.cli.progress import reporting
 from rocbuild.deploy.serve import Launch, Request, prepare
+from rocbuild.emulator.host import journal
 
 
 def command(
@@ -35,21 +39,46 @@ def command(
     ] = None,
     no_check: Annotated[bool, Option("--no-check", help="Start without checking the model.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the command, and do not run it.")] = False,
+    emulate: Annotated[
+        bool, Option("--emulate", help="With no card: run the kernels on the CPU, and count their launches.")
+    ] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Check a model, then become the engine's own server, with the settings that this card needs."""
     if as_json and not dry_run:
         raise InputError("--json needs --dry-run: a running server's output is its own.")
-    launch = prepare(Request(model, python, arch, tuple(arguments or ()), engine, not no_check, dry_run))
+    request = Request(model, python, arch, tuple(arguments or ()), engine, not no_check, dry_run, emulate)
+    with reporting() as progress:
+        launch = prepare(request, progress=progress)
     if as_json:
         output.json_object(_fields(launch))
         return
     _show(launch)
     output.line(_as_typed(launch.env, launch.command), err=not dry_run)
-    if not dry_run:
+    if emulate and not dry_run:
+        _emulate(launch)
+    elif not dry_run:
         sys.stderr.flush()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on.
         os.execve(launch.command[0], launch.command, os.environ | launch.env)
+
+
+def _emulate(launch: Launch) -> None:
+    """Stay beside the server, so as to tell what it launched once it has ended or been stopped."""
+    with NamedTemporaryFile(prefix="rocbuild-journal-") as file:
+        env = {**os.environ, **launch.env, journal.VARIABLE: file.name, "PYTHONUNBUFFERED": "1"}
+        try:
+            result = process.run(
+                launch.command, env=env, on_line=lambda line: output.line(line.rstrip(), err=True)
+            )
+        finally:
+            ran = journal.read_journal(Path(file.name))
+            rows = [(name, "emulator", str(n)) for name, n in ran.emulated.most_common()]
+            rows += [(name, "Triton's interpreter", str(n)) for name, n in ran.interpreted.most_common()]
+            output.table(rows, header=("Kernel", "Ran in", "Emulated launches"))
+            output.findings(ran.faults)
+    if not result.ok or ran.faults:
+        raise CheckError(f"The emulated server ended with status {result.code}.")
 
 
 def _fields(launch: Launch) -> dict[str, object]:

@@ -15,6 +15,7 @@ from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.catalog.profiles import bundled_names
 from rocbuild.deploy import lending, uv
+from rocbuild.deploy.emulated import emulated_supplies
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
@@ -38,6 +39,7 @@ class Options:
     torch_index: str | None = None
     as_of: date | None = None
     """By default that of the folder's lock, or else of the engine's release."""
+    emulate: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,14 @@ def install(engine: Engine, options: Options, store: Store, progress: Progress) 
         run = uv.Uv(load_settings(), scratch, store.offline)
         has_compiler = options.lock_only or lending.has_compiler(scratch)
         with progress.stage("Locking"):
-            supplies = find_supplies(stack, options.torch_index, store, progress)
+            suitable = engine.python & (stack.pair.python if stack.pair else "")
+            if options.emulate:
+                python = _choose_base(options.python, suitable, has_compiler, store, progress).series
+                supplies = emulated_supplies(stack, engine.record, python, store, progress)
+            else:
+                supplies = find_supplies(stack, options.torch_index, store, progress)
             wheels = [folder.keep_wheel(wheel) for wheel in (*engine.wheels, *supplies.wheels)]
             wanted = Wanted(engine, supplies, wheels)
-            suitable = engine.python & (stack.pair.python if stack.pair else "")
             lock = _reusable(read_lock(folder.lock), wanted, options)
             if lock and not options.python:
                 suitable &= f"=={lock.origin.python}.*"
@@ -89,14 +95,14 @@ def install(engine: Engine, options: Options, store: Store, progress: Progress) 
                     lending.lend_compiler(engine.record.toolchain.rocm, venv / LENT_COMPILER, store, progress)
                 _fill(venv, folder.pending_lock, wanted, run)
             with progress.stage("Proving the install"):
-                proof = prove(venv / "bin/python", engine, supplies.findings, store, scratch)
+                proof = prove(venv / "bin/python", engine, supplies, store, scratch)
             if has_errors(proof.findings):
                 raise CheckError(
                     f"The new environment failed its checks, so {folder.root} is as it was.",
                     findings=[found for found in proof.findings if found.severity != "info"],
                 )
             findings += proof.findings
-            folder.switch_to(venv, _manifest(engine))
+            folder.switch_to(venv, _manifest(engine, options))
         folder.accept_lock(wheels)
     return Installed(folder, lock, worst_first(findings), proof)
 
@@ -176,8 +182,8 @@ def _start_up(values: Mapping[str, str], paths: Mapping[str, str]) -> str:
     )
 
 
-def _manifest(engine: Engine) -> Manifest:
+def _manifest(engine: Engine, options: Options) -> Manifest:
     profile, record = engine.profile, engine.record
     own = [str(layer.path.resolve()) for layer in profile.layers if not layer.bundled]
     reference = own[-1] if own else profile.name if profile.name in bundled_names() else ""
-    return Manifest(profile=reference, version=record.version, archs=record.archs)
+    return Manifest(profile=reference, version=record.version, archs=record.archs, emulated=options.emulate)

@@ -65,9 +65,10 @@ class Wanted:
     @property
     def digest(self) -> str:
         asked = (self.supplies.from_torch_index, self.supplies.from_package_index)
+        stand_in = self.supplies.emulated and self.supplies.torch_index
         limits = self.limits()
         wheels = [wheel.parts[-2:] for wheel in self.wheels]
-        inputs = (wheels, asked, limits.excludes, limits.overrides, limits.constraints)
+        inputs = (wheels, asked, stand_in, limits.excludes, limits.overrides, limits.constraints)
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 

@@ -17,6 +17,7 @@ from rocbuild.catalog.arches import gpu, processor
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.scripts.probe import MARK
 from rocbuild.deploy.settings import private_variables
+from rocbuild.deploy.supplies import Supplies
 from rocbuild.store import Store
 from rocbuild.verify import verify
 
@@ -32,12 +33,12 @@ class Proof:
     findings: tuple[Finding, ...]
 
 
-def prove(python: Path, engine: Engine, known: Sequence[Finding], store: Store, scratch: Path) -> Proof:
-    """`known` holds the gaps of the stack, which the user has been told of and need no second proof."""
+def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratch: Path) -> Proof:
+    """The user has been told of the gaps of the stack, so those need no second proof."""
     profile = engine.profile
     modules = ["torch", *profile.build.needs_packages, *filter(None, [profile.serve.module])]
     archs = {processor(arch) for arch in engine.record.archs} if profile.serve.attention else set()
-    archs -= {processor(gap.arch or "") for gap in known if gap.kind == "triton-target"}
+    archs -= {processor(gap.arch or "") for gap in supplies.findings if gap.kind == "triton-target"}
     jobs = [("imports", *modules), *([("compiler",)] if profile.build.needs_triton else [])]
     jobs += [("attention", arch, str(gpu(arch).wave), *profile.serve.attention) for arch in sorted(archs)]
     env = {
@@ -45,7 +46,9 @@ def prove(python: Path, engine: Engine, known: Sequence[Finding], store: Store, 
         **private_variables(profile),
         "TRITON_CACHE_DIR": str(store.ensure("triton", "default", lambda _: None)),
     }
-    check = partial(verify, engine.names, archs=engine.record.archs, python=python, profile=profile)
+    # The emulator's stand-ins are in no environment, so beside its torch the libraries would not link.
+    targets, beside = (list(map(str, engine.wheels)), None) if supplies.emulated else (engine.names, python)
+    check = partial(verify, targets, archs=engine.record.archs, python=beside, profile=profile)
     # On few cores the later ones wait, and then find the bytecode that the first has written.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         try:

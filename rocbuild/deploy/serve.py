@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -10,12 +10,14 @@ from packaging.utils import canonicalize_name
 from rocbuild.advice.models import Answer, Question, check_model
 from rocbuild.base.errors import CheckError, InputError, UnavailableError
 from rocbuild.base.findings import Finding
+from rocbuild.base.progress import SILENT, Progress
 from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.deploy.devices import Devices, choose_devices
+from rocbuild.deploy.emulated import emulated_arch, emulator_variables
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.settings import Setting, choose, read_flags
 from rocbuild.deploy.supplies import stack_of
@@ -34,6 +36,7 @@ class Request:
     """A profile; by default that of the engine which is installed."""
     check: bool = True
     dry_run: bool = False
+    emulate: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,14 @@ class Launch:
     overruled: tuple[Setting, ...]
     """Those that the user's own arguments and variables took the place of."""
     findings: tuple[Finding, ...]
+    emulator: Mapping[str, str] = field(default_factory=dict)
+    """The variables that put the emulator in the card's place."""
 
     @property
     def env(self) -> dict[str, str]:
         """The variables to add."""
-        return {name: value for setting in self.settings for name, value in setting.env.items()}
+        chosen = {name: value for setting in self.settings for name, value in setting.env.items()}
+        return {**chosen, **self.emulator}
 
 
 @dataclass(frozen=True)
@@ -61,15 +67,25 @@ class _Installed:
 
 
 def prepare(
-    request: Request, environ: Mapping[str, str] = os.environ, cards: Sequence[Card] | None = None
+    request: Request,
+    environ: Mapping[str, str] = os.environ,
+    cards: Sequence[Card] | None = None,
+    progress: Progress = SILENT,
 ) -> Launch:
     """Raises for a model that cannot run."""
     engine = _find_engine(probe_python(request.python, environ), request.engine)
     start = _start(engine)
-    devices = _devices(request, engine, offered_cards() if cards is None else cards, environ)
+    emulated = _emulated(request, engine)
+    if emulated:
+        devices = Devices(emulated_arch(request.arch, emulated))
+    else:
+        devices = _devices(request, engine, offered_cards() if cards is None else cards, environ)
     flags = read_flags(request.arguments)
     users = {*flags, *environ}
-    settings = [*devices.settings, *choose(engine.profile, devices.arch, engine.python.distributions)]
+    settings = [
+        *devices.settings,
+        *choose(engine.profile, devices.arch, engine.python.distributions, request.emulate),
+    ]
     settings += [each for each in _stack_settings(engine) if not any(each.names & s.names for s in settings)]
     findings: Sequence[Finding] = ()
     if request.check and Path(request.model).suffix != ".gguf":
@@ -79,13 +95,27 @@ def prepare(
     kept = tuple(setting for setting in settings if not setting.names & users)
     chosen = [word for setting in kept for word in setting.arguments]
     return Launch(
-        title=f"{engine.profile.name} {engine.version} on {devices.arch}",
+        title=f"{engine.profile.name} {engine.version} on {'an emulated ' * request.emulate}{devices.arch}",
         # The user's come last, where they also win when abbreviated.
         command=(*start, *_model_arguments(request.model), *chosen, *request.arguments),
         settings=kept,
         overruled=tuple(setting for setting in settings if setting not in kept),
         findings=tuple(findings),
+        emulator=emulator_variables(engine.python, engine.profile, emulated, devices.arch, progress)
+        if emulated
+        else {},
     )
+
+
+def _emulated(request: Request, engine: _Installed) -> BuildRecord | None:
+    """The build to emulate, if that is asked for. An environment serves a card or the emulator."""
+    manifest = engine.python.prefix and Folder(engine.python.prefix).manifest()
+    if request.emulate != bool(manifest and manifest.emulated):
+        raise InputError(
+            f"{engine.python.executable} was {'not ' * request.emulate}installed with --emulate.",
+            fix="Pass --emulate to both install and serve, or to neither.",
+        )
+    return engine.record if request.emulate else None
 
 
 def _find_engine(python: PythonFacts, named: str | None) -> _Installed:

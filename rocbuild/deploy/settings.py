@@ -29,12 +29,12 @@ class Setting:
         return {*read_flags(self.arguments), *self.env, *self.unless}
 
 
-def choose(profile: Profile, arch: str, packages: Collection[str]) -> list[Setting]:
+def choose(profile: Profile, arch: str, packages: Collection[str], emulated: bool = False) -> list[Setting]:
     """The profile's settings for a card, in an environment that holds those packages."""
     return [
         Setting(each.reason, each.arguments, _prefixed(each.env, profile), each.unless)
         for each in profile.serve.settings.values()
-        if _applies(each, arch, packages)
+        if _applies(each, arch, packages, emulated)
     ]
 
 
@@ -68,11 +68,12 @@ def _from_file(path: Path) -> Iterator[tuple[str, str]]:
         yield _spelled(f"--{name}"), str(value) if isinstance(value, str | int | float) else ""
 
 
-def _applies(setting: ServeSetting, arch: str, packages: Collection[str]) -> bool:
+def _applies(setting: ServeSetting, arch: str, packages: Collection[str], emulated: bool) -> bool:
     card = gpu(arch)
+    facts = {**dict(card), "emulated": emulated}
     return (
         any(fnmatchcase(card.name, pattern) for pattern in setting.archs or ["*"])
-        and all(getattr(card, key) == value for key, value in setting.card.items())
+        and all(facts[key] == value for key, value in setting.card.items())
         and all((name in packages) == wanted for name, wanted in setting.has.items())
     )
 

@@ -26,6 +26,8 @@ class Supplies:
     findings: tuple[Finding, ...] = ()
     index_has_more: bool = False
     """Whether torch requires packages of its index that are not listed here, as AMD's per-card ones."""
+    emulated: bool = False
+    """Whether the index's torch only passes for the ROCm build."""
 
 
 def stack_of(record: BuildRecord, profile: Profile) -> Stack:

@@ -11,6 +11,7 @@ from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy import proof
 from rocbuild.deploy.engine import read_engine
+from rocbuild.deploy.supplies import Supplies
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_requirements
 from rocbuild.verify import Report
@@ -47,7 +48,8 @@ def prove(tmp_path, monkeypatch):
         candidates = ["engine.moved:attend", "engine.attention:attend"]
         profile = Profile(build={"needs_triton": "attention"}, serve={"attention": candidates})
         engine = read_engine(engine_wheels(tmp_path / "dist", archs=archs), profile)
-        return proof.prove(installed.python, engine, known, Store(tmp_path / "cache"), tmp_path)
+        supplies = Supplies("", (), findings=tuple(known))
+        return proof.prove(installed.python, engine, supplies, Store(tmp_path / "cache"), tmp_path)
 
     return run
 

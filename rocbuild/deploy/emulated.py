@@ -1,0 +1,58 @@
+"""What `--emulate` changes in an install and in a server: the CPU takes the card's place."""
+
+import os
+from dataclasses import replace
+
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.arches import parse_archs, processor
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.record import BuildRecord
+from rocbuild.catalog.stack import Part, Stack
+from rocbuild.deploy.supplies import Supplies, find_supplies
+from rocbuild.emulator.host.card import SITE, pair_of, prepare_host
+from rocbuild.emulator.host.cpu_torch import cpu_index
+from rocbuild.emulator.runtime import ARCHS
+from rocbuild.host.python import PythonFacts
+from rocbuild.selftest.engines import find_engine
+from rocbuild.store import Store
+
+
+def emulated_supplies(
+    stack: Stack, record: BuildRecord, python: str, store: Store, progress: Progress
+) -> Supplies:
+    """The stack's own, but for torch's CPU half, stock Triton of the same release, and no rocBLAS."""
+
+    def without_card(part: Part) -> Part:
+        if (part.name, part.source) != ("Triton", "torch-index"):
+            return part
+        return replace(part, source="package-index", requirement=f"triton=={pair.triton}")
+
+    pair = pair_of(record)
+    parts = tuple(without_card(part) for part in stack.parts if part.name != "rocBLAS")
+    index = cpu_index(pair, python, store, progress)
+    supplies = find_supplies(replace(stack, parts=parts), str(index), store, progress)
+    return replace(supplies, index_has_more=False, emulated=True)
+
+
+def emulated_arch(named: str | None, record: BuildRecord) -> str:
+    built = list(dict.fromkeys(map(processor, record.archs)))
+    archs = [*map(processor, parse_archs([named]))] if named is not None else built
+    if len(archs) != 1 or archs[0] not in built:
+        raise InputError(f"The engine is for {', '.join(built)}.", fix="Name the one to emulate with --arch.")
+    if archs[0] not in ARCHS:
+        raise UnavailableError(f"{archs[0]} is not emulated.", fix=f"The emulator has {', '.join(ARCHS)}.")
+    return archs[0]
+
+
+def emulator_variables(
+    python: PythonFacts, profile: Profile, record: BuildRecord, arch: str, progress: Progress
+) -> dict[str, str]:
+    engine = find_engine(python, profile.distributions[0], profile)
+    libraries = engine.libraries if engine else ()
+    host = prepare_host(pair_of(record), python.version, libraries, Store.default(), progress)
+    return {
+        **host.environment(arch),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), os.environ.get("PYTHONPATH")))),
+        "TRITON_INTERPRET": "1",
+    }
