@@ -137,6 +137,8 @@ class OpsSettings(Model):
     """For each op, its GPU kernels' names (globs allowed). Each needs an instance that works."""
     modules: Words = ()
     """Python modules without which the engine cannot serve; by default, those that import an extension."""
+    cards: dict[str, Words] = {}
+    """For an op that the engine calls only on some cards, their archs (globs allowed)."""
 
 
 class InstallSettings(Model):
@@ -157,7 +159,7 @@ class ServeSetting(Model):
     """Variables for the server. `{prefix}` stands for `build.variable_prefix`."""
     archs: Words = ()
     """The archs that it is for (globs allowed); all when empty."""
-    card: dict[Literal["bf16", "integrated"], bool] = {}
+    card: dict[Literal["bf16", "integrated", "emulated"], bool] = {}
     """What must be true, or false, of the card."""
     has: dict[str, bool] = {}
     """Packages that must be installed, or must not."""

@@ -31,7 +31,7 @@ COMMANDS = {
     "doctor": "Check that this machine can build, and can run.",
     "explain": "Name the root cause in a build or server log.",
     "check-model": "Say whether a model will run on a card.",
-    "selftest": "Run the installed engine's core ops on the card.",
+    "selftest": "Run an engine's ops on the card, or with no card in the emulator.",
     "profiles": "List the bundled profiles.",
     "arches": "List the known GPUs.",
     "patches": "List the patches that apply to a source, and why.",

@@ -16,6 +16,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.cli.progress import on_github, reporting
+from rocbuild.cli.selftest import report_fields, selftest_build
 from rocbuild.cli.summary import show_summary
 from rocbuild.deploy import existing
 from rocbuild.driver.build import Options, Outcome, build
@@ -51,6 +52,9 @@ def command(
     only_arch: Annotated[
         str | None, Option("--only-arch", metavar="ARCH", help="--compile-only, for one arch's device code.")
     ] = None,
+    selftest: Annotated[
+        bool, Option("--selftest", help="Run the wheels' kernels in the emulator, and fail on a wrong one.")
+    ] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Build an engine for AMD GPUs, verify its ops and GPU code, and write wheels."""
@@ -60,20 +64,26 @@ def command(
         options = Options(folder, drop_failing, compile_only or only_arch is not None, only_arch, record)
         if install and options.compile_only:
             raise InputError("--compile-only writes no wheel, so there is nothing to --install.")
+        if selftest and options.compile_only:
+            raise InputError("--compile-only writes no wheel, so there is nothing to --selftest.")
         if record and drop_failing:
             raise InputError(
                 "--drop-failing would change the build that --locked repeats.",
                 fix="Pass the patch file that the first build saved, with --patch.",
             )
         outcome = _run(locked_request(request, record) if record else request, options, store, install)
+        tested = selftest_build(outcome.wheels, outcome.plan, store) if selftest else None
 
     findings = [*outcome.plan.findings, *(outcome.report.findings if outcome.report else ())]
+    findings += tested.findings if tested else ()
     _annotate(findings)
     if on_github() and outcome.wheels and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
         with Path(summary).open("a", encoding="utf-8") as file:
             file.write(github.step_summary(outcome.wheels))
     if as_json:
-        output.json_object({**_fields(outcome), "findings": findings})
+        output.json_object(
+            {**_fields(outcome), "selftest": tested and report_fields(tested), "findings": findings}
+        )
     else:
         show_summary(outcome, time.monotonic() - started, installed=install)
 

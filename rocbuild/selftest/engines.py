@@ -1,13 +1,18 @@
 """Which installed engine to test, and what it must register."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
 from rocbuild.base.text import did_you_mean
 from rocbuild.binary.distribution import Distribution, metadata_folders
+from rocbuild.catalog.profile import OpsSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.host.python import PythonFacts
 
 
@@ -17,34 +22,68 @@ class Engine:
     """Each of its distributions, with the installed version."""
     packages: tuple[str, ...]
     """The top-level packages in which to look for its extensions."""
-    required: frozenset[str]
-    """The ops that its profile or its build record promises."""
+    libraries: tuple[Path, ...]
+    record: BuildRecord | None
+    ops: OpsSettings
+    """What its profile says, where that is known."""
+    recorded_ops: frozenset[str]
+
+    @property
+    def required(self) -> frozenset[str]:
+        """Those that every model needs. With no profile to tell them apart, all that were built."""
+        return frozenset(op for group in self.ops.required.values() for op in group) or self.recorded_ops
+
+    @property
+    def promised(self) -> frozenset[str]:
+        """The ops that must be registered. A build of some extensions promises only theirs."""
+        return self.recorded_ops | (frozenset() if self.record and self.record.partial else self.required)
+
+    def calls(self, op: str, arch: str) -> bool:
+        return any(fnmatchcase(arch, pattern) for pattern in self.ops.cards.get(op, ("*",)))
 
 
-def find_engine(python: PythonFacts, name: str | None) -> Engine | None:
+def find_engine(python: PythonFacts, name: str | None, profile: Profile | None = None) -> Engine | None:
     """`name` is a profile's or a distribution's. Without one, the only engine that is installed, if any."""
     folders = metadata_folders(python.site_dirs)
     installed = {name: Distribution.in_folder(folder) for name, folder in folders.items()}
+    profiles = {
+        canonicalize_name(member): each
+        for each in map(load_profile, bundled_names())
+        for member in each.distributions
+    }
     engines: dict[str, list[str]] = {}
-    required: dict[str, set[str]] = {}
-    for profile in map(load_profile, bundled_names()):
-        for member in sorted(installed.keys() & map(canonicalize_name, profile.distributions)):
-            engines.setdefault(profile.name, []).append(member)
-            groups = for_release(profile, installed[member].version).ops.required.values()
-            required[member] = {op for group in groups for op in group}
-    for member, record in ((name, found) for name, each in installed.items() if (found := each.record)):
-        if member not in required:
-            engines.setdefault(record.profile, []).append(member)
-        required.setdefault(member, set()).update(record.ops, record.fallback_ops)
+    for member, distribution in sorted(installed.items()):
+        if known := profiles.get(canonicalize_name(member)):
+            engines.setdefault(known.name, []).append(member)
+        elif distribution.record:
+            engines.setdefault(distribution.record.profile, []).append(member)
 
-    members = _choose(name, engines, installed, python)
+    members = {member: installed[member] for member in _choose(name, engines, installed, python)}
     if not members:
         return None
+    first = next(iter(members))
+    profile = profile or profiles.get(canonicalize_name(first))
+    records = [each.record for each in members.values() if each.record]
     return Engine(
-        versions={member: installed[member].version for member in members},
-        packages=tuple(sorted({package for m in members for package in _packages(m, installed[m])})),
-        required=frozenset(op for member in members for op in required.get(member, ())),
+        versions={member: each.version for member, each in members.items()},
+        packages=tuple(
+            sorted({package for member, each in members.items() for package in _packages(member, each)})
+        ),
+        libraries=tuple(
+            folders[member].parent / file
+            for member, each in members.items()
+            for file in sorted(each.listed)
+            if file.endswith(".so")
+        ),
+        record=next(iter(records), None),
+        ops=for_release(profile, members[first].version).ops if profile else OpsSettings(),
+        recorded_ops=frozenset(op for record in records for op in (*record.ops, *record.fallback_ops)),
     )
+
+
+def no_engine(python: PythonFacts) -> Finding:
+    message = f"No known engine is installed for {python.executable}."
+    return Finding("no-engine", "error", message, "Install one, or give its distribution's name.")
 
 
 def _choose(

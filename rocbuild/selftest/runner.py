@@ -1,13 +1,12 @@
 """Start the worker on the engine's Python, and say why one died."""
 
 import json
-import os
 import re
 import shutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +16,7 @@ from rocbuild.base.findings import Finding
 from rocbuild.explain import known_faults
 
 _PACKAGE = "rocbuild_selftest"
+_MARK = "rocbuild-selftest: "
 _ASSERTION = re.compile(r"(?im)^.*(?:assertion [`'].*' failed|device-side assert).*$")
 _NO_KERNEL = re.compile(r"(?m)^.*Could not run '[\w:]+' with arguments from the '\w+' backend")
 _QUOTE_LENGTH = 300
@@ -34,16 +34,41 @@ class Worker:
     python: Path
     folder: Path
     timeout: float
+    """For each op."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    device: str = "cuda:0"
+    packages: Sequence[str] = ()
+    emulated: bool = False
 
-    def ask(self, **request: object) -> Answer:
-        """Put one request to a fresh process, so that no op inherits another's damage."""
+    def survey(self, **request: object) -> Answer:
+        facts, result = self._ask(request, self.timeout, lambda _: None)
+        return Answer({key: value for told in facts for key, value in told.items()}, result)
+
+    def check(self, ops: Sequence[str], on_op: Callable[[str], None]) -> list[Answer]:
+        """The answers for the first of the ops, and for as many more as one fresh process got through."""
+        facts, result = self._ask({"ops": ops}, self.timeout * (len(ops) + 1), on_op)
+        by_op: dict[str, dict[str, Any]] = {ops[0]: {}}
+        for told in facts:
+            by_op.setdefault(told["op"], {}).update(told)
+        timed_out = result.timed_out or result.code == -signal.SIGALRM
+        result = replace(result, output=result.output.rpartition(_MARK)[2], timed_out=timed_out)
+        return [Answer(each, result) for each in by_op.values()]
+
+    def _ask(
+        self, request: Mapping[str, object], timeout: float, on_op: Callable[[str], None]
+    ) -> tuple[list[dict[str, Any]], process.Result]:
+        def on_line(line: str) -> None:
+            if line.startswith(_MARK):
+                on_op(line.removeprefix(_MARK).strip())
+
         answer = self.folder / "answer.jsonl"
         answer.write_bytes(b"")
-        command = [str(self.python), "-m", _PACKAGE, json.dumps({**request, "answer": str(answer)})]
-        result = process.run(command, env=os.environ, cwd=self.folder, timeout=self.timeout)
+        setting = {"device": self.device, "packages": self.packages, "emulated": self.emulated}
+        request = {**request, **setting, "timeout": self.timeout, "mark": _MARK, "answer": str(answer)}
+        command = [str(self.python), "-m", _PACKAGE, json.dumps(request)]
+        result = process.run(command, env=self.env, cwd=self.folder, timeout=timeout, on_line=on_line)
         # A last line without its end was cut short by the kill.
-        lines = answer.read_text(encoding="utf-8").split("\n")[:-1]
-        return Answer({key: value for line in lines for key, value in json.loads(line).items()}, result)
+        return [json.loads(line) for line in answer.read_text(encoding="utf-8").split("\n")[:-1]], result
 
     def diagnose(self, result: process.Result, subject: str) -> Finding:
         """The finding for a worker that did not end well. `subject` names what it was doing."""
@@ -64,13 +89,13 @@ class Worker:
 
 
 @contextmanager
-def start_worker(python: Path, timeout: float) -> Iterator[Worker]:
+def start_worker(python: Path, env: Mapping[str, str], timeout: float, **setting: Any) -> Iterator[Worker]:
     # The folder is also the working directory, so a source checkout in the user's cannot shadow the install.
     with TemporaryDirectory(prefix="rocbuild-selftest-") as folder:
         Path(folder, _PACKAGE).mkdir()
         for file in Path(__file__).with_name("worker").glob("*.py"):
             shutil.copyfile(file, Path(folder, _PACKAGE, file.name))
-        yield Worker(python, Path(folder), timeout)
+        yield Worker(python, Path(folder), timeout, env, **setting)
 
 
 def _ending(result: process.Result) -> str:

@@ -26,6 +26,22 @@ def test_a_build_record_marks_an_engine_that_has_no_bundled_profile(site, python
     assert engine.required == {"_C::rms_norm", "_C::gelu_new"}
 
 
+@pytest.mark.parametrize(
+    ("version", "op", "arch", "calls"),
+    [
+        ("0.7.3", "_rocm_C::paged_attention", "gfx1100", False),
+        ("0.16.0", "_rocm_C::paged_attention", "gfx1100", True),
+        ("0.16.0", "_rocm_C::paged_attention", "gfx908", False),
+        ("0.18.0", "_rocm_C::wvSplitK", "gfx1151", False),
+        ("0.19.1", "_rocm_C::wvSplitK", "gfx1103", True),
+        ("0.19.1", "_C::rms_norm", "gfx906", True),
+    ],
+)
+def test_the_cards_on_which_a_release_calls_an_op(site, python, version, op, arch, calls):
+    add_distribution(site, "vllm", f"{version}+rocm63")
+    assert find_engine(python(), None).calls(op, arch) == calls
+
+
 def test_an_editable_install_is_found_by_its_top_level_name(site, python):
     add_distribution(site, "my-fork", files={"my_fork-1.0.dist-info/top_level.txt": "inner\n"})
     facts = python()

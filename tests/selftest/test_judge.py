@@ -6,6 +6,7 @@ import torch
 from rocbuild.fallbacks.shipped.ops import IMPLEMENTATIONS
 from rocbuild.fallbacks.signatures import SIGNATURES
 from rocbuild.selftest.worker import gptq, judge
+from rocbuild.selftest.worker.cases import Target
 from tests.fallbacks.releases import RELEASES, schemas_of
 from tests.selftest import cpu_ops
 
@@ -13,6 +14,10 @@ CACHE = "Tensor key, Tensor value, Tensor! key_cache, Tensor! value_cache, Tenso
 SCHEMAS = {
     **{name: f"{name}({arguments}) -> ()" for name, arguments in SIGNATURES.items()},
     "reshape_and_cache": f"reshape_and_cache({CACHE}) -> ()",
+    "moe_align_block_size": "moe_align_block_size(Tensor topk_ids, int num_experts, int block_size, "
+    "Tensor! sorted_token_ids, Tensor! experts_ids, Tensor! num_tokens_post_pad) -> ()",
+    "static_scaled_int8_quant": "static_scaled_int8_quant(Tensor! result, Tensor input, Tensor scale, "
+    "Tensor? azp) -> ()",
     "gptq_shuffle": "gptq_shuffle(Tensor! q_weight, Tensor q_perm, int bit) -> ()",
     "gptq_gemm": "gptq_gemm(Tensor a, Tensor b_q_weight, Tensor b_gptq_qzeros, Tensor b_gptq_scales, "
     "Tensor b_g_idx, bool use_exllama, int bit) -> Tensor",
@@ -54,15 +59,28 @@ def test_right_ops_pass_under_each_releases_schemas(define, monkeypatch, release
     monkeypatch.setattr(gptq, "OUTPUTS", 32)
     schemas = schemas_of(release)
     for name in OPS.keys() & schemas.keys():
-        define(name, schema=schemas[name])
+        if name in IMPLEMENTATIONS or hasattr(cpu_ops, name):
+            define(name, schema=schemas[name])
     errors = {op: judge.check(op, "cpu", lambda _: None) for op in judge.CHECKS if judge.find(op)}
     assert len(errors) == count
     assert errors["_C_cache_ops::reshape_and_cache"] == 0
     assert 0 < errors["_C::gptq_gemm"] < 1e-3
 
 
+@pytest.mark.network
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_case_knows_each_releases_arguments(define, release):
+    schemas = schemas_of(release, "**/torch_bindings.cpp")
+    known = OPS.keys() & schemas.keys()
+    for name in known:
+        define(name, lambda *_: None, schemas[name])
+    for op in (OPS[name] for name in known - {"gptq_shuffle"}):
+        judge.bind(op, next(judge.CHECKS[op](judge.target_of(op, "cpu"))).arguments)
+    assert len(known) >= 28
+
+
 def test_gptq_is_tried_at_every_row_count():
-    cases = gptq.CHECKS["_C::gptq_gemm"]({})
+    cases = gptq.CHECKS["_C::gptq_gemm"](Target({}))
     assert [len(case.arguments["a"]) for case in cases if case.arguments["bit"] == 4] == list(range(1, 65))
 
 
@@ -107,6 +125,36 @@ def stores_padding(key, value, key_cache, value_cache, slot_mapping):
     right("reshape_and_cache")(key, value, key_cache, value_cache, slot_mapping.abs())
 
 
+def align(ids, experts, block_size, tokens, owners, total):
+    """Each expert's tokens in descending order, which is as right as any other."""
+    end = 0
+    for expert in range(experts):
+        own = (ids.flatten() == expert).nonzero().flatten().flip(0)
+        tokens[end : end + len(own)] = own
+        start, end = end, end + -(-len(own) // block_size) * block_size
+        owners[start // block_size : end // block_size] = expert
+    total.fill_(end)
+
+
+def repeats_a_token(ids, experts, block_size, tokens, *rest):
+    align(ids, experts, block_size, tokens, *rest)
+    tokens[0] = tokens[block_size]
+
+
+def quantise(rounding):
+    def static_scaled_int8_quant(result, input, scale, azp):
+        result.copy_((rounding(input.float() / scale) + (0 if azp is None else azp)).clamp(-128, 127))
+
+    return static_scaled_int8_quant
+
+
+def test_ops_with_exact_answers_pass_exactly(define):
+    define("moe_align_block_size", align)
+    define("static_scaled_int8_quant", quantise(torch.round))
+    for name in ("moe_align_block_size", "static_scaled_int8_quant"):
+        assert judge.check(OPS[name], "cpu", lambda _: None) == 0
+
+
 @pytest.mark.parametrize(
     ("name", "function", "kind", "words", "case"),
     [
@@ -120,6 +168,8 @@ def stores_padding(key, value, key_cache, value_cache, slot_mapping):
         ("fused_add_rms_norm", keeps_the_residual, "kernel-stub", "writing to residual", "1 x 24"),
         ("rotary_embedding", always_neox, "wrong-result", "of query are wrong", "GPT-J"),
         ("batched_rotary_embedding", ignores_the_offsets, "wrong-result", "of query are wrong", "NeoX"),
+        ("static_scaled_int8_quant", quantise(torch.trunc), "wrong-result", "of out are wrong", "1 x 24"),
+        ("moe_align_block_size", repeats_a_token, "wrong-result", "of sorted_token_ids", "3 tokens"),
         ("reshape_and_cache", stores_padding, "wrong-result", "of key_cache are wrong", "float16"),
     ],
 )

@@ -1,4 +1,4 @@
-"""`python -m worker REQUEST`: survey the machine, or check one op.
+"""`python -m worker REQUEST`: survey the machine, or check some ops.
 
 Facts go to the request's `answer` file as they are learnt, a JSON object a line, so that they survive an
 abort and are kept apart from whatever the libraries print.
@@ -9,29 +9,33 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import json
+import os
 import pkgutil
 import resource
+import signal
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from . import judge
+from .emulated import Emulator
 
-CORE_EXTENSIONS = ("_C", "_C_stable_libtorch")
+EXTENSIONS = ("_C", "_C_stable_libtorch", "_moe_C", "_moe_C_stable_libtorch", "_rocm_C")
 
 
 def load(packages: Sequence[str]) -> None:
-    """Import the core extensions, but not their packages: those take seconds, and need every dependency."""
+    """Import the extensions, but not their packages: those take seconds, and need every dependency."""
     for package in packages:
         spec = importlib.util.find_spec(package)
         if spec is None or spec.submodule_search_locations is None:
             continue
         sys.modules.setdefault(package, importlib.util.module_from_spec(spec))
         for module in pkgutil.iter_modules(spec.submodule_search_locations):
-            if module.name in CORE_EXTENSIONS:
+            if module.name in EXTENSIONS:
                 importlib.import_module(f"{package}.{module.name}")
 
 
@@ -57,11 +61,25 @@ def survey(request: dict[str, Any], tell: Callable[..., None]) -> None:
 
 
 def check(request: dict[str, Any], tell: Callable[..., None]) -> None:
+    """Stops after an op that does not pass, since it may have damaged the process."""
     load(request["packages"])
+    emulator = Emulator() if request["emulated"] else None
+    for op in request["ops"]:
+        signal.setitimer(signal.ITIMER_REAL, request["timeout"])  # with no handler, it ends even a hung wait
+        os.write(1, f"\n{request['mark']}{op}\n".encode())
+        if not _passes(op, request["device"], emulator, partial(tell, op=op)):
+            return
+
+
+def _passes(op: str, device: str, emulator: Emulator | None, tell: Callable[..., None]) -> bool:
+    tell()
     try:
-        tell(error=judge.check(request["op"], request["device"], lambda label: tell(case=label)))
+        error = judge.check(op, device, lambda label: tell(case=label), emulator)
     except judge.FaultError as fault:
         tell(kind=fault.kind, message=str(fault))
+        return False
+    tell(error=error, launches=emulator.take_launches() if emulator else None)
+    return True
 
 
 def main() -> None:
@@ -73,7 +91,7 @@ def main() -> None:
         def tell(**facts: object) -> None:
             answer.write(json.dumps(facts) + "\n")
 
-        (check if "op" in request else survey)(request, tell)
+        (check if "ops" in request else survey)(request, tell)
 
 
 if __name__ == "__main__":

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from .cases import TOLERANCES, Case, describe, random
+from .cases import TOLERANCES, Case, Target, describe, random
 
 BLOCKS, BLOCK_SIZE, HEADS, HEAD_SIZE = 6, 16, 4, 64
 MOVES = ((0, 3), (4, 1), (0, 5))
 
 
-def _paged_layout(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+def paged_layout(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """From [block, slot, head, value] to paged attention's order, with the keys in runs of 16 bytes."""
     runs = keys.unflatten(-1, (-1, 16 // keys.element_size()))
     return runs.permute(0, 2, 3, 1, 4).contiguous(), values.permute(0, 2, 3, 1).contiguous()
@@ -24,10 +24,8 @@ def _flash_layout(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return keys, values
 
 
-def _store(
-    layout: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], parameters: Mapping[str, str]
-) -> Iterator[Case]:
-    scale = torch.ones(1) if parameters.get("k_scale") == "Tensor" else 1.0
+def _store(layout: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], target: Target) -> Iterator[Case]:
+    scale = torch.ones(1) if target.parameters.get("k_scale") == "Tensor" else 1.0
     for dtype in TOLERANCES:
         slots = torch.randperm(BLOCKS * BLOCK_SIZE)[:21]
         slots[5] = -1  # A padding token, which must not be stored.
@@ -55,7 +53,7 @@ def _moved(source: Tensor, destination: Tensor) -> Tensor:
     return result
 
 
-def _copy_blocks(_: Mapping[str, str]) -> Iterator[Case]:
+def _copy_blocks(_: Target) -> Iterator[Case]:
     for dtype in TOLERANCES:
         caches = {
             name: [random(dtype, BLOCKS, HEADS, HEAD_SIZE, BLOCK_SIZE) for _ in range(2)]
@@ -66,7 +64,7 @@ def _copy_blocks(_: Mapping[str, str]) -> Iterator[Case]:
         yield Case(describe(caches["key_caches"][0]), arguments, expected, tolerance=0)
 
 
-def _swap_blocks(_: Mapping[str, str]) -> Iterator[Case]:
+def _swap_blocks(_: Target) -> Iterator[Case]:
     for direction, on_host in (("to the card", ("src",)), ("from the card", ("dst",)), ("on the card", ())):
         source, destination = random(torch.float16, 2, BLOCKS, HEADS, HEAD_SIZE, BLOCK_SIZE)
         arguments = {"src": source, "dst": destination, "block_mapping": torch.tensor(MOVES)}
@@ -79,8 +77,8 @@ def _swap_blocks(_: Mapping[str, str]) -> Iterator[Case]:
         )
 
 
-CHECKS: dict[str, Callable[[Mapping[str, str]], Iterator[Case]]] = {
-    "_C_cache_ops::reshape_and_cache": partial(_store, _paged_layout),
+CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
+    "_C_cache_ops::reshape_and_cache": partial(_store, paged_layout),
     "_C_cache_ops::reshape_and_cache_flash": partial(_store, _flash_layout),
     "_C_cache_ops::copy_blocks": _copy_blocks,
     "_C_cache_ops::swap_blocks": _swap_blocks,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,19 @@ class Case:
     """An op to call beforehand, on the same arguments."""
     on_host: tuple[str, ...] = ()
     """The tensors that stay on the CPU."""
+    normalise: Callable[[str, Tensor], Tensor] = lambda _, value: value
+    """For an op with several right answers: brings a named result into the form of the expected one."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an op's cases may depend on."""
+
+    parameters: Mapping[str, str]
+    """The op's, by name, with their types."""
+    device: str = "cpu"
+    arch: str = ""
+    compute_units: int = 1
 
 
 def random(dtype: torch.dtype, *shape: int, scale: float = 1.0) -> Tensor:

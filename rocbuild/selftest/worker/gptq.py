@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from .cases import RETURNED, Case, random
+from .cases import RETURNED, Case, Target, random
 
 # A block of the kernel sums 128 inputs, so eight blocks add into each output.
 INPUTS, OUTPUTS, GROUP_SIZE = 1024, 512, 128
@@ -48,10 +48,10 @@ def _layer(bits: int, act_order: bool, row_counts: Sequence[int]) -> Iterator[Ca
         )
 
 
-def _gptq_gemm(parameters: Mapping[str, str]) -> Iterator[Case]:
+def _gptq_gemm(target: Target) -> Iterator[Case]:
     yield from _layer(4, False, range(1, MAX_ROWS + 1))
     yield from _layer(8, False, BOUNDARY_ROWS)
-    if "b_g_idx" in parameters:
+    if "b_g_idx" in target.parameters:
         yield from _layer(4, True, BOUNDARY_ROWS)
 
 

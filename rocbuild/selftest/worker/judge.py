@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import cache, gptq, layers
-from .cases import RETURNED, Case
+from . import attention, cache, experts, gguf, gptq, layers, quantisers, skinny
+from .cases import RETURNED, Case, Target
+from .emulated import ORDERS, Emulator
 
-CHECKS = {**layers.CHECKS, **cache.CHECKS, **gptq.CHECKS}
+CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
+    op: cases
+    for module in (layers, cache, attention, experts, quantisers, gptq, gguf, skinny)
+    for op, cases in module.CHECKS.items()
+}
 
-_SYNONYMS = {"result": "out", "eps": "epsilon"}
+_SYNONYMS = {"result": "out", "output": "out", "eps": "epsilon"}
+# What the emulator's stub of a missing import throws.
+_REFUSAL = re.compile(r"\S+ is not emulated")
 
 
 class FaultError(Exception):
@@ -30,23 +38,45 @@ def find(op: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), name, None), "default", None)
 
 
-def check(op: str, device: str, on_case: Callable[[str], None]) -> float:
+def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulator | None = None) -> float:
     """Return the largest error seen, or raise at the first case that fails."""
     torch.manual_seed(0)
-    parameters = {argument.name: str(argument.type) for argument in find(op)._schema.arguments}
     worst = 0.0
     with torch.no_grad():
-        for case in CHECKS[op](parameters):
-            on_case(case.label)
-            results = _run(op, case, device)
-            for name, expected in case.expected.items():
-                worst = max(worst, _compare(name, results[name], expected, case))
+        for case in CHECKS[op](target_of(op, device)):
+            for order in ORDERS if emulator else ("",):
+                on_case(f"{case.label}; {order}" if order else case.label)
+                results = _emulate(op, case, device, emulator, order) if emulator else _run(op, case, device)
+                for name, expected in case.expected.items():
+                    worst = max(worst, _compare(name, results[name], expected, case))
     return worst
 
 
 def settle(device: str) -> None:
     """Raise the error of an earlier launch. Engines do not check theirs, but torch checks after its own."""
     torch.ones(1, device=device).add_(1).item()
+
+
+def target_of(op: str, device: str) -> Target:
+    parameters = {argument.name: str(argument.type) for argument in find(op)._schema.arguments}
+    if device == "cpu":
+        return Target(parameters)
+    card = torch.cuda.get_device_properties(device)
+    return Target(parameters, device, card.gcnArchName, card.multi_processor_count)
+
+
+def _emulate(op: str, case: Case, device: str, emulator: Emulator, order: str) -> Mapping[str, Any]:
+    emulator.set_order(order)
+    try:
+        return _run(op, case, device)
+    except RuntimeError as error:
+        if refusal := _REFUSAL.search(str(error)):
+            raise FaultError("op-unchecked", refusal[0]) from error
+        raise
+    finally:
+        # It says more than whatever the op made of the failed launch.
+        if fault := emulator.take_fault():
+            raise FaultError(*fault)
 
 
 def _run(op: str, case: Case, device: str) -> Mapping[str, Any]:
@@ -74,7 +104,8 @@ def _copy(value: Any, device: str) -> Any:
     return value
 
 
-def _call(op: str, arguments: Mapping[str, Any]) -> Any:
+def bind(op: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a case's arguments that this release's op takes, under its names."""
     function = find(op)
     if function is None:
         raise FaultError("op-missing", f"{op} is not registered")
@@ -85,7 +116,12 @@ def _call(op: str, arguments: Mapping[str, Any]) -> Any:
             bound[parameter.name] = arguments[name]
         elif not parameter.has_default_value():
             raise FaultError("op-unchecked", f"selftest does not know the argument `{name}` of {op}")
-    return function(**bound)
+    return bound
+
+
+def _call(op: str, arguments: Mapping[str, Any]) -> Any:
+    bound = bind(op, arguments)
+    return find(op)(**bound)
 
 
 def _gather(value: Any) -> Tensor:
@@ -93,11 +129,11 @@ def _gather(value: Any) -> Tensor:
 
 
 def _compare(name: str, result: Any, reference: Any, case: Case) -> float:
-    actual, expected = _gather(result), _gather(reference)
+    actual, expected = case.normalise(name, _gather(result)), _gather(reference)
     if actual.shape != expected.shape:
         raise FaultError("wrong-result", f"{name} has shape {[*actual.shape]}, not {[*expected.shape]}")
     untouched = torch.zeros_like(actual) if name == RETURNED else _gather(case.arguments[name])
-    if torch.equal(actual, untouched):
+    if torch.equal(_gather(result), untouched):
         raise FaultError("kernel-stub", f"the op returned without writing to {name}")
     if not actual.isfinite().all():
         raise FaultError("nan-output", f"{_share(~actual.isfinite())} values of {name} are NaN or infinite")

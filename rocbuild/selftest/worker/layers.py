@@ -1,4 +1,4 @@
-"""Activations, norms and rotary embedding, from their definitions and in float64.
+"""Activations, norms, rotary embedding and penalties, from their definitions and in float64.
 
 The fallbacks are checked by these too, so the two share no code.
 """
@@ -6,14 +6,14 @@ The fallbacks are checked by these too, so the two share no code.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from .cases import TOLERANCES, Case, describe, random
+from .cases import RETURNED, TOLERANCES, Case, Target, describe, random
 
 # Less than a wave, a width that no vector load divides, and rows that take a block several passes.
 SHAPES = ((1, 24), (7, 771), (33, 4096))
@@ -40,7 +40,7 @@ def _gated(formula: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor], Te
     return lambda x: formula(*x.chunk(2, dim=1))
 
 
-def _activation(formula: Callable[[Tensor], Tensor], _: Mapping[str, str], **more: float) -> Iterator[Case]:
+def _activation(formula: Callable[[Tensor], Tensor], _: Target, **more: float) -> Iterator[Case]:
     for (dtype, tolerance), (rows, width) in product(TOLERANCES.items(), SHAPES):
         x = random(dtype, rows, 2 * width, scale=2.0)
         expected = formula(x.double())
@@ -60,13 +60,13 @@ def _norm_inputs() -> Iterator[tuple[Tensor, Tensor, Tensor, float]]:
         yield x, other, random(dtype, width), tolerance
 
 
-def _rms_norm(_: Mapping[str, str]) -> Iterator[Case]:
+def _rms_norm(_: Target) -> Iterator[Case]:
     for x, out, weight, tolerance in _norm_inputs():
         arguments = {"out": out, "input": x, "weight": weight, "epsilon": EPSILON}
         yield Case(describe(x), arguments, {"out": _normalised(x, weight)}, tolerance)
 
 
-def _fused_add_rms_norm(_: Mapping[str, str]) -> Iterator[Case]:
+def _fused_add_rms_norm(_: Target) -> Iterator[Case]:
     for x, residual, weight, tolerance in _norm_inputs():
         total = x.double() + residual.double()
         arguments = {"input": x, "residual": residual, "weight": weight, "epsilon": EPSILON}
@@ -86,13 +86,13 @@ def _rotated(x: Tensor, cache_rows: Tensor, head_size: int, is_neox: bool) -> Te
     return heads.flatten(1)
 
 
-def _rotary(parameters: Mapping[str, str]) -> Iterator[Case]:
+def _rotary(target: Target) -> Iterator[Case]:
     tokens, head_size, length = 19, 128, 256
     for (dtype, tolerance), is_neox, rot_dim in product(TOLERANCES.items(), (True, False), (128, 32)):
         angles = torch.rand(2 * length, rot_dim // 2) * 2 * math.pi
         cache = torch.cat([angles.cos(), angles.sin()], dim=1).to(dtype)
         positions, offsets = torch.randint(length, (2, tokens))
-        rows = cache[positions + offsets if "cos_sin_cache_offsets" in parameters else positions]
+        rows = cache[positions + offsets if "cos_sin_cache_offsets" in target.parameters else positions]
         # Models pass strided views of one fused projection.
         query, key, _ = random(dtype, tokens, 12 * head_size).split([n * head_size for n in (8, 2, 2)], dim=1)
         tensors = {"query": query, "key": key}
@@ -105,7 +105,26 @@ def _rotary(parameters: Mapping[str, str]) -> Iterator[Case]:
         )
 
 
-CHECKS: dict[str, Callable[[Mapping[str, str]], Iterator[Case]]] = {
+def _repetition_penalties(_: Target) -> Iterator[Case]:
+    for rows, vocabulary in ((1, 517), (5, 3000)):
+        logits, penalties = random(torch.float32, rows, vocabulary), torch.rand(rows) + 1.1
+        in_prompt, in_output = torch.rand(2, rows, vocabulary) < 0.2
+        lowered = torch.where(logits > 0, logits / penalties[:, None], logits * penalties[:, None])
+        masks = {"prompt_mask": in_prompt, "output_mask": in_output}
+        yield Case(
+            describe(logits),
+            {"logits": logits, "repetition_penalties": penalties, **masks},
+            {"logits": torch.where(in_prompt | in_output, lowered, logits)},
+            TOLERANCES[logits.dtype],
+        )
+
+
+def _weak_reference(_: Target) -> Iterator[Case]:
+    x = random(torch.float16, 7, 24).T
+    yield Case(describe(x), {"input": x}, {RETURNED: x}, tolerance=0)
+
+
+CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
     "_C::silu_and_mul": partial(_activation, _gated(lambda a, b: _silu(a) * b)),
     "_C::mul_and_silu": partial(_activation, _gated(lambda a, b: a * _silu(b))),
     "_C::gelu_and_mul": partial(_activation, _gated(lambda a, b: _gelu(a) * b)),
@@ -119,4 +138,6 @@ CHECKS: dict[str, Callable[[Mapping[str, str]], Iterator[Case]]] = {
     "_C::fused_add_rms_norm": _fused_add_rms_norm,
     "_C::rotary_embedding": _rotary,
     "_C::batched_rotary_embedding": _rotary,
+    "_C::apply_repetition_penalties_": _repetition_penalties,
+    "_C::weak_ref_tensor": _weak_reference,
 }

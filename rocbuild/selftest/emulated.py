@@ -1,0 +1,151 @@
+"""selftest with no card: the engine's own libraries, on a CPU torch and the emulator."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.utils import canonicalize_name
+
+from rocbuild import __version__
+from rocbuild.base.errors import InputError
+from rocbuild.base.findings import Finding
+from rocbuild.base.progress import SILENT, Progress
+from rocbuild.base.versions import in_range
+from rocbuild.binary.distribution import Distribution
+from rocbuild.catalog.arches import processor
+from rocbuild.catalog.pairs import Pair
+from rocbuild.catalog.profile import Profile
+from rocbuild.emulator.host.card import SITE, pair_of, prepare_host
+from rocbuild.emulator.runtime import ARCHS
+from rocbuild.host.python import PythonFacts, probe_python
+from rocbuild.selftest.checks import check_ops
+from rocbuild.selftest.engines import Engine, find_engine, no_engine
+from rocbuild.selftest.report import Outcome, Report
+from rocbuild.selftest.runner import start_worker
+from rocbuild.store import Store
+from rocbuild.store.archive import unpack
+from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
+from rocbuild.toolchain.rocm import ensure_rocm
+
+EMULATED_TIMEOUT = 900.0
+
+# Of all that torch requires, importing it needs only this.
+_TORCH_NEEDS = ("typing-extensions",)
+
+
+def emulate(
+    python: PythonFacts,
+    store: Store,
+    *,
+    wheels: Sequence[Path] = (),
+    name: str | None = None,
+    profile: Profile | None = None,
+    archs: Sequence[str] = (),
+    only: Sequence[str] = (),
+    timeout: float = EMULATED_TIMEOUT,
+    progress: Progress = SILENT,
+) -> Report:
+    """Test the wheels, or else the installed engine. With no `archs`, on all that it was built for."""
+    with ExitStack() as stack:
+        stack.enter_context(store.in_use())
+        sites = [_unpack(wheels, stack)] if wheels else []
+        engine = find_engine(replace(python, site_dirs=tuple(sites)) if wheels else python, name, profile)
+        if engine is None and not wheels:
+            return Report({}, on_card=False, emulated=True, obstacles=(no_engine(python),))
+        if engine is None or engine.record is None:
+            raise InputError(
+                f"{' and '.join(engine.versions) if engine else wheels[0].name} has no build record, "
+                "so the torch that it needs is unknown.",
+                fix="Only what rocbuild built can be emulated.",
+            )
+        wanted = list(dict.fromkeys(map(processor, archs or engine.record.archs)))
+        pair = pair_of(engine.record)
+        if wheels and not in_range(python.version, pair.python):
+            python = _other_python(python, pair, store, progress)
+        report = Report(
+            _setup(engine, wanted, pair, python),
+            on_card=False,
+            emulated=True,
+            required=engine.required,
+            obstacles=tuple(_not_emulated(wanted)),
+        )
+        if not (runnable := [arch for arch in wanted if arch in ARCHS]):
+            return report
+
+        host = prepare_host(pair, python.version, engine.libraries, store, progress)
+        path = (
+            SITE,
+            host.torch,
+            *sites,
+            ensure_requirements(python.executable, _TORCH_NEEDS, store, progress),
+        )
+        inherited = filter(None, [os.environ.get("PYTHONPATH")])
+        for arch in runnable:
+            env = {
+                **os.environ,
+                **host.environment(arch),
+                "PYTHONPATH": ":".join([*map(str, path), *inherited]),
+            }
+            with (
+                progress.stage(f"Emulating {arch}"),
+                start_worker(
+                    python.executable, env, timeout, packages=engine.packages, emulated=True
+                ) as worker,
+            ):
+                report = _joined(report, check_ops(worker, engine, only, progress)[0], arch)
+    return report
+
+
+def _unpack(wheels: Sequence[Path], stack: ExitStack) -> Path:
+    seen: dict[str, Path] = {}
+    for wheel in wheels:
+        name = Distribution.in_wheel(wheel).name
+        if not name:
+            raise InputError(f"{wheel} is not a wheel: it has no metadata.")
+        if (first := seen.setdefault(canonicalize_name(name), wheel)) != wheel:
+            raise InputError(
+                f"{first.name} and {wheel.name} are both {name}.", fix="Test one build at a time."
+            )
+    site = Path(stack.enter_context(TemporaryDirectory(prefix="rocbuild-wheels-")))
+    for wheel in seen.values():
+        unpack(wheel, site)
+    return site
+
+
+def _other_python(python: PythonFacts, pair: Pair, store: Store, progress: Progress) -> PythonFacts:
+    compiler = ensure_rocm(pair.rocm, store, progress) / "llvm/bin/clang++"
+    return probe_python(ensure_interpreter(python, pair.python, compiler, store, progress))
+
+
+def _not_emulated(archs: Sequence[str]) -> Iterator[Finding]:
+    for arch in archs:
+        if arch not in ARCHS:
+            message = f"{arch} is not emulated, so nothing was checked for it."
+            yield Finding(
+                "op-unchecked", "warning", message, f"The emulator has {', '.join(ARCHS)}.", arch=arch
+            )
+
+
+def _joined(report: Report, part: Report, arch: str) -> Report:
+    def placed(outcome: Outcome) -> Outcome:
+        return replace(outcome, finding=outcome.finding and replace(outcome.finding, arch=arch))
+
+    return replace(
+        report,
+        outcomes=(*report.outcomes, *map(placed, part.outcomes)),
+        obstacles=(*report.obstacles, *(replace(obstacle, arch=arch) for obstacle in part.obstacles)),
+    )
+
+
+def _setup(engine: Engine, archs: Sequence[str], pair: Pair, python: PythonFacts) -> dict[str, str]:
+    return {
+        **engine.versions,
+        "card": "none: emulated",
+        "arch": ", ".join(archs),
+        "torch": f"{pair.torch}+cpu",
+        "Python": python.version,
+        "rocbuild": __version__,
+    }

@@ -1,0 +1,72 @@
+"""selftest of an installed engine, on a real card."""
+
+import os
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rocbuild import __version__
+from rocbuild.base.findings import Finding
+from rocbuild.base.progress import SILENT, Progress
+from rocbuild.host.python import PythonFacts
+from rocbuild.selftest.checks import check_ops
+from rocbuild.selftest.engines import Engine, find_engine, no_engine
+from rocbuild.selftest.report import Report
+from rocbuild.selftest.runner import start_worker
+
+DEFAULT_TIMEOUT = 120.0
+
+_VARIABLES = (
+    "HSA_OVERRIDE_GFX_VERSION",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+)
+
+
+def selftest(
+    python: PythonFacts,
+    name: str | None = None,
+    *,
+    only: Sequence[str] = (),
+    device: str = "cuda:0",
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = SILENT,
+) -> Report:
+    """On the device `cpu` the checks run, but the report is not ok."""
+    engine = find_engine(python, name)
+    obstacles = tuple(_obstacles(python, engine, device))
+    if obstacles or engine is None:
+        return Report(_setup(python, engine, {}), on_card=False, obstacles=obstacles)
+    with start_worker(
+        python.executable, os.environ, timeout, device=device, packages=engine.packages
+    ) as worker:
+        report, survey = check_ops(worker, engine, only, progress)
+    return replace(report, setup=_setup(python, engine, survey), on_card="card" in survey)
+
+
+def _obstacles(python: PythonFacts, engine: Engine | None, device: str) -> Iterator[Finding]:
+    if device != "cpu" and not python.rocm_torch:
+        has = f"torch {python.torch.full_version}, which is not a ROCm build" if python.torch else "no torch"
+        message = f"No AMD card can be used: {python.executable} has {has}."
+        fix = "Name the engine's environment with --python. With no card, add --emulate."
+        yield Finding("no-card", "error", message, fix)
+    if engine is None:
+        yield no_engine(python)
+
+
+def _setup(python: PythonFacts, engine: Engine | None, survey: dict[str, Any]) -> dict[str, str]:
+    torch = python.torch
+    rows = {
+        **(engine.versions if engine else {}),
+        "card": survey.get("card"),
+        "arch": survey.get("arch"),
+        "torch": torch.full_version if torch else None,
+        "HIP": torch.hip if torch else None,
+        "Python": python.version,
+        "Linux": platform.release(),
+        "rocbuild": __version__,
+        **{name: os.environ.get(name) for name in _VARIABLES},
+    }
+    return {name: value for name, value in rows.items() if value is not None}
