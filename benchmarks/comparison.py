@@ -1,4 +1,4 @@
-"""Whether two builds of a library hold the same ops, kernels and device code."""
+"""Whether two builds of a library hold the same ops, kernels, device code and host code."""
 
 import zipfile
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from rocbuild.binary.elf import Elf, mapped
 
 # The instructions; the kernel descriptors and constants; each kernel's arguments and registers.
 SECTIONS = (".text", ".rodata", ".note")
+LOADED = 2  # SHF_ALLOC
+NOT_HOST_CODE = (".hip_fatbin", ".note.gnu.build-id")
 
 
 def libraries(wheels: Iterable[str | Path]) -> dict[str, Path]:
@@ -29,6 +31,12 @@ def differences(one: Path, other: Path) -> list[str]:
         for name in ("ops", "host_kernels", "kernels", "archs")
         if getattr(first, name) != getattr(second, name)
     ]
+    ours, theirs = host_code(one), host_code(other)
+    found += [
+        f"the host's {name} differs"
+        for name in sorted({*ours, *theirs})
+        if ours.get(name) != theirs.get(name)
+    ]
     codes = [device_code(path) for path in (one, other)]
     if len(codes[0]) != len(codes[1]):
         return [*found, "its code objects differ in number"]
@@ -46,6 +54,17 @@ def device_code(binary: Path) -> list[dict[str, bytes]]:
                 return []
             data = elf.contents(elf.by_name[".hip_fatbin"])
         return [_sections(Elf(code)) for entries in split_bundles(data) for _, code in entries]
+
+
+def host_code(binary: Path) -> dict[str, bytes]:
+    """Each section that the host loads. An object file has one for every inline function and vtable."""
+    with mapped(binary) as data:
+        elf = Elf(data)
+        return {
+            name: elf.contents(section).read()
+            for name, section in elf.by_name.items()
+            if section.flags & LOADED and name not in NOT_HOST_CODE
+        }
 
 
 def _sections(code: Elf) -> dict[str, bytes]:

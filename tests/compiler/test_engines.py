@@ -37,7 +37,7 @@ def test_the_example_for_two_archs(build):
     ours, ordinary = libraries(fast["wheels"]), libraries(plain["wheels"])
     assert [read_library(path).archs for path in ours.values()] == [("gfx1100", "gfx906")] * 2
     assert [differences(ours[name], ordinary[name]) for name in ordinary] == [[], []]
-    assert differences(*ours.values())
+    assert "the host's .text differs" in differences(*ours.values())
 
 
 def test_an_extension_of_the_real_aphrodite(build, tmp_path):

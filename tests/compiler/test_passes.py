@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.comparison import device_code
+from benchmarks.comparison import device_code, host_code
 from rocbuild.binary.bundles import COMPRESSED
 from tests.compiler.bench import ALL, Bench
 
@@ -38,6 +38,8 @@ def test_an_added_arch_compiles_alone_and_the_object_is_that_of_an_ordinary_comp
     assert ordinary.compile(plain=True).whole == 1
     assert len(code(bench)) == 2
     assert code(bench) == code(ordinary)
+    fast, plain = (host_code(each.build / "add.hip.o") for each in (bench, ordinary))
+    assert (fast, bool(fast[".text"])) == (plain, True)
     assert ordinary.compile(plain=True).whole == 0
 
 
