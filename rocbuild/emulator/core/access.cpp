@@ -49,7 +49,8 @@ class BlockCache {
       cannot_tell("emulator", "the kernel calls the host, as printf and malloc do, which is not emulated");
     Block found = wave.memory->block_at(address);
     if (!found.holds(address, bytes) || (writes && !found.writable))
-      fail("memory", format("a %s of %u bytes %s", writes ? "write" : "read", bytes, wave.memory->locate(address).c_str()));
+      fail("memory", format("a %s of %u bytes %s", writes ? "write" : "read", bytes,
+                            wave.memory->locate(address).c_str()));
     block = found, epoch = wave.memory->epoch;
   }
 };
@@ -94,7 +95,9 @@ struct Access : Instruction {
     return wave.scratch.data() + u64(lane) * limit + address;
   }
 
-  u8* in_global(Wave& wave, u64 address) const { return cache.find(wave, address, size.bytes, action != LOAD); }
+  u8* in_global(Wave& wave, u64 address) const {
+    return cache.find(wave, address, size.bytes, action != LOAD);
+  }
 
   // Null past the buffer's end, where a load gives zero and a store is dropped: kernels mask lanes so.
   u8* in_buffer(Wave& wave, int lane, u32 offset, u32 scalar_offset) const {
@@ -102,7 +105,8 @@ struct Access : Instruction {
     u64 start = field(wave.pair(descriptor_slot), 0, 48) + scalar_offset;
     // Scratch interleaves the lanes, so its scalar offsets count the whole wave's bytes.
     if (descriptor[3] & ADDS_THREAD_ID) return in_scratch(wave, lane, start / wave.size + offset);
-    if (field(descriptor[1], 16, 14)) unknown("a buffer with a stride");
+    bool stride_is_a_cache_hint = descriptor[1] >> 30 == 1;
+    if (field(descriptor[1], 16, 14) && !stride_is_a_cache_hint) unknown("a buffer with a stride");
     if (offset >= descriptor[2]) return nullptr;
     if (u64(offset) + size.bytes > descriptor[2]) unknown("an access that is partly outside its buffer");
     return in_global(wave, start + offset);
@@ -127,14 +131,16 @@ struct Access : Instruction {
       case FLAT:
         return each([&](int lane, u64 address) {
           if (address >> 32 == LDS_APERTURE) return in_lds(wave, address);
-          return address >> 32 == SCRATCH_APERTURE ? in_scratch(wave, lane, address) : in_global(wave, address);
+          return address >> 32 == SCRATCH_APERTURE ? in_scratch(wave, lane, address)
+                                                   : in_global(wave, address);
         });
     }
   }
 
   void load(Row* to, u64 lanes, u8* const* places) const {
     for (u32 word = 0; word < size.bytes / 4; word++)
-      for (int lane : Lanes{lanes}) to[word][lane] = places[lane] ? reinterpret_cast<u32*>(places[lane])[word] : 0;
+      for (int lane : Lanes{lanes})
+        to[word][lane] = places[lane] ? reinterpret_cast<u32*>(places[lane])[word] : 0;
     if (size.bytes >= 4) return;
     u32 written = is_half ? 0xffff << shift : ~0u;
     for (int lane : Lanes{lanes}) {
@@ -148,7 +154,8 @@ struct Access : Instruction {
       if (!places[lane]) continue;
       if (size.bytes == 1) *places[lane] = from[0][lane] >> shift;
       if (size.bytes == 2) *reinterpret_cast<u16*>(places[lane]) = from[0][lane] >> shift;
-      for (u32 word = 0; word < size.bytes / 4; word++) reinterpret_cast<u32*>(places[lane])[word] = from[word][lane];
+      for (u32 word = 0; word < size.bytes / 4; word++)
+        reinterpret_cast<u32*>(places[lane])[word] = from[word][lane];
     }
   }
 
@@ -159,12 +166,14 @@ struct Access : Instruction {
       for (int n = 1; n < atomic->source_count; n++)
         values[n] = Pair(wave.v[data_rows[n - 1]][lane], wide ? wave.v[data_rows[n - 1] + 1][lane] : 0).raw;
       if (places[lane]) {
-        if (space != LDS && u64(places[lane]) % size.bytes) fail("memory", "an atomic at an unaligned address");
+        if (space != LDS && u64(places[lane]) % size.bytes)
+          fail("memory", "an atomic at an unaligned address");
         memcpy(values, places[lane], size.bytes);
         u64 value = atomic->scalar(values).value;
         memcpy(places[lane], &value, size.bytes);
       }
-      for (int word = 0; destination >= 0 && word <= wide; word++) wave.v[destination + word][lane] = values[0] >> 32 * word;
+      for (int word = 0; destination >= 0 && word <= wide; word++)
+        wave.v[destination + word][lane] = values[0] >> 32 * word;
     }
   }
 
@@ -211,9 +220,11 @@ bool read_lds(Access& access, std::string name, Statement& statement) {
   size_t next = 0;
   if (access.action == LOAD || returns) access.destination = statement[next++].row();
   access.address_row = statement[next++].row();
-  for (int n = 0; n < 2 && next < statement.operands.size(); n++) access.data_rows[n ^ expects_first] = statement[next++].row();
+  for (int n = 0; n < 2 && next < statement.operands.size(); n++)
+    access.data_rows[n ^ expects_first] = statement[next++].row();
   if (access.transfers == 2)
-    for (int n : {0, 1}) access.offsets[n] = statement.take_number(format("offset%d", n)) * stride * access.size.bytes;
+    for (int n : {0, 1})
+      access.offsets[n] = statement.take_number(format("offset%d", n)) * stride * access.size.bytes;
   return true;
 }
 
@@ -223,7 +234,8 @@ void read_data(Access& access, const Operand& data) {
 }
 
 void read_buffer(Access& access, Statement& statement) {
-  bool returns = statement.take("glc") || statement.take("sc0") || contains(statement.take("th").value_or(""), "RETURN");
+  bool returns =
+      statement.take("glc") || statement.take("sc0") || contains(statement.take("th").value_or(""), "RETURN");
   if (access.action == LOAD || (access.action == ATOMIC && returns)) access.destination = statement[0].row();
   read_data(access, statement[0]);
   if (statement.take("offen")) access.address_row = statement[1].row();
@@ -233,12 +245,14 @@ void read_buffer(Access& access, Statement& statement) {
 
 void read_flat(Access& access, Statement& statement) {
   size_t next = 0, without_result = access.space == FLAT ? 2 : 3;
-  if (access.action == LOAD || statement.operands.size() > without_result) access.destination = statement[next++].row();
+  if (access.action == LOAD || statement.operands.size() > without_result)
+    access.destination = statement[next++].row();
   const Operand& address = statement[next++];
   if (address.kind != Operand::OFF) access.address_row = address.row();
   access.address_is_wide = address.count == 2;
   if (access.action != LOAD) read_data(access, statement[next++]);
-  if (access.space != FLAT) access.base = Uniform(statement[next], access.space == GLOBAL ? TYPE<u64> : TYPE<u32>);
+  if (access.space != FLAT)
+    access.base = Uniform(statement[next], access.space == GLOBAL ? TYPE<u64> : TYPE<u32>);
 }
 
 Decoded scalar_load(Statement& statement) {
@@ -278,6 +292,7 @@ Decoded decode_access(Statement& statement) {
     else if (space != LDS) read_flat(*access, statement);
     made = std::move(access);
   }
-  for (Text cache_policy : {"glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "th", "scope"}) statement.take(cache_policy);
+  for (Text cache_policy : {"glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "th", "scope"})
+    statement.take(cache_policy);
   return made;
 }

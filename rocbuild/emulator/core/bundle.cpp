@@ -28,7 +28,8 @@ template <class F> F* from_llvm(const char* library, const char* name) {
 std::string expand(const char* image) {
   u16 version = read_at<u16>(image + 4), method = read_at<u16>(image + 6);
   if (version < 1 || version > 3 || method > 1)
-    cannot_tell("emulator", format("a compressed bundle has the unknown version %u or method %u", version, method));
+    cannot_tell("emulator",
+                format("a compressed bundle has the unknown version %u or method %u", version, method));
   // Version 2 added the total size, and version 3 widened both sizes.
   u64 size = version == 3 ? read_at<u64>(image + 16) : read_at<u32>(image + 4 + 4 * version);
   const char* stream = image + (version == 1 ? 20 : version == 2 ? 24 : 32);
@@ -78,7 +79,8 @@ std::string unbundle(const void* start, const Card& card) {
   auto* image = static_cast<const char*>(start);
   if (begins(image, COMPRESSED)) return unbundle(expand(image).data(), card);
   if (begins(image, PLAIN)) return choose(image, card);
-  if (!begins(image, ELFMAG)) cannot_tell("emulator", "the GPU code is neither a code object nor an offload bundle");
+  if (!begins(image, ELFMAG))
+    cannot_tell("emulator", "the GPU code is neither a code object nor an offload bundle");
   auto header = read_at<Elf64_Ehdr>(image);
   return {image, header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr)};
 }

@@ -5,7 +5,9 @@ namespace {
 
 constexpr int NO_LANE = -1;
 
-int in_row(int lane, int position) { return position >= 0 && position < 16 ? (lane & ~15) + position : NO_LANE; }
+int in_row(int lane, int position) {
+  return position >= 0 && position < 16 ? (lane & ~15) + position : NO_LANE;
+}
 
 // The lane that a lane reads, given the modifier's value.
 struct Pattern {
@@ -50,7 +52,8 @@ Decoded swizzle(Statement& statement) {
   int to = statement[0].row(), from = statement[1].row();
   std::vector<int> numbers;
   for (size_t at = 0; (at = macro.find(',', at) + 1);) numbers.push_back(number(macro.substr(at)));
-  if (contains(macro, "QUAD_PERM")) return pull(to, from, [=](Wave&, int lane) { return (lane & ~3) + numbers[lane % 4]; });
+  if (contains(macro, "QUAD_PERM"))
+    return pull(to, from, [=](Wave&, int lane) { return (lane & ~3) + numbers[lane % 4]; });
 
   int kept = 31, set = 0, flipped = 0;
   if (contains(macro, "SWAP")) {
@@ -78,7 +81,8 @@ Decoded permute_rows(Statement& statement, int other_row) {
   return instruction([=](Wave& wave) {
     Dpp dpp{{}, ~u64(0), bool(options & 2), bool(options & 1)};
     u64 positions = Pair<u32>(low.read(wave), high.read(wave)).raw;
-    for (int lane = 0; lane < LANES; lane++) dpp.source[lane] = in_row(lane ^ other_row, field(positions, lane % 16 * 4, 4));
+    for (int lane = 0; lane < LANES; lane++)
+      dpp.source[lane] = in_row(lane ^ other_row, field(positions, lane % 16 * 4, 4));
     Row values;
     for (int lane : Lanes{dpp.gather(wave.v[from], values, wave.exec())}) wave.v[to][lane] = values[lane];
   });
@@ -89,7 +93,9 @@ Decoded permute(Statement& statement, bool backwards, u32 generation) {
   u32 offset = statement.take_number("offset");
   // From gfx10 on, the halves of a 64-lane wave are permuted apart.
   int reach = generation > 9 ? 31 : 63;
-  auto other = [=](Wave& wave, int lane) { return (lane & ~reach) | ((wave.v[addresses][lane] + offset) / 4 & reach); };
+  auto other = [=](Wave& wave, int lane) {
+    return (lane & ~reach) | ((wave.v[addresses][lane] + offset) / 4 & reach);
+  };
   if (backwards) return pull(to, from, other);
   return instruction([=](Wave& wave) {
     Row values = {};
@@ -148,6 +154,11 @@ Decoded decode_cross_lane(Statement& statement, const Card& card) {
   if (name == "ds_swizzle_b32") return swizzle(statement);
   if (name == "v_permlane16_b32") return permute_rows(statement, 0);
   if (name == "v_permlanex16_b32") return permute_rows(statement, 16);
+  if (name == "v_permlane64_b32")
+    return instruction([to = statement[0].row(), from = statement[1].row()](Wave& wave) {
+      Row values = wave.v[from];
+      for (int lane : Lanes{wave.size == 64 ? wave.exec() : 0}) wave.v[to][lane] = values[lane ^ 32];
+    });
   if (name == "v_swap_b32" || name == "v_swap_b16") return swap(statement);
   if (name == "v_readfirstlane_b32")
     return instruction([to = statement[0].destination_slot(), from = statement[1].row()](Wave& wave) {

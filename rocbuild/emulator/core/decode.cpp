@@ -6,10 +6,26 @@ namespace {
 
 // Instructions run one at a time over one memory, so waits, hints and cache controls have nothing to do.
 constexpr Text IDLE_PREFIXES[] = {
-    "s_nop", "v_nop", "s_wait", "s_delay_alu", "s_clause", "s_setprio", "s_inst_prefetch", "s_prefetch",
-    "s_set_inst_prefetch_distance", "s_singleuse_vdst", "s_icache_inv", "s_dcache_", "s_gl1_inv",
-    "s_barrier_signal -1", "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)", "buffer_wb", "buffer_inv", "buffer_gl",
-    "global_inv", "global_wb",
+    "s_nop",
+    "v_nop",
+    "s_wait",
+    "s_delay_alu",
+    "s_clause",
+    "s_setprio",
+    "s_inst_prefetch",
+    "s_prefetch",
+    "s_set_inst_prefetch_distance",
+    "s_singleuse_vdst",
+    "s_icache_inv",
+    "s_dcache_",
+    "s_gl1_inv",
+    "s_barrier_signal -1",
+    "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)",
+    "buffer_wb",
+    "buffer_inv",
+    "buffer_gl",
+    "global_inv",
+    "global_wb",
 };
 
 // Both halves of a VOPD pair read their operands before either writes.

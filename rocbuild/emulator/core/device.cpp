@@ -10,15 +10,18 @@ thread_local hipError_t last_error = hipSuccess;
 
 std::string json_string(Text text) {
   std::string result = "\"";
-  for (u8 c : text) result += c < ' ' || c > '~' || c == '"' || c == '\\' ? format("\\u%04x", c) : std::string(1, c);
+  for (u8 c : text)
+    result += c < ' ' || c > '~' || c == '"' || c == '\\' ? format("\\u%04x", c) : std::string(1, c);
   return result + '"';
 }
 
 std::string demangled(std::string name) {
   // An older libstdc++ cannot read the codes of _Float16 and __bf16.
   for (auto [code, spelled] : {std::pair{"DF16_", "Dh"}, {"DF16b", "u6__bf16"}})
-    for (size_t at; name.starts_with("_Z") && (at = name.find(code)) != Text::npos;) name.replace(at, 5, spelled);
-  char* text = name.starts_with("_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr) : nullptr;
+    for (size_t at; name.starts_with("_Z") && (at = name.find(code)) != Text::npos;)
+      name.replace(at, 5, spelled);
+  char* text =
+      name.starts_with("_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr) : nullptr;
   if (text) name = text;
   free(text);
   return name;
@@ -106,7 +109,8 @@ const char* rocemu_take_launches() {
   json.clear();
   for (const auto& [name, tally] : std::exchange(device().tallies, {}))
     json += format(R"(%s%s: {"name": %s, "launches": %lu, "instructions": %lu})", json.empty() ? "" : ", ",
-                   json_string(name).c_str(), json_string(demangled(name)).c_str(), tally.launches, tally.instructions);
+                   json_string(name).c_str(), json_string(demangled(name)).c_str(), tally.launches,
+                   tally.instructions);
   json = "{" + json + "}";
   return json.c_str();
 }

@@ -32,14 +32,44 @@ std::string run_objdump(const std::string& file, u64 start, u64 end) {
   posix_spawn_file_actions_adddup2(&files, output.descriptor, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, output.descriptor, STDERR_FILENO);
   pid_t child;
-  int error = posix_spawn(&child, program.c_str(), &files, nullptr, const_cast<char**>(arguments), environment);
+  int error =
+      posix_spawn(&child, program.c_str(), &files, nullptr, const_cast<char**>(arguments), environment);
   posix_spawn_file_actions_destroy(&files);
   if (error) cannot_tell("emulator", program + " cannot be run");
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {}
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
 
   std::string listing(lseek(output.descriptor, 0, SEEK_END), 0);
   listing.resize(greater<ssize_t>(pread(output.descriptor, listing.data(), listing.size(), 0), 0));
   return listing;
+}
+
+std::vector<Line> read_listing(const std::string& listing) {
+  std::vector<Line> lines;
+  // An instruction's line is a tab, its text, and a comment that starts with its address.
+  for (size_t at = 0; (at = listing.find("\n\t", at)) != Text::npos;) {
+    at += 2;
+    Text line = Text(listing).substr(at, listing.find('\n', at) - at);
+    size_t comment = line.find("//");
+    if (comment == Text::npos) continue;
+    Text text = line.substr(0, line.find_last_not_of(' ', comment - 1) + 1);
+    lines.push_back({strtoull(line.data() + comment + 2, nullptr, 16), std::string(text)});
+  }
+  if (lines.empty())
+    cannot_tell("emulator", "llvm-objdump cannot read the code object: " + listing.substr(0, 200));
+  return lines;
+}
+
+// Newer compilers, such as Triton's, fill the unused source fields of a VOP3 or VOP3P instruction with the
+// constant 0, where older disassemblers insist on zero bits. Clears the last such field, if there is one.
+bool clear_unused_source(char* instruction) {
+  constexpr u32 vop3 = 0x35, vop3p = 0x33, constant_zero = 0x80;
+  u32* words = reinterpret_cast<u32*>(instruction);
+  if (words[0] >> 26 != vop3 && words[0] >> 26 != vop3p) return false;
+  int last = field(words[1], 18, 9) ? 18 : 9;
+  if (field(words[1], last, 9) != constant_zero) return false;
+  words[1] ^= constant_zero << last;
+  return true;
 }
 
 }  // namespace
@@ -50,18 +80,13 @@ std::string llvm_file(const char* path) {
   return format("%s/%s", root, path);
 }
 
-std::vector<Line> disassemble(const std::string& file, u64 start, u64 end, u64 base) {
-  std::string listing = run_objdump(file, start, end);
-  std::vector<Line> lines;
-  // An instruction's line is a tab, its text, and a comment that starts with its address.
-  for (size_t at = 0; (at = listing.find("\n\t", at)) != Text::npos;) {
-    at += 2;
-    Text line = Text(listing).substr(at, listing.find('\n', at) - at);
-    size_t comment = line.find("//");
-    if (comment == Text::npos) continue;
-    Text text = line.substr(0, line.find_last_not_of(' ', comment - 1) + 1);
-    lines.push_back({base + strtoull(line.data() + comment + 2, nullptr, 16), std::string(text)});
+std::vector<Line> disassemble(std::string& file, u64 offset, u64 address, u64 size) {
+  for (;;) {
+    std::vector<Line> lines = read_listing(run_objdump(file, address, address + size));
+    bool changed = false;
+    for (const Line& line : lines)
+      if (line.text.starts_with(".long") && line.address + 8 <= address + size)
+        changed |= clear_unused_source(&file[offset + line.address - address]);
+    if (!changed) return lines;
   }
-  if (lines.empty()) cannot_tell("emulator", "llvm-objdump cannot read the code object: " + listing.substr(0, 200));
-  return lines;
 }

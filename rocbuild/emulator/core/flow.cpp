@@ -29,7 +29,8 @@ Decoded enter(Wave::State state) {
 }
 
 Decoded set_denormals(const Operand& mode) {
-  return instruction([mode = Uniform(mode, TYPE<u32>)](Wave& wave) { wave.flushes_f32 = mode.read(wave) % 4 == 0; });
+  return instruction(
+      [mode = Uniform(mode, TYPE<u32>)](Wave& wave) { wave.flushes_f32 = mode.read(wave) % 4 == 0; });
 }
 
 Decoded move_relative(const Statement& statement, bool is_source) {
@@ -56,7 +57,8 @@ Decoded decode_flow(Statement& statement) {
   if (name == "s_setpc_b64") return jump(statement[0], DISCARD);
   if (name == "s_swappc_b64") return jump(statement[1], statement[0].destination_slot());
   if (name == "s_getpc_b64")
-    return instruction([to = statement[0].destination_slot()](Wave& wave) { wave.set_pair(to, wave.next->address); });
+    return instruction(
+        [to = statement[0].destination_slot()](Wave& wave) { wave.set_pair(to, wave.next->address); });
 
   if (name == "s_endpgm") return enter(Wave::ENDED);
   if (name == "s_barrier" || name == "s_barrier_wait") return enter(Wave::AT_BARRIER);
@@ -64,7 +66,8 @@ Decoded decode_flow(Statement& statement) {
   if (name == "s_trap") return instruction([](Wave&) { fail("trap", "the kernel aborts"); });
   if (is_among(name, "s_memtime s_memrealtime") ||
       (name == "s_sendmsg_rtn_b64" && contains(statement[1].name, "GET_REALTIME")))
-    return instruction([to = statement[0].destination_slot()](Wave& wave) { wave.set_pair(to, wave.clock += 100); });
+    return instruction(
+        [to = statement[0].destination_slot()](Wave& wave) { wave.set_pair(to, wave.clock += 100); });
 
   if (name == "s_denorm_mode") return set_denormals(statement[0]);
   if (name.starts_with("s_setreg_")) {
@@ -78,7 +81,8 @@ Decoded decode_flow(Statement& statement) {
   if (name == "s_set_gpr_idx_off") return instruction([](Wave& wave) { wave.indexed_operands = 0; });
   if (name == "s_set_gpr_idx_on") {
     u32 operands = 0, bit = 1;
-    for (Text operand : {"SRC0", "SRC1", "SRC2", "DST"}) operands |= contains(statement[1].name, operand) * bit, bit *= 2;
+    for (Text operand : {"SRC0", "SRC1", "SRC2", "DST"})
+      operands |= contains(statement[1].name, operand) * bit, bit *= 2;
     return instruction([=, index = Uniform(statement[0], TYPE<u32>)](Wave& wave) {
       wave.indexed_operands = operands;
       wave.s[M0] = (wave.s[M0] & ~0xf0ff) | u8(index.read(wave)) | operands << 12;

@@ -46,7 +46,9 @@ f64& time_of(hipEvent_t event) { return *reinterpret_cast<f64*>(event); }
 
 const char* hipGetErrorName(hipError_t code) { return error_of(code).name; }
 const char* hipGetErrorString(hipError_t code) { return error_of(code).text; }
-hipError_t hipDrvGetErrorString(hipError_t code, const char** text) { return answer(text, hipGetErrorString(code)); }
+hipError_t hipDrvGetErrorString(hipError_t code, const char** text) {
+  return answer(text, hipGetErrorString(code));
+}
 
 hipError_t hipInit(unsigned) { return hipSuccess; }
 hipError_t hipRuntimeGetVersion(int* version) { return answer(version, hip_version); }
@@ -54,9 +56,12 @@ hipError_t hipDriverGetVersion(int* version) { return hipRuntimeGetVersion(versi
 hipError_t hipGetDeviceCount(int* count) { return answer(count, 1); }
 hipError_t hipGetDevice(int* ordinal) { return answer(ordinal, 0); }
 hipError_t hipSetDevice(int ordinal) { return check_ordinal(ordinal); }
-hipError_t hipDeviceGet(hipDevice_t* handle, int ordinal) { return *handle = ordinal, check_ordinal(ordinal); }
+hipError_t hipDeviceGet(hipDevice_t* handle, int ordinal) {
+  return *handle = ordinal, check_ordinal(ordinal);
+}
 
-hipError_t hipGetProcAddress(const char* name, void** function, int, uint64_t, hipDriverProcAddressQueryResult* status) {
+hipError_t hipGetProcAddress(const char* name, void** function, int, uint64_t,
+                             hipDriverProcAddressQueryResult* status) {
   Dl_info self;
   dladdr(ERRORS, &self);
   void* library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
@@ -123,7 +128,9 @@ hipError_t hipDeviceSynchronize() {
   return with_device([](Device& device) { return device.fault ? hipErrorLaunchFailure : hipSuccess; });
 }
 
-hipError_t hipStreamCreate(hipStream_t* stream) { return answer(stream, reinterpret_cast<hipStream_t>(new char)); }
+hipError_t hipStreamCreate(hipStream_t* stream) {
+  return answer(stream, reinterpret_cast<hipStream_t>(new char));
+}
 hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned) { return hipStreamCreate(stream); }
 hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned, int) { return hipStreamCreate(stream); }
 hipError_t hipStreamDestroy(hipStream_t stream) { return delete reinterpret_cast<char*>(stream), hipSuccess; }
@@ -141,7 +148,9 @@ hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
   return answer(mode, std::exchange(current, *mode));
 }
 
-hipError_t hipEventCreate(hipEvent_t* event) { return answer(event, reinterpret_cast<hipEvent_t>(new f64())); }
+hipError_t hipEventCreate(hipEvent_t* event) {
+  return answer(event, reinterpret_cast<hipEvent_t>(new f64()));
+}
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned) { return hipEventCreate(event); }
 hipError_t hipEventDestroy(hipEvent_t event) { return delete &time_of(event), hipSuccess; }
 hipError_t hipEventSynchronize(hipEvent_t) { return hipDeviceSynchronize(); }

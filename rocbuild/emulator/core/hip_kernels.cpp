@@ -56,7 +56,8 @@ CodeObject* code_of(hipModule_t module) { return reinterpret_cast<CodeObject*>(m
 
 Block variable_of(Device& device, const void* address) {
   auto found = registered.find(address);
-  return found == registered.end() ? Block{} : found->second.binary->code(device).variable(found->second.name);
+  return found == registered.end() ? Block{}
+                                   : found->second.binary->code(device).variable(found->second.name);
 }
 
 hipError_t start(Device& device, const Launch& launch) {
@@ -109,10 +110,14 @@ hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* lds_bytes,
   return hipSuccess;
 }
 
-hipError_t hipLaunchKernel(const void* address, dim3 grid, dim3 block, void** arguments, size_t lds_bytes, hipStream_t) {
+hipError_t hipLaunchKernel(const void* address, dim3 grid, dim3 block, void** arguments, size_t lds_bytes,
+                           hipStream_t) {
   return with_device([&](Device& device) {
-    return start(device, {kernel_of(device, address), {grid.x, grid.y, grid.z}, {block.x, block.y, block.z},
-                          u32(lesser<u64>(lds_bytes, ~0u)), arguments});
+    return start(device, {kernel_of(device, address),
+                          {grid.x, grid.y, grid.z},
+                          {block.x, block.y, block.z},
+                          u32(lesser<u64>(lds_bytes, ~0u)),
+                          arguments});
   });
 }
 
@@ -157,8 +162,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
   // `extra` is a marker, the packed arguments, a marker, and their size.
   Text packed = extra ? Text(static_cast<char*>(extra[1]), *static_cast<size_t*>(extra[3])) : Text();
   return with_device([&](Device& device) {
-    return start(device, {kernel_of(function), {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, lds_bytes,
-                          arguments, packed});
+    return start(device, {kernel_of(function),
+                          {grid_x, grid_y, grid_z},
+                          {block_x, block_y, block_z},
+                          lds_bytes,
+                          arguments,
+                          packed});
   });
 }
 
@@ -169,7 +178,8 @@ hipError_t hipFuncGetAttribute(int* value, hipFunction_attribute attribute, hipF
     case HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return answer(value, kernel.descriptor->lds_bytes);
     case HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: return answer(value, kernel.descriptor->scratch_bytes);
     case HIP_FUNC_ATTRIBUTE_NUM_REGS: return answer(value, kernel.registers);
-    case HIP_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: return answer(value, MAX_LDS_BYTES - kernel.descriptor->lds_bytes);
+    case HIP_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return answer(value, MAX_LDS_BYTES - kernel.descriptor->lds_bytes);
     default: return lacking(format("hipFuncGetAttribute(%d)", attribute));
   }
 }
@@ -178,7 +188,8 @@ hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, const void* addre
   return with_device([&](Device& device) {
     const Kernel& kernel = kernel_of(device, address);
     return answer(attributes, hipFuncAttributes{.localSizeBytes = kernel.descriptor->scratch_bytes,
-                                                .maxDynamicSharedSizeBytes = int(MAX_LDS_BYTES - kernel.descriptor->lds_bytes),
+                                                .maxDynamicSharedSizeBytes =
+                                                    int(MAX_LDS_BYTES - kernel.descriptor->lds_bytes),
                                                 .maxThreadsPerBlock = int(kernel.max_threads),
                                                 .numRegs = int(kernel.registers),
                                                 .sharedSizeBytes = kernel.descriptor->lds_bytes});
@@ -205,13 +216,15 @@ hipError_t hipGetSymbolAddress(void** address, const void* symbol) {
   });
 }
 
-hipError_t hipMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, hipMemcpyKind kind) {
+hipError_t hipMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset,
+                             hipMemcpyKind kind) {
   void* address;
   hipError_t error = hipGetSymbolAddress(&address, symbol);
   return error ? error : hipMemcpy(static_cast<u8*>(address) + offset, from, bytes, kind);
 }
 
-hipError_t hipMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, hipMemcpyKind kind) {
+hipError_t hipMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset,
+                               hipMemcpyKind kind) {
   void* address;
   hipError_t error = hipGetSymbolAddress(&address, symbol);
   return error ? error : hipMemcpy(to, static_cast<u8*>(address) + offset, bytes, kind);

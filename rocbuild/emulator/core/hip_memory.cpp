@@ -28,7 +28,9 @@ hipError_t hipMalloc(void** pointer, size_t bytes) {
 }
 
 hipError_t hipFree(void* pointer) {
-  return with_device([&](Device& device) { return !pointer || device.memory.free(pointer) ? hipSuccess : hipErrorInvalidValue; });
+  return with_device([&](Device& device) {
+    return !pointer || device.memory.free(pointer) ? hipSuccess : hipErrorInvalidValue;
+  });
 }
 
 hipError_t hipExtMallocWithFlags(void** pointer, size_t bytes, unsigned) { return hipMalloc(pointer, bytes); }
@@ -40,7 +42,9 @@ hipError_t hipFreeAsync(void* pointer, hipStream_t) { return hipFree(pointer); }
 hipError_t hipHostFree(void* pointer) { return hipFree(pointer); }
 hipError_t hipFreeHost(void* pointer) { return hipFree(pointer); }
 
-hipError_t hipHostRegister(void* pointer, size_t bytes, unsigned) { return rocemu_register(pointer, bytes), hipSuccess; }
+hipError_t hipHostRegister(void* pointer, size_t bytes, unsigned) {
+  return rocemu_register(pointer, bytes), hipSuccess;
+}
 hipError_t hipHostUnregister(void* pointer) { return rocemu_unregister(pointer), hipSuccess; }
 
 hipError_t hipHostGetDevicePointer(void** on_device, void* on_host, unsigned) {
@@ -79,7 +83,9 @@ hipError_t hipMemset(void* to, int value, size_t bytes) {
   });
 }
 
-hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t) { return hipMemset(to, value, bytes); }
+hipError_t hipMemsetAsync(void* to, int value, size_t bytes, hipStream_t) {
+  return hipMemset(to, value, bytes);
+}
 
 hipError_t hipPointerGetAttribute(void* value, hipPointer_attribute attribute, hipDeviceptr_t pointer) {
   Block block = block_of(pointer);
@@ -96,8 +102,9 @@ hipError_t hipPointerGetAttribute(void* value, hipPointer_attribute attribute, h
 hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void* pointer) {
   Block block = block_of(pointer);
   void* address = const_cast<void*>(pointer);
-  return answer(attributes, hipPointerAttribute_t{
-      .type = block.allocated ? hipMemoryTypeDevice : block.size ? hipMemoryTypeHost : hipMemoryTypeUnregistered,
-      .devicePointer = block.size ? address : nullptr,
-      .hostPointer = block.allocated ? nullptr : address});
+  return answer(attributes, hipPointerAttribute_t{.type = block.allocated ? hipMemoryTypeDevice
+                                                          : block.size    ? hipMemoryTypeHost
+                                                                          : hipMemoryTypeUnregistered,
+                                                  .devicePointer = block.size ? address : nullptr,
+                                                  .hostPointer = block.allocated ? nullptr : address});
 }

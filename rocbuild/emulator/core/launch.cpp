@@ -82,8 +82,8 @@ class Workgroup {
         line->instruction->run(wave);
       }
     } catch (Fault& fault) {
-      fault.message += format(", at `%s` in wave %u of workgroup (%u, %u, %u)", line->text.c_str(), numbers[n],
-                              position.x, position.y, position.z);
+      fault.message += format(", at `%s` in wave %u of workgroup (%u, %u, %u)", line->text.c_str(),
+                              numbers[n], position.x, position.y, position.z);
       throw;
     }
     executed += steps;
@@ -112,7 +112,8 @@ void run(const Launch& launch, const Schedule& schedule, Memory& memory, u64& ex
     else resident.splice(resident.end(), resident, resident.begin());
     if (ended) last_progress = executed;
     if (executed - last_progress > schedule.budget)
-      fail("budget", format("no workgroup ends within %lu instructions, so the kernel seems to hang", schedule.budget));
+      fail("budget",
+           format("no workgroup ends within %lu instructions, so the kernel seems to hang", schedule.budget));
   }
   if (idle.size() > 1) idle.resize(1);
 }

@@ -43,7 +43,9 @@ class Dispatch {
     u32 threads[3], scratch_bytes, lds_bytes;
     u64 descriptor, arguments, unused[2];
   };
-  struct alignas(64) Chunk { u8 bytes[64]; };
+  struct alignas(64) Chunk {
+    u8 bytes[64];
+  };
 
   const Launch& launch;
   Memory& memory;

@@ -1,5 +1,7 @@
 // D = A × B + C across a wave: CDNA's MFMA and RDNA's WMMA. The shape and the types are read from the name.
 // Sums are kept in double precision and rounded once, which is at least as exact as a card.
+#include <string.h>
+
 #include "decode.h"
 
 namespace {
@@ -40,6 +42,12 @@ struct Factor {
   // By block, then by the row of A or the column of B, then by k.
   std::vector<Place> places;
 
+  bool is_replicated(const Wave& wave, int rows) const {
+    for (int n = 0; n < rows; n++)
+      if (memcmp(wave.v[row + n].lane, wave.v[row + n].lane + 16, 16 * sizeof(u32))) return false;
+    return true;
+  }
+
   void read(const Wave& wave, f64* values) const {
     for (Place place : places) {
       int bit = place.position * element->width;
@@ -54,12 +62,17 @@ struct MatrixInstruction : Instruction {
   Factor a, b;
   // By block, row and column.
   std::vector<Place> results;
+  int replicated_rows = 0;
   bool is_integer;
   int destination, addend_row = -1;
   Uniform addend;
 
   void run(Wave& wave) const override {
     if (wave.size != wave_size) unknown("this wave size of a matrix instruction");
+    if (replicated_rows &&
+        !(a.is_replicated(wave, replicated_rows) && b.is_replicated(wave, replicated_rows)))
+      cannot_tell("instruction",
+                  "the halves of the wave hold different matrices, which AMD leaves undefined");
     f64 left[MOST], right[MOST];
     u32 sums[MOST];
     a.read(wave, left);
@@ -68,7 +81,8 @@ struct MatrixInstruction : Instruction {
     for (int block = 0; block < blocks; block++)
       for (int i = 0; i < size; i++)
         for (int j = 0; j < size; j++, at++) {
-          u32 old = addend_row < 0 ? addend.read(wave) : wave.v[addend_row + results[at].position][results[at].lane];
+          u32 old = addend_row < 0 ? addend.read(wave)
+                                   : wave.v[addend_row + results[at].position][results[at].lane];
           f64 sum = is_integer ? f64(i32(old)) : from_bits<f32>(old);
           const f64 *row = left + (block * size + i) * depth, *column = right + (block * size + j) * depth;
           for (int k = 0; k < depth; k++) sum += row[k] * column[k];
@@ -80,7 +94,10 @@ struct MatrixInstruction : Instruction {
 
 // `blgp` chooses the lanes that B is read from.
 int lane_of_b(int lane, int blgp) {
-  return blgp == 0 ? lane : blgp <= 2 ? lane % 32 + 32 * (blgp - 1) : blgp == 3 ? (lane + 16) % 64 : lane % 16 + 16 * (blgp - 4);
+  return blgp == 0   ? lane
+         : blgp <= 2 ? lane % 32 + 32 * (blgp - 1)
+         : blgp == 3 ? (lane + 16) % 64
+                     : lane % 16 + 16 * (blgp - 4);
 }
 
 void lay_out_mfma(MatrixInstruction& made, Statement& statement) {
@@ -111,10 +128,13 @@ void lay_out_wmma(MatrixInstruction& made, const Card& card) {
   bool split = card.generation() >= 12;
   int per_lane = split ? made.depth / 2 : made.depth;
   made.blocks = 1;
+  if (!split) made.replicated_rows = made.depth * made.a.element->width / 32;
   for (int i = 0; i < 16; i++) {
-    for (int k = 0; k < made.depth; k++) made.a.places.push_back({u8(i + 16 * (k / per_lane)), u8(k % per_lane)});
+    for (int k = 0; k < made.depth; k++)
+      made.a.places.push_back({u8(i + 16 * (k / per_lane)), u8(k % per_lane)});
     for (int j = 0; j < 16; j++)
-      made.results.push_back(split ? Place{u8(j + 16 * (i / 8)), u8(i % 8)} : Place{u8(j + 16 * (i % 2)), u8(i / 2)});
+      made.results.push_back(split ? Place{u8(j + 16 * (i / 8)), u8(i % 8)}
+                                   : Place{u8(j + 16 * (i % 2)), u8(i / 2)});
   }
   made.b.places = made.a.places;
 }
@@ -125,7 +145,8 @@ Decoded decode_matrix(Statement& statement, const Card& card) {
   // Such as v_mfma_f32_4x4x4f16, v_mfma_f32_4x4x4_16b_f16 and v_wmma_f32_16x16x16_fp8_bf8.
   char family[5], result[4], types[32];
   int size, columns, depth;
-  if (sscanf(statement.name.c_str(), "v_%4s_%3s_%dx%dx%d%31s", family, result, &size, &columns, &depth, types) != 6)
+  if (sscanf(statement.name.c_str(), "v_%4s_%3s_%dx%dx%d%31s", family, result, &size, &columns, &depth,
+             types) != 6)
     return nullptr;
   if (!is_among(family, "mfma wmma") || !is_among(result, "f32 i32")) return nullptr;
   std::string names = types;

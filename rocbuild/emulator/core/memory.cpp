@@ -89,6 +89,7 @@ std::string Memory::locate(u64 address) const {
       return format("at offset %lu of %s %lu bytes", offset,
                     block.writable ? "an allocation of" : "a read-only block of", block.size);
   }
-  if (before_next < near) return format("%lu bytes before an allocation of %lu bytes", before_next, after->second.size);
+  if (before_next < near)
+    return format("%lu bytes before an allocation of %lu bytes", before_next, after->second.size);
   return format("at 0x%lx, which is in no allocation", address);
 }

@@ -14,7 +14,9 @@ struct Block {
   bool writable = false;
   bool allocated = false;
 
-  bool holds(u64 address, u64 bytes) const { return address - start < size && bytes <= size - (address - start); }
+  bool holds(u64 address, u64 bytes) const {
+    return address - start < size && bytes <= size - (address - start);
+  }
 };
 
 class Memory {

@@ -10,7 +10,6 @@ using u8 = uint8_t;
 using u16 = uint16_t;
 using u32 = uint32_t;
 using u64 = uint64_t;
-using u128 = unsigned __int128;
 using i8 = int8_t;
 using i16 = int16_t;
 using i32 = int32_t;
@@ -20,8 +19,9 @@ using f32 = float;
 using f64 = double;
 
 template <class T>
-using Unsigned = std::conditional_t<sizeof(T) == 1, u8,
-                 std::conditional_t<sizeof(T) == 2, u16, std::conditional_t<sizeof(T) == 4, u32, u64>>>;
+using Unsigned =
+    std::conditional_t<sizeof(T) == 1, u8,
+                       std::conditional_t<sizeof(T) == 2, u16, std::conditional_t<sizeof(T) == 4, u32, u64>>>;
 
 template <class T> Unsigned<T> bits(T value) { return __builtin_bit_cast(Unsigned<T>, value); }
 template <class T> T from_bits(u64 raw) { return __builtin_bit_cast(T, Unsigned<T>(raw)); }
@@ -29,7 +29,9 @@ template <class T> T from_bits(u64 raw) { return __builtin_bit_cast(T, Unsigned<
 struct bf16 {
   u16 raw;
   operator f32() const { return from_bits<f32>(u32(raw) << 16); }
-  static bf16 nearest(f32 x) { return {u16(x != x ? 0x7fc0 : (bits(x) + 0x7fff + (bits(x) >> 16 & 1)) >> 16)}; }
+  static bf16 nearest(f32 x) {
+    return {u16(x != x ? 0x7fc0 : (bits(x) + 0x7fff + (bits(x) >> 16 & 1)) >> 16)};
+  }
 };
 
 // Two numbers side by side in a register, or in two.
@@ -68,7 +70,7 @@ template <class T> i32 trailing_zeros(T x) { return x ? __builtin_ctzll(x) : -1;
 template <class T> i32 leading_signs(T x) { return leading_zeros<Unsigned<T>>(x < 0 ? ~x : x); }
 
 // The sum of products of the `width`-bit fields of two words.
-template <int width> i64 dot(u32 a, bool a_signed, u32 b, bool b_signed) {
+template <int width> i32 dot(u32 a, bool a_signed, u32 b, bool b_signed) {
   i32 sum = 0;
 #pragma unroll
   for (int at = 0; at < 32; at += width)
@@ -107,8 +109,12 @@ inline f32 flushed(f32 x) { return exponent(x) ? x : from_bits<f32>(bits(x) & SI
 inline f32 scaled(f32 x, i32 n) { return x * power_of_two<f64>(median(n, -300, 300)); }
 
 // A NaN loses to a number, and -0 is below +0.
-template <class F> F minimum(F a, F b) { return a == b ? from_bits<F>(bits(a) | bits(b)) : a < b || b != b ? a : b; }
-template <class F> F maximum(F a, F b) { return a == b ? from_bits<F>(bits(a) & bits(b)) : a > b || b != b ? a : b; }
+template <class F> F minimum(F a, F b) {
+  return a == b ? from_bits<F>(bits(a) | bits(b)) : a < b || b != b ? a : b;
+}
+template <class F> F maximum(F a, F b) {
+  return a == b ? from_bits<F>(bits(a) & bits(b)) : a > b || b != b ? a : b;
+}
 template <class F> F middle(F a, F b, F c) {
   if (a != a || b != b || c != c) return minimum(minimum(a, b), c);
   F top = maximum(maximum(a, b), c);
@@ -123,6 +129,10 @@ inline f16 fused(f16 a, f16 b, f16 c) {
   f32 error = (product - (sum - part)) + (f32(c) - part);
   bool inexact = error < 0 || error > 0;
   return from_bits<f32>((bits(sum) - (inexact && is_negative(error) != is_negative(sum))) | inexact);
+}
+
+template <class F> f32 dot(Pair<F> a, Pair<F> b, f32 sum) {
+  return sum + f32(a.low()) * f32(b.low()) + f32(a.high()) * f32(b.high());
 }
 
 inline f16 towards_zero(f32 x) {
@@ -160,7 +170,9 @@ inline f64 cosine(f64 x) { return sine(0.25 - magnitude(__builtin_remainder(x, 1
 
 // The bits of a comparison's opcode: it holds if it has the bit of the operands' relation.
 enum Relation : u32 { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
-template <class T> u32 relation(T a, T b) { return a < b ? LESS : a == b ? EQUAL : a > b ? GREATER : UNORDERED; }
+template <class T> u32 relation(T a, T b) {
+  return a < b ? LESS : a == b ? EQUAL : a > b ? GREATER : UNORDERED;
+}
 
 // The bit that v_cmp_class tests.
 template <class F> u32 class_of(F x) {
@@ -208,7 +220,8 @@ template <class F> Flagged<F> division_scale(F x, F denominator, F numerator) {
   F up = x * power_of_two<F>(DIVISION_SHIFT<F>), down = x * power_of_two<F>(-DIVISION_SHIFT<F>);
   bool tiny_quotient = !exponent(numerator / denominator);
   if (numerator == 0 || denominator == 0) return {NOT_A_NUMBER, false};
-  if (exponent(numerator) - exponent(denominator) >= (BIAS<F> + 1) * 3 / 4) return {x == denominator ? up : x, true};
+  if (exponent(numerator) - exponent(denominator) >= (BIAS<F> + 1) * 3 / 4)
+    return {x == denominator ? up : x, true};
   if (!exponent(denominator)) return {up, false};
   if (!exponent(1 / denominator)) return {tiny_quotient && x != denominator ? x : down, tiny_quotient};
   if (tiny_quotient) return {x == numerator ? up : x, true};

@@ -25,7 +25,8 @@ template <class T> constexpr auto most = [](T a, T b) { return greater(a, b); };
 template <class T> constexpr auto least3 = [](T a, T b, T c) { return lesser(lesser(a, b), c); };
 template <class T> constexpr auto most3 = [](T a, T b, T c) { return greater(greater(a, b), c); };
 template <class T> constexpr auto median3 = [](T a, T b, T c) { return median(a, b, c); };
-template <class T> constexpr auto compare = [](T a, T b, Control holds) -> bool { return relation(a, b) & holds.bits; };
+template <class T>
+constexpr auto compare = [](T a, T b, Control holds) -> bool { return relation(a, b) & holds.bits; };
 template <class To, class From> constexpr auto convert = [](From a) { return To(a); };
 
 template <class F> constexpr auto fma = [](F a, F b, F c) { return fused(a, b, c); };
@@ -37,7 +38,8 @@ template <class F> constexpr auto round_down = [](F a) -> F { return __builtin_e
 template <class F> constexpr auto round_up = [](F a) -> F { return __builtin_elementwise_ceil(a); };
 template <class F> constexpr auto round_in = [](F a) -> F { return __builtin_elementwise_trunc(a); };
 template <class F> constexpr auto round_even = [](F a) -> F { return __builtin_elementwise_rint(a); };
-template <class F> constexpr auto is_of_class = [](F a, u32 classes) -> bool { return classes >> class_of(a) & 1; };
+template <class F>
+constexpr auto is_of_class = [](F a, u32 classes) -> bool { return classes >> class_of(a) & 1; };
 
 // The card's approximations are good to about one unit in the last place, and know no f32 denormals.
 constexpr auto reciprocal = [](f32 a) { return flushed(1 / flushed(a)); };
@@ -62,10 +64,13 @@ constexpr Entry TABLE[] = {
     scalar("s_cselect_b64", [](u64 a, u64 b, bool scc) { return scc ? a : b; }),
     scalar("s_cmov_b32", [](u32 a, u32 old, bool scc) { return scc ? a : old; }),
     scalar("s_cmov_b64", [](u64 a, u64 old, bool scc) { return scc ? a : old; }),
+    scalar("s_cmovk_i32", [](i16 k, i32 old, bool scc) { return scc ? k : old; }),
     scalar("s_add_u32 s_add_co_u32", [](u32 a, u32 b) { return carried(u64(a) + b); }),
     scalar("s_sub_u32 s_sub_co_u32", [](u32 a, u32 b) { return carried(u64(a) - b); }),
-    scalar("s_addc_u32 s_add_co_ci_u32", [](u32 a, u32 b, bool carry) { return carried(u64(a) + b + carry); }),
-    scalar("s_subb_u32 s_sub_co_ci_u32", [](u32 a, u32 b, bool borrow) { return carried(u64(a) - b - borrow); }),
+    scalar("s_addc_u32 s_add_co_ci_u32",
+           [](u32 a, u32 b, bool carry) { return carried(u64(a) + b + carry); }),
+    scalar("s_subb_u32 s_sub_co_ci_u32",
+           [](u32 a, u32 b, bool borrow) { return carried(u64(a) - b - borrow); }),
     scalar("s_add_i32 s_add_co_i32", [](i32 a, i32 b) { return overflowed(i64(a) + b); }),
     scalar("s_sub_i32 s_sub_co_i32", [](i32 a, i32 b) { return overflowed(i64(a) - b); }),
     scalar("s_addk_i32 s_addk_co_i32", [](i16 k, i32 old) { return overflowed(i64(old) + k); }),
@@ -100,6 +105,8 @@ constexpr Entry TABLE[] = {
     scalar("s_andn2_b64 s_and_not1_b64", [](u64 a, u64 b) { return nonzero(a & ~b); }),
     scalar("s_orn2_b32 s_or_not1_b32", [](u32 a, u32 b) { return nonzero(a | ~b); }),
     scalar("s_orn2_b64 s_or_not1_b64", [](u64 a, u64 b) { return nonzero(a | ~b); }),
+    scalar("s_andn1_b32 s_and_not0_b32", [](u32 a, u32 b) { return nonzero(~a & b); }),
+    scalar("s_andn1_b64 s_and_not0_b64", [](u64 a, u64 b) { return nonzero(~a & b); }),
     scalar("s_nand_b32", [](u32 a, u32 b) { return nonzero(~(a & b)); }),
     scalar("s_nand_b64", [](u64 a, u64 b) { return nonzero(~(a & b)); }),
     scalar("s_nor_b32", [](u32 a, u32 b) { return nonzero(~(a | b)); }),
@@ -128,11 +135,14 @@ constexpr Entry TABLE[] = {
     scalar("s_brev_b64", [](u64 a) -> u64 { return __builtin_bitreverse64(a); }),
     scalar("s_bcnt1_i32_b32", [](u32 a) { return nonzero(__builtin_popcount(a)); }),
     scalar("s_bcnt1_i32_b64", [](u64 a) { return nonzero(__builtin_popcountll(a)); }),
+    scalar("s_bcnt0_i32_b32", [](u32 a) { return nonzero(__builtin_popcount(~a)); }),
+    scalar("s_bcnt0_i32_b64", [](u64 a) { return nonzero(__builtin_popcountll(~a)); }),
     scalar("s_ff1_i32_b32 s_ctz_i32_b32", [](u32 a) { return trailing_zeros(a); }),
     scalar("s_ff1_i32_b64 s_ctz_i32_b64", [](u64 a) { return trailing_zeros(a); }),
     scalar("s_flbit_i32_b32 s_clz_i32_u32", [](u32 a) { return leading_zeros(a); }),
     scalar("s_flbit_i32_b64 s_clz_i32_u64", [](u64 a) { return leading_zeros(a); }),
     scalar("s_flbit_i32 s_cls_i32", [](i32 a) { return leading_signs(a); }),
+    scalar("s_flbit_i32_i64 s_cls_i32_i64", [](i64 a) { return leading_signs(a); }),
     scalar("s_pack_ll_b32_b16", [](u32 a, u32 b) { return (a & 0xffff) | b << 16; }),
     scalar("s_pack_lh_b32_b16", [](u32 a, u32 b) { return (a & 0xffff) | (b & 0xffff0000); }),
     scalar("s_pack_hl_b32_b16", [](u32 a, u32 b) { return a >> 16 | b << 16; }),
@@ -168,6 +178,10 @@ constexpr Entry TABLE[] = {
     scalar("s_fmac_f16", fma<f16>),
     scalar("s_min_f16 s_min_num_f16", fmin<f16>),
     scalar("s_max_f16 s_max_num_f16", fmax<f16>),
+    scalar("s_floor_f16", round_down<f16>),
+    scalar("s_ceil_f16", round_up<f16>),
+    scalar("s_trunc_f16", round_in<f16>),
+    scalar("s_rndne_f16", round_even<f16>),
     scalar("s_cvt_f32_i32", convert<f32, i32>),
     scalar("s_cvt_f32_u32", convert<f32, u32>),
     scalar("s_cvt_i32_f32", [](f32 a) { return truncated<i32>(a); }),
@@ -185,8 +199,10 @@ constexpr Entry TABLE[] = {
     // Atomics, in any memory: the new value from the old one and the data
     scalar("atomic_swap atomic_swap_b32", [](u32, u32 data) { return data; }),
     scalar("atomic_swap_x2 atomic_swap_b64", [](u64, u64 data) { return data; }),
-    scalar("atomic_cmpswap atomic_cmpswap_b32", [](u32 old, u32 data, u32 expected) { return old == expected ? data : old; }),
-    scalar("atomic_cmpswap_x2 atomic_cmpswap_b64", [](u64 old, u64 data, u64 expected) { return old == expected ? data : old; }),
+    scalar("atomic_cmpswap atomic_cmpswap_b32",
+           [](u32 old, u32 data, u32 expected) { return old == expected ? data : old; }),
+    scalar("atomic_cmpswap_x2 atomic_cmpswap_b64",
+           [](u64 old, u64 data, u64 expected) { return old == expected ? data : old; }),
     scalar("atomic_add atomic_add_u32", add<u32>),
     scalar("atomic_add_x2 atomic_add_u64", add<u64>),
     scalar("atomic_sub atomic_sub_u32", subtract<u32>),
@@ -206,15 +222,18 @@ constexpr Entry TABLE[] = {
     scalar("atomic_or_x2 atomic_or_b64", [](u64 old, u64 data) { return old | data; }),
     scalar("atomic_xor_x2 atomic_xor_b64", [](u64 old, u64 data) { return old ^ data; }),
     scalar("atomic_inc atomic_inc_u32", [](u32 old, u32 limit) { return old >= limit ? 0 : old + 1; }),
-    scalar("atomic_dec atomic_dec_u32", [](u32 old, u32 limit) { return !old || old > limit ? limit : old - 1; }),
+    scalar("atomic_dec atomic_dec_u32",
+           [](u32 old, u32 limit) { return !old || old > limit ? limit : old - 1; }),
     scalar("atomic_add_f32", add<f32>),
     scalar("atomic_add_f64", add<f64>),
     scalar("atomic_fmin atomic_min_f32 atomic_min_num_f32", fmin<f32>),
     scalar("atomic_fmax atomic_max_f32 atomic_max_num_f32", fmax<f32>),
-    scalar("atomic_pk_add_f16", [](Pair<f16> a, Pair<f16> b) { return Pair<f16>(a.low() + b.low(), a.high() + b.high()); }),
-    scalar("atomic_pk_add_bf16", [](Pair<bf16> a, Pair<bf16> b) {
-      return Pair(bf16::nearest(a.low() + b.low()), bf16::nearest(a.high() + b.high()));
-    }),
+    scalar("atomic_pk_add_f16",
+           [](Pair<f16> a, Pair<f16> b) { return Pair<f16>(a.low() + b.low(), a.high() + b.high()); }),
+    scalar("atomic_pk_add_bf16",
+           [](Pair<bf16> a, Pair<bf16> b) {
+             return Pair(bf16::nearest(a.low() + b.low()), bf16::nearest(a.high() + b.high()));
+           }),
 
     // Vector moves and bits
     vector("v_mov_b16", same<u16>),
@@ -251,14 +270,18 @@ constexpr Entry TABLE[] = {
     vector("v_bfm_b32", [](u32 width, u32 offset) { return low_ones<u32>(width % 32) << offset % 32; }),
     vector("v_bfrev_b32", [](u32 a) { return __builtin_bitreverse32(a); }),
     vector("v_alignbit_b32", [](u32 high, u32 low, u32 n) -> u32 { return Pair(low, high).raw >> n % 32; }),
-    vector("v_alignbyte_b32", [](u32 high, u32 low, u32 n) -> u32 { return Pair(low, high).raw >> n % 4 * 8; }),
-    vector("v_perm_b32", [](u32 high, u32 low, u32 selectors) { return permuted_bytes(high, low, selectors); }),
+    vector("v_alignbyte_b32",
+           [](u32 high, u32 low, u32 n) -> u32 { return Pair(low, high).raw >> n % 4 * 8; }),
+    vector("v_perm_b32",
+           [](u32 high, u32 low, u32 selectors) { return permuted_bytes(high, low, selectors); }),
     vector("v_bcnt_u32_b32", [](u32 a, u32 b) { return __builtin_popcount(a) + b; }),
     vector("v_ffbh_u32 v_clz_i32_u32", [](u32 a) { return leading_zeros(a); }),
     vector("v_ffbl_b32 v_ctz_i32_b32", [](u32 a) { return trailing_zeros(a); }),
     vector("v_ffbh_i32 v_cls_i32", [](i32 a) { return leading_signs(a); }),
-    vector("v_mbcnt_lo_u32_b32", [](u32 a, u32 b, Lane lane) { return __builtin_popcount(a & low_ones<u32>(lane.id)) + b; }),
-    vector("v_mbcnt_hi_u32_b32", [](u32 a, u32 b, Lane lane) { return __builtin_popcount(a & low_ones<u64>(lane.id) >> 32) + b; }),
+    vector("v_mbcnt_lo_u32_b32",
+           [](u32 a, u32 b, Lane lane) { return __builtin_popcount(a & low_ones<u32>(lane.id)) + b; }),
+    vector("v_mbcnt_hi_u32_b32",
+           [](u32 a, u32 b, Lane lane) { return __builtin_popcount(a & low_ones<u64>(lane.id) >> 32) + b; }),
 
     // Vector integer arithmetic
     vector("v_add_u32 v_add_nc_u32 v_add_i32 v_add_nc_i32", add<u32>),
@@ -271,9 +294,12 @@ constexpr Entry TABLE[] = {
     vector("v_add_co_u32", [](u32 a, u32 b) { return carried(u64(a) + b); }),
     vector("v_sub_co_u32", [](u32 a, u32 b) { return carried(u64(a) - b); }),
     vector("v_subrev_co_u32", [](u32 a, u32 b) { return carried(u64(b) - a); }),
-    vector("v_addc_co_u32 v_add_co_ci_u32", [](u32 a, u32 b, bool carry) { return carried(u64(a) + b + carry); }),
-    vector("v_subb_co_u32 v_sub_co_ci_u32", [](u32 a, u32 b, bool borrow) { return carried(u64(a) - b - borrow); }),
-    vector("v_subbrev_co_u32 v_subrev_co_ci_u32", [](u32 a, u32 b, bool borrow) { return carried(u64(b) - a - borrow); }),
+    vector("v_addc_co_u32 v_add_co_ci_u32",
+           [](u32 a, u32 b, bool carry) { return carried(u64(a) + b + carry); }),
+    vector("v_subb_co_u32 v_sub_co_ci_u32",
+           [](u32 a, u32 b, bool borrow) { return carried(u64(a) - b - borrow); }),
+    vector("v_subbrev_co_u32 v_subrev_co_ci_u32",
+           [](u32 a, u32 b, bool borrow) { return carried(u64(b) - a - borrow); }),
     vector("v_add3_u32", [](u32 a, u32 b, u32 c) { return a + b + c; }),
     vector("v_xad_u32", [](u32 a, u32 b, u32 c) { return (a ^ b) + c; }),
     vector("v_sad_u32", [](u32 a, u32 b, u32 c) { return greater(a, b) - lesser(a, b) + c; }),
@@ -291,14 +317,16 @@ constexpr Entry TABLE[] = {
     vector("v_mad_i32_i24", [](i32 a, i32 b, i32 c) { return i24(a) * i24(b) + c; }),
     vector("v_mad_u32_u16", [](u16 a, u16 b, u32 c) { return u32(a) * b + c; }),
     vector("v_mad_i32_i16", [](i16 a, i16 b, i32 c) { return a * b + c; }),
-    vector("v_mad_u64_u32 v_mad_co_u64_u32", [](u32 a, u32 b, u64 c) {
-      u64 sum = u64(a) * b + c;
-      return Flagged<u64>{sum, sum < c};
-    }),
-    vector("v_mad_i64_i32 v_mad_co_i64_i32", [](i32 a, i32 b, i64 c) {
-      i64 product = i64(a) * b, sum = product + c;
-      return Flagged<i64>{sum, (product < 0) == (c < 0) ? c < 0 : sum < 0};
-    }),
+    vector("v_mad_u64_u32 v_mad_co_u64_u32",
+           [](u32 a, u32 b, u64 c) {
+             u64 sum = u64(a) * b + c;
+             return Flagged<u64>{sum, sum < c};
+           }),
+    vector("v_mad_i64_i32 v_mad_co_i64_i32",
+           [](i32 a, i32 b, i64 c) {
+             i64 product = i64(a) * b, sum = product + c;
+             return Flagged<i64>{sum, (product < 0) == (c < 0) ? c < 0 : sum < 0};
+           }),
     vector("v_min_u32", least<u32>),
     vector("v_min_i32", least<i32>),
     vector("v_max_u32", most<u32>),
@@ -313,11 +341,20 @@ constexpr Entry TABLE[] = {
     vector("v_minmax_i32", [](i32 a, i32 b, i32 c) { return greater(lesser(a, b), c); }),
     vector("v_maxmin_u32", [](u32 a, u32 b, u32 c) { return lesser(greater(a, b), c); }),
     vector("v_maxmin_i32", [](i32 a, i32 b, i32 c) { return lesser(greater(a, b), c); }),
-    vector("v_dot4_i32_i8 v_dot4c_i32_i8", [](u32 a, u32 b, i32 c) -> i32 { return dot<8>(a, true, b, true) + c; }),
-    vector("v_dot4_u32_u8", [](u32 a, u32 b, u32 c) -> u32 { return dot<8>(a, false, b, false) + c; }),
-    vector("v_dot4_i32_iu8", [](u32 a, u32 b, i32 c, Control is_signed) -> i32 {
-      return dot<8>(a, is_signed.bits & 1, b, is_signed.bits & 2) + c;
-    }),
+    vector("v_dot4_i32_i8 v_dot4c_i32_i8", [](u32 a, u32 b, i32 c) { return dot<8>(a, true, b, true) + c; }),
+    vector("v_dot4_u32_u8", [](u32 a, u32 b, u32 c) { return dot<8>(a, false, b, false) + c; }),
+    vector("v_dot4_i32_iu8",
+           [](u32 a, u32 b, i32 c, Control is_signed) {
+             return dot<8>(a, is_signed.bits & 1, b, is_signed.bits & 2) + c;
+           }),
+    vector("v_dot8_i32_i4 v_dot8c_i32_i4", [](u32 a, u32 b, i32 c) { return dot<4>(a, true, b, true) + c; }),
+    vector("v_dot8_u32_u4", [](u32 a, u32 b, u32 c) { return dot<4>(a, false, b, false) + c; }),
+    vector("v_dot8_i32_iu4",
+           [](u32 a, u32 b, i32 c, Control is_signed) {
+             return dot<4>(a, is_signed.bits & 1, b, is_signed.bits & 2) + c;
+           }),
+    vector("v_dot2_i32_i16 v_dot2c_i32_i16",
+           [](u32 a, u32 b, i32 c) { return dot<16>(a, true, b, true) + c; }),
 
     // 16-bit integers, alone and in pairs
     vector("v_add_u16 v_add_nc_u16 v_add_i16 v_add_nc_i16", add<u16>),
@@ -377,9 +414,8 @@ constexpr Entry TABLE[] = {
     vector("v_mul_legacy_f32 v_mul_dx9_zero_f32", [](f32 a, f32 b) { return a == 0 || b == 0 ? 0 : a * b; }),
     vector("v_fma_f32 v_fmac_f32 v_fmaak_f32 v_fmamk_f32 v_fma_mix_f32", fma<f32>),
     vector("v_fma_mixlo_f16 v_fma_mixhi_f16", [](f32 a, f32 b, f32 c) -> f16 { return fused(a, b, c); }),
-    vector("v_mad_f32 v_mac_f32 v_madak_f32 v_madmk_f32", [](f32 a, f32 b, f32 c) {
-      return flushed(flushed(flushed(a) * flushed(b)) + flushed(c));
-    }),
+    vector("v_mad_f32 v_mac_f32 v_madak_f32 v_madmk_f32",
+           [](f32 a, f32 b, f32 c) { return flushed(flushed(flushed(a) * flushed(b)) + flushed(c)); }),
     vector("v_min_f32 v_min_num_f32", fmin<f32>),
     vector("v_max_f32 v_max_num_f32", fmax<f32>),
     vector("v_min3_f32 v_min3_num_f32", fmin3<f32>),
@@ -387,6 +423,8 @@ constexpr Entry TABLE[] = {
     vector("v_med3_f32 v_med3_num_f32", [](f32 a, f32 b, f32 c) { return middle(a, b, c); }),
     vector("v_minmax_f32 v_minmax_num_f32", [](f32 a, f32 b, f32 c) { return maximum(minimum(a, b), c); }),
     vector("v_maxmin_f32 v_maxmin_num_f32", [](f32 a, f32 b, f32 c) { return minimum(maximum(a, b), c); }),
+    vector("v_minimum_f32", [](f32 a, f32 b) { return a != a || b != b ? NOT_A_NUMBER : minimum(a, b); }),
+    vector("v_maximum_f32", [](f32 a, f32 b) { return a != a || b != b ? NOT_A_NUMBER : maximum(a, b); }),
     vector("v_floor_f32", round_down<f32>),
     vector("v_ceil_f32", round_up<f32>),
     vector("v_trunc_f32", round_in<f32>),
@@ -460,10 +498,13 @@ constexpr Entry TABLE[] = {
     packed("v_pk_fma_f16 v_pk_fmac_f16", fma<f16>),
     packed("v_pk_min_f16 v_pk_min_num_f16", fmin<f16>),
     packed("v_pk_max_f16 v_pk_max_num_f16", fmax<f16>),
-    vector("v_dot2_f32_f16 v_dot2c_f32_f16 v_dot2acc_f32_f16", [](Pair<f16> a, Pair<f16> b, f32 c) {
-      return c + f32(a.low()) * f32(b.low()) + f32(a.high()) * f32(b.high());
-    }),
-    vector("v_dot2_f32_bf16", [](Pair<bf16> a, Pair<bf16> b, f32 c) { return c + a.low() * b.low() + a.high() * b.high(); }),
+    vector("v_dot2_f32_f16 v_dot2c_f32_f16 v_dot2acc_f32_f16",
+           [](Pair<f16> a, Pair<f16> b, f32 c) { return dot(a, b, c); }),
+    vector("v_dot2_f32_bf16 v_dot2acc_f32_bf16",
+           [](Pair<bf16> a, Pair<bf16> b, f32 c) { return dot(a, b, c); }),
+    vector("v_dot2_f16_f16", [](Pair<f16> a, Pair<f16> b, f16 c) -> f16 { return dot(a, b, c); }),
+    vector("v_dot2_bf16_bf16",
+           [](Pair<bf16> a, Pair<bf16> b, bf16 c) { return bf16::nearest(dot(a, b, c)); }),
 
     // Conversions
     vector("v_cvt_f32_i32", convert<f32, i32>),
@@ -484,14 +525,18 @@ constexpr Entry TABLE[] = {
     vector("v_cvt_u32_f64", [](f64 a) { return truncated<u32>(a); }),
     vector("v_cvt_i16_f16", [](f16 a) { return truncated<i16, f32>(a); }),
     vector("v_cvt_u16_f16", [](f16 a) { return truncated<u16, f32>(a); }),
-    vector("v_cvt_flr_i32_f32 v_cvt_floor_i32_f32", [](f32 a) { return truncated<i32>(__builtin_floorf(a)); }),
+    vector("v_cvt_flr_i32_f32 v_cvt_floor_i32_f32",
+           [](f32 a) { return truncated<i32>(__builtin_floorf(a)); }),
     vector("v_cvt_f32_ubyte0", [](u32 a) -> f32 { return field(a, 0, 8); }),
     vector("v_cvt_f32_ubyte1", [](u32 a) -> f32 { return field(a, 8, 8); }),
     vector("v_cvt_f32_ubyte2", [](u32 a) -> f32 { return field(a, 16, 8); }),
     vector("v_cvt_f32_ubyte3", [](u32 a) -> f32 { return field(a, 24, 8); }),
-    vector("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32", [](f32 a, f32 b) { return Pair(towards_zero(a), towards_zero(b)); }),
+    vector("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32",
+           [](f32 a, f32 b) { return Pair(towards_zero(a), towards_zero(b)); }),
     vector("v_cvt_pk_i16_i32", [](i32 a, i32 b) { return Pair(saturated<i16>(a), saturated<i16>(b)); }),
     vector("v_cvt_pk_u16_u32", [](u32 a, u32 b) { return Pair(saturated<u16>(a), saturated<u16>(b)); }),
+    vector("v_sat_pk_u8_i16",
+           [](Pair<i16> a) -> u16 { return saturated<u8>(a.low()) | saturated<u8>(a.high()) << 8; }),
     vector("v_cvt_f32_fp8", [](u8 a) { return Fp8::value(a); }),
     vector("v_cvt_f32_bf8", [](u8 a) { return Bf8::value(a); }),
     vector("v_cvt_pk_f32_fp8", [](u16 a) { return Fp8::values(a); }),

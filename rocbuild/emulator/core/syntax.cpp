@@ -113,7 +113,8 @@ u64 Operand::constant(Type type) const {
   if (kind == REAL) {
     if (type.width == 64) return bits(real);
     if (type.kind == Type::BRAIN) return bits(f32(real)) >> 16;
-    return type.width == 16 && (type.kind == Type::FLOAT || !type.paired) ? bits(f16(f32(real))) : bits(f32(real));
+    return type.width == 16 && (type.kind == Type::FLOAT || !type.paired) ? bits(f16(f32(real)))
+                                                                          : bits(f32(real));
   }
   if (kind != INTEGER) unknown("an operand");
   // A literal has 32 bits: the upper half of a double, or an integer that its type extends.

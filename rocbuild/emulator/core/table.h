@@ -11,8 +11,12 @@
 #include "wave.h"
 
 // Parameters that are not operands: the lane's number, and bits from the opcode or its modifiers.
-struct Lane { u32 id; };
-struct Control { u32 bits; };
+struct Lane {
+  u32 id;
+};
+struct Control {
+  u32 bits;
+};
 
 struct Type {
   enum Kind : u8 { NONE, UNSIGNED, SIGNED, FLOAT, BRAIN, BIT, LANE, CONTROL } kind = NONE;
@@ -112,9 +116,15 @@ template <class F, class R, class... A> struct Adapter<F, R (F::*)(A...) const> 
   };
 };
 
-template <class F> constexpr Entry scalar(const char* names, F) { return Adapter<F>::template entry<false>(names); }
-template <class F> constexpr Entry vector(const char* names, F) { return Adapter<F>::template entry<true>(names); }
+template <class F> constexpr Entry scalar(const char* names, F) {
+  return Adapter<F>::template entry<false>(names);
+}
+template <class F> constexpr Entry vector(const char* names, F) {
+  return Adapter<F>::template entry<true>(names);
+}
 // Applies the function to the low halves of its operands, and to the high halves.
-template <class F> constexpr Entry packed(const char* names, F) { return vector(names, typename Adapter<F>::OnPairs{}); }
+template <class F> constexpr Entry packed(const char* names, F) {
+  return vector(names, typename Adapter<F>::OnPairs{});
+}
 
 }  // namespace table

@@ -15,7 +15,8 @@ template <class F> void map_row(Row& to, const Row& from, F change) {
 void fill(Row& row, u32 value) { words(row, 0) = words(row, 1) = value; }
 
 void spread(Row& row, u64 mask) {
-  for (int half : {0, 1}) words(row, half) = __builtin_convertvector(from_bits<Bits>(mask >> 32 * half), Words);
+  for (int half : {0, 1})
+    words(row, half) = __builtin_convertvector(from_bits<Bits>(mask >> 32 * half), Words);
 }
 
 u64 collect(Row& row) {
@@ -26,14 +27,17 @@ u64 collect(Row& row) {
 void blend(Row& to, Row& from, u64 lanes) {
   for (int half : {0, 1}) {
     u32 mask = lanes >> 32 * half;
-    if (mask) words(to, half) = __builtin_convertvector(from_bits<Bits>(mask), Words) != 0 ? words(from, half) : words(to, half);
+    if (mask)
+      words(to, half) =
+          __builtin_convertvector(from_bits<Bits>(mask), Words) != 0 ? words(from, half) : words(to, half);
   }
 }
 
 bool is_f32(Type type) { return type.kind == Type::FLOAT && type.width == 32; }
 
 void flush(Row* to, const Row* from, Type type) {
-  for (int n = 0; n <= type.paired; n++) map_row(to[n], from[n], [](u32 x) { return bits(flushed(from_bits<f32>(x))); });
+  for (int n = 0; n <= type.paired; n++)
+    map_row(to[n], from[n], [](u32 x) { return bits(flushed(from_bits<f32>(x))); });
 }
 
 int indexed(int row, u32 index) {
@@ -57,7 +61,8 @@ const Row* Source::fetch(const Wave& wave, Row* spare) const {
     if (!is_swizzled() && !cleared && !flipped) return from;
     Row low = from[low_from_upper], high = from[high_from_upper];
     map_row(spare[0], low, [flip = u32(flipped)](u32 x) { return x ^ flip; });
-    map_row(spare[1], high, [keep = u32(~cleared >> 32), flip = u32(flipped >> 32)](u32 x) { return (x & keep) ^ flip; });
+    map_row(spare[1], high,
+            [keep = u32(~cleared >> 32), flip = u32(flipped >> 32)](u32 x) { return (x & keep) ^ flip; });
     return spare;
   }
 
@@ -66,9 +71,12 @@ const Row* Source::fetch(const Wave& wave, Row* spare) const {
   if (rest && part.sign_extended) apply([=](u32 x) { return i32(x << above) >> rest; });
   else if (rest) apply([=](u32 x) { return x << above >> rest; });
   if (is_swizzled())
-    apply([low = 16 * low_from_upper, high = 16 * high_from_upper](u32 x) { return (x >> low & 0xffff) | x >> high << 16; });
+    apply([low = 16 * low_from_upper, high = 16 * high_from_upper](u32 x) {
+      return (x >> low & 0xffff) | x >> high << 16;
+    });
   if (widened) apply([](u32 x) { return bits(f32(from_bits<f16>(x))); });
-  if (cleared || flipped) apply([keep = u32(~cleared), flip = u32(flipped)](u32 x) { return (x & keep) ^ flip; });
+  if (cleared || flipped)
+    apply([keep = u32(~cleared), flip = u32(flipped)](u32 x) { return (x & keep) ^ flip; });
   return from;
 }
 
@@ -90,10 +98,12 @@ void VectorInstruction::compute(Wave& wave) const {
   for (int n = 0; n < entry->source_count; n++) {
     const Source& source = sources[n];
     inputs[n] = source.plain ? wave.v + source.row : source.fetch(wave, spare[n]);
-    if (wave.flushes_f32 && is_f32(source.type)) flush(spare[n], std::exchange(inputs[n], spare[n]), source.type);
+    if (wave.flushes_f32 && is_f32(source.type))
+      flush(spare[n], std::exchange(inputs[n], spare[n]), source.type);
   }
   if (dpp) {
-    for (int n = 0; n <= sources[0].type.is_wide(); n++) lanes = dpp->gather(inputs[0][n], shuffled[n], wave.exec());
+    for (int n = 0; n <= sources[0].type.is_wide(); n++)
+      lanes = dpp->gather(inputs[0][n], shuffled[n], wave.exec());
     inputs[0] = shuffled;
   }
 

@@ -23,7 +23,8 @@ struct Selections {
   }
 };
 
-Source read_source(const Operand& operand, Type type, int n, const Selections& selections, Statement& statement) {
+Source read_source(const Operand& operand, Type type, int n, const Selections& selections,
+                   Statement& statement) {
   Source source{type};
   source.widened = selections.mixed && selections.op_sel_hi >> n & 1;
   if (operand.kind == Operand::VECTOR) source.row = operand.index;
@@ -51,7 +52,8 @@ Source read_source(const Operand& operand, Type type, int n, const Selections& s
 // On gfx9 a 16-bit result clears the register's other half, except in the instructions that have op_sel.
 bool keeps_other_half(Text name, const Card& card) {
   if (card.generation() > 9) return true;
-  for (Text family : {"v_mad_", "v_fma_", "v_div_fixup_", "v_min3_", "v_max3_", "v_med3_", "v_cvt_pk_", "v_add_i16", "v_sub_i16"})
+  for (Text family : {"v_mad_", "v_fma_", "v_div_fixup_", "v_min3_", "v_max3_", "v_med3_", "v_cvt_pk_",
+                      "v_add_i16", "v_sub_i16"})
     if (name.starts_with(family)) return !contains(name, "legacy");
   return false;
 }
@@ -65,12 +67,14 @@ void read_destination(VectorInstruction& made, Statement& statement, bool upper,
     made.part.sign_extended = unused == "UNUSED_SEXT";
     made.keeps_the_rest = unused == "UNUSED_PRESERVE";
   } else if (type.width == 16 && !type.paired) {
-    made.part = upper || statement[0].high_half || contains(statement.name, "mixhi") ? UPPER_HALF : LOWER_HALF;
+    made.part =
+        upper || statement[0].high_half || contains(statement.name, "mixhi") ? UPPER_HALF : LOWER_HALF;
     made.keeps_the_rest = keeps_other_half(statement.name, card);
   } else if (upper) {
     unknown("op_sel on this operand");
   }
-  if (type.kind == Type::FLOAT) made.factor = f32(statement.take_number("mul", 1)) / statement.take_number("div", 1);
+  if (type.kind == Type::FLOAT)
+    made.factor = f32(statement.take_number("mul", 1)) / statement.take_number("div", 1);
 }
 
 }  // namespace
@@ -94,13 +98,15 @@ Decoded decode_vector(Statement& statement, const Card& card) {
   made->entry = entry;
   made->dpp = Dpp::take(statement);
   Selections selections(statement);
-  if (name.ends_with("_iu8")) control = std::exchange(selections.neg_lo, 0);
+  if (contains(name, "_iu")) control = std::exchange(selections.neg_lo, 0);
 
   size_t next = entry->result.kind != Type::NONE;
-  if (entry->has_flag && !(made->writes_exec && card.generation() > 9)) made->flag_slot = statement[next++].destination_slot();
+  if (entry->has_flag && !(made->writes_exec && card.generation() > 9))
+    made->flag_slot = statement[next++].destination_slot();
   size_t named_sources = statement.operands.size() - next;
   if (named_sources > entry->source_count) unknown("this form of the instruction");
-  if (entry->result.kind != Type::NONE) read_destination(*made, statement, selections.op_sel >> named_sources, card);
+  if (entry->result.kind != Type::NONE)
+    read_destination(*made, statement, selections.op_sel >> named_sources, card);
 
   for (int n = 0; n < entry->source_count; n++) {
     Type type = entry->sources[n];

@@ -20,7 +20,14 @@ enum : int { FIRST_ACCUMULATOR = 256, SPARE_ROW = 512, ROWS = 513 };
 
 // Slots hold s0 to s105, and then all else that can be a scalar operand.
 enum Slot : int {
-  VCC = 106, TTMP = 108, M0 = 124, EXEC = 126, FLAT_SCRATCH = 128, SCC = 130, DISCARD = 132, SLOTS = 134
+  VCC = 106,
+  TTMP = 108,
+  M0 = 124,
+  EXEC = 126,
+  FLAT_SCRATCH = 128,
+  SCC = 130,
+  DISCARD = 132,
+  SLOTS = 134
 };
 
 // The upper halves of flat addresses that are not global memory. No pointer of the host's has them.
