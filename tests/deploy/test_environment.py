@@ -9,7 +9,8 @@ import pytest
 
 from rocbuild.deploy import lending, proof
 from rocbuild.verify import verify
-from tests.deploy.standins import publish
+from tests import builds
+from tests.deploy.standins import publish, wheel
 from tests.toolchains import share_downloads
 
 
@@ -132,3 +133,21 @@ def test_a_machine_without_a_suitable_python_or_a_compiler_is_lent_both(
 
 def test_a_compiler_that_cannot_link_counts_as_none(tmp_path):
     assert not lending.has_compiler(tmp_path, {"CC": "false", "PATH": os.defpath})
+
+
+@pytest.mark.network
+@pytest.mark.compiler
+def test_a_profile_is_built_and_its_wheel_locked(tmp_path):
+    site = builds.Site.create(tmp_path)
+    (tmp_path / "index").mkdir()
+    for name, version in (("torch", "2.9.1+rocm6.3"), ("pytorch_triton_rocm", "3.5.1")):
+        file, data = wheel(name, version)
+        (tmp_path / "index" / file).write_bytes(data)
+    options = ["--arch", "MI50", "--into", tmp_path / "env", "--torch-index", tmp_path / "index"]
+
+    outcome = site.run("install", site.profile, *options, "--lock-only", "--json")
+
+    assert outcome.code == 0, outcome.err
+    (built,) = tmp_path.glob("env/wheels/*/*.whl")
+    assert built.name.startswith(f"tiny_engine-{outcome.json['packages']['tiny-engine']}-")
+    assert built.name.count("gfx906") == 1

@@ -83,6 +83,9 @@ def _unpack(project: str, version: str, python: str, site: Path, index: Index, p
     for program in site.glob("torch/bin/*"):
         program.chmod(0o755)
 
+    for overrides in site.glob("torch/_native/ops/__init__.py"):  # They wrap CUDA kernels that are gone.
+        overrides.write_text("")
+
     version_file = site / project / "version.py"
     text = re.sub(r"(?m)^(__version__ = ).*", rf"\1'{version}+cpu'", version_file.read_text())
     version_file.write_text(re.sub(r"(?m)^(cuda\b[^=\n]*= ).*", r"\1None", text))

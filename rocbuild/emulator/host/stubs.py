@@ -24,9 +24,15 @@ _OTHER_FUNCTION = re.compile(r"(aoti_torch_|torch_|hip|roc)\w*")
 # torch's bindings call these as they load, to store a callback or to count the cards.
 _HOLDS_A_CALLBACK = ("c10d::get_gil_checker", "c10d::get_cpp_trace_dumper")
 _COUNTS_CARDS = ("c10::cuda::device_count",)
+# From torch 2.14 they also make one of these, as a default argument.
+_MAKES_A_DEFAULT = ("c10d::ProcessGroupNCCL::Options::Options",)
 _NO_DEVICE = 100
 _PRELUDE = """
+#include <cstring>
+#include <malloc.h>
+#include <new>
 #include <stdexcept>
+namespace { struct Blank { virtual ~Blank() {} }; }
 [[noreturn]] static void refuse(const char* message) { throw std::runtime_error(message); }
 extern const char* const class_info[] asm("_ZTVN10__cxxabiv117__class_type_infoE");
 extern "C" {
@@ -86,6 +92,8 @@ def _definition(symbol: Symbol) -> str:
         return f"void* {name}[64];"
     if shown in _HOLDS_A_CALLBACK:
         return f"void* {name}() {{ static void* slot[64]; return slot; }}"
+    if shown in _MAKES_A_DEFAULT:
+        return f"void {name}(void* self) {{ new (memset(self, 0, malloc_usable_size(self))) Blank; }}"
     if shown in _COUNTS_CARDS:
         return f"int {name}() {{ return 0; }}"
     if _NVIDIA_FUNCTION.fullmatch(name):
