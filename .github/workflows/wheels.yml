@@ -264,6 +264,7 @@ jobs:
       matrix: ${{ fromJSON(needs.plan.outputs.jobs).assemble }}
     steps:
       - *check-out-rocbuild
+      - *check-out-caller
       - uses: ./.rocbuild/.github/actions/rocbuild
         with:
           python-version: ${{ inputs.python-version }}
@@ -273,10 +274,13 @@ jobs:
           path: ${{ runner.temp }}/dist
           merge-multiple: true
       - name: Install the wheels
+        working-directory: caller
         env:
+          ENGINE: ${{ inputs.engine }}
           TORCH_INDEX: ${{ inputs.torch-index }}
         run: |
-          rocbuild install "$RUNNER_TEMP/dist" --into "$RUNNER_TEMP/engine" ${TORCH_INDEX:+"--torch-index=$TORCH_INDEX"}
+          rocbuild install "$RUNNER_TEMP/dist" --into "$RUNNER_TEMP/engine" --engine="$ENGINE" \
+            ${TORCH_INDEX:+"--torch-index=$TORCH_INDEX"}
       - name: Push the image
         env:
           BASE: ${{ inputs.base-image }}
