@@ -14,6 +14,8 @@ from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.plan.model import ToolchainChoice
 from tests.deploy.standins import CUDA_TORCH, VERSION, Environment, engine_wheels, publish
 
+pytestmark = pytest.mark.slow  # most run pip
+
 only_uv = pytest.mark.parametrize("environment", ["uv"], indirect=True)
 only_venv = pytest.mark.parametrize("environment", ["pip"], indirect=True)
 ROCM = TorchFacts(Path("torch"), "2.9.1", "2.9.1+rocm6.3", "rocm", rocm="6.3")

@@ -10,6 +10,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from rocbuild.fallbacks.shipped import ops as shipped
 from rocbuild.fallbacks.signatures import SIGNATURES, parse_arguments
 
+pytestmark = pytest.mark.slow
+
 ops = torch.ops.fallbacks_under_test
 shipped.register({f"fallbacks_under_test::{n}": f"{n}({text}) -> ()" for n, text in SIGNATURES.items()})
 

@@ -13,6 +13,8 @@ from rocbuild.base.errors import CheckError
 from rocbuild.fallbacks import SCHEMAS_FILE, add_fallbacks
 from tests.toolchains import clang, managed
 
+pytestmark = pytest.mark.slow
+
 SCHEMAS = {"_C::relu_squared": "relu_squared(Tensor! result, Tensor input) -> ()"}
 
 USER_CODE = """

@@ -17,7 +17,7 @@ from tests.store.support import tarball
 from tests.toolchains import STORE
 
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
-GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
+GLIBC = {"c": 6, "m": 6, "mvec": 1, "dl": 2, "pthread": 0, "rt": 1, "util": 1}
 # Only found, and never run: with them an image needs no managed compiler, which takes long to pack.
 COMPILER = {"usr/bin/gcc": b"", "usr/include/stdlib.h": b""}
 
@@ -50,7 +50,8 @@ def system_files():
     ctypes.CDLL("libstdc++.so.6")
     mapped = Path("/proc/self/maps").read_text()
     libc, cxx = (Path(re.search(rf"/.*/{name}.*", mapped)[0]) for name in (r"libc[.-]", r"libstdc\+\+"))
-    files = {f"{LIBRARIES}/{name}": libc.with_name(name) for name in (*GLIBC, "libgcc_s.so.1")}
+    names = [*(f"lib{name}.so.{version}" for name, version in GLIBC.items()), "libgcc_s.so.1"]
+    files = {f"{LIBRARIES}/{name}": libc.with_name(name) for name in names}
     files |= {f"{LIBRARIES}/libstdc++.so.6": cxx, "lib64/loader.sh": Path("/lib64/ld-linux-x86-64.so.2")}
     loader = {"lib64/ld-linux-x86-64.so.2": (tarfile.SYMTYPE, "loader.sh")}  # `tarball` makes .sh runnable
     return {name: path.read_bytes() for name, path in files.items()} | loader

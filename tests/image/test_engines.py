@@ -2,14 +2,14 @@
 
 import pytest
 
+from tests.deploy.rocm_index import rocm_index, serving
 from tests.driver.support import succeeded
 from tests.image.containers import Container, push_base, system_files
-from tests.install.rocm_index import rocm_index, serving
 
 pytestmark = [pytest.mark.engine, pytest.mark.compiler, pytest.mark.network, pytest.mark.timeout(7200)]
 
 INSIDE = """
-import amdsmi, torch, aphrodite._C, aphrodite.endpoints.openai.api_server
+import amdsmi, torch, aphrodite_kernels._C, aphrodite.endpoints.openai.api_server
 from triton.runtime.build import compile_module_from_src
 
 launcher = '''#include <Python.h>

@@ -16,6 +16,8 @@ from rocbuild.selftest import Outcome, Report, selftest
 from rocbuild.selftest.runner import Worker
 from tests.selftest.installed import add_distribution
 
+pytestmark = pytest.mark.slow  # each op's process imports torch
+
 PACKAGE = Path(rocbuild.__file__).parent
 
 

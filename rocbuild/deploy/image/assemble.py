@@ -3,12 +3,14 @@
 import os
 import re
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
+from rocbuild.base import process
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
@@ -19,7 +21,7 @@ from rocbuild.deploy.image.base import Base, read_base
 from rocbuild.deploy.image.contents import environment_layers
 from rocbuild.deploy.image.crane import Additions, Crane
 from rocbuild.deploy.image.launch import Entrypoint, choose_entrypoint
-from rocbuild.deploy.image.layers import ROOT, read_tree, write_layer
+from rocbuild.deploy.image.layers import ROOT, Tree, read_tree, write_layer
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
@@ -53,10 +55,9 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
         site = next(folder.venv.glob("lib/python3*/site-packages"))
         series = site.parent.name.removeprefix("python")
         installed = [Distribution.in_folder(path) for path in metadata_folders([site]).values()]
+        glibc = max(map(_glibc_needed, installed), default=_MANAGED_GLIBC)
         with progress.stage(f"Reading {base}"):
-            found = read_base(
-                base, max(map(_glibc_needed, installed), default=_MANAGED_GLIBC), crane, scratch
-            )
+            found = read_base(base, glibc, crane, scratch)
         with progress.stage("Packing the environment"):
             trees = environment_layers(folder.venv, series)
             python = ensure_managed_python(series, f"=={series}.*", store, progress)
@@ -64,19 +65,15 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
             if not found.compiler:
                 lent[LENT_COMPILER] = (ensure_rocm(_rocm(installed), store, progress) / "llvm").resolve()
             layers = [_lent_layer(tree, place, python, store, progress) for place, tree in lent.items()]
-            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-                layers += pool.map(
-                    lambda n: write_layer(trees[n], python, scratch / f"{n}.tgz"), range(len(trees))
-                )
+            layers += _write_layers(trees, python, scratch)
         env = _variables(found) | entrypoint.env
         additions = Additions(layers, entrypoint.command, env, _labels(manifest, found))
         name = f"localhost/rocbuild:{_tag(manifest)}" if file else to
         with progress.stage(f"Writing {to}"):
-            digest = (
-                _save(crane, found, additions, name, file)
-                if file
-                else crane.push(found.pinned, additions, to)
-            )
+            if file:
+                digest = _save(crane, found, additions, name, file)
+            else:
+                digest = crane.push(found.pinned, additions, name)
     return Image(name, file, digest, found.pinned, entrypoint)
 
 
@@ -121,6 +118,16 @@ def _rocm(installed: list[Distribution]) -> str:
     if not records:
         raise InputError("The environment no longer holds the engine.", fix="Run rocbuild install again.")
     return records[0].toolchain.rocm
+
+
+def _write_layers(trees: Sequence[Tree], python: Path, scratch: Path) -> list[Path]:
+    """A layer takes minutes, and unlike an executor this pool does not make Ctrl-C wait for it."""
+    jobs = [(tree, python, scratch / f"{number}.tgz") for number, tree in enumerate(trees)]
+    with ThreadPool(len(os.sched_getaffinity(0))) as pool:
+        try:
+            return pool.starmap(write_layer, jobs, chunksize=1)
+        finally:
+            process.kill_all()
 
 
 def _lent_layer(tree: Path, place: str, python: Path, store: Store, progress: Progress) -> Path:
