@@ -26,6 +26,10 @@ on:
       torch:
         description: The torch version to build for
         type: string
+      selftest:
+        description: Run the wheels' kernels in the emulator, and publish nothing if one is wrong
+        type: boolean
+        default: true
       python-version:
         description: The Python that the wheels are for
         type: string
@@ -182,6 +186,7 @@ jobs:
           rocm: ${{ matrix.rocm }}
           torch: ${{ matrix.torch }}
           archs: ${{ matrix.archs }}
+          selftest: ${{ inputs.selftest }}
           output: ${{ runner.temp }}/dist
           remote-cache: file:${{ runner.temp }}/objects
           working-directory: caller

@@ -38,7 +38,8 @@ def expand(text, context):
 
 def with_defaults(declared, given):
     assert given.keys() <= declared.keys()
-    return {f"inputs.{name}": given.get(name, spec.get("default", "")) for name, spec in declared.items()}
+    values = {name: given.get(name, spec.get("default", "")) for name, spec in declared.items()}
+    return {f"inputs.{name}": {True: "true", False: ""}.get(value, value) for name, value in values.items()}
 
 
 class Runner:

@@ -8,7 +8,7 @@ from uv import find_uv_bin
 
 from rocbuild import __version__
 from tests.builds import lay_out_engine
-from tests.publish.runner import ACTION, WORKFLOW, Runner, action_step, with_defaults
+from tests.publish.runner import ACTION, WORKFLOW, Runner, action_step, expand, with_defaults
 from tests.store.support import commit, sha256, write_tree
 
 
@@ -64,6 +64,18 @@ def test_the_action_installs_rocbuild_alone_on_the_path(tmp_path):
     assert subprocess.check_output([program, "--version"], env={}, text=True) == f"rocbuild {__version__}\n"
 
 
+def test_the_assembled_wheels_are_selftested_by_default(tmp_path):
+    """The small engine's kernels are toys, so the flag is shown by the build's refusing it with another."""
+    (step,) = (step for step in WORKFLOW["jobs"]["assemble"]["steps"] if "profile" in step.get("with", {}))
+    runner = Runner(tmp_path, {})
+    runner.reset()
+    given = {"profile": "absent.toml", "only-arch": "gfx906"}
+    given["selftest"] = expand(step["with"]["selftest"], runner.inputs)
+    runner.script(action_step("plan"), with_defaults(ACTION["inputs"], given))
+    with pytest.raises(AssertionError, match="nothing to --selftest"):
+        runner.script(action_step("build"), with_defaults(ACTION["inputs"], given))
+
+
 def test_only_the_jobs_that_publish_get_the_callers_permissions():
     named = {name: job.get("permissions") for name, job in WORKFLOW["jobs"].items()}
     assert "permissions" not in WORKFLOW
@@ -74,7 +86,7 @@ def test_only_the_jobs_that_publish_get_the_callers_permissions():
 @pytest.mark.network
 @pytest.mark.compiler
 def test_the_workflow_compiles_each_arch_apart_and_publishes_one_wheel(tmp_path, cli):
-    runner = Runner(tmp_path, {"engine": "small.toml", "archs": "MI50, gfx1100"})
+    runner = Runner(tmp_path, {"engine": "small.toml", "archs": "MI50, gfx1100", "selftest": False})
     jobs = json.loads(runner.run_job("plan")["jobs"])
     for share, arch in zip(jobs["compile"]["include"], ("gfx906", "gfx1100"), strict=True):
         report = runner.run_job("compile", share)["report"]

@@ -18,6 +18,9 @@ inputs:
     description: The torch version to build for
   only-arch:
     description: Compile this one of the archs into the remote cache, and write no wheel
+  selftest:
+    description: Whether to run the wheels' kernels in the emulator, and fail on a wrong one
+    default: "false"
   remote-cache:
     description: A ccache remote storage URL, such as file:/folder or redis://host
   output:
@@ -121,10 +124,12 @@ runs:
       working-directory: ${{ inputs.working-directory }}
       env:
         INPUT_ONLY_ARCH: ${{ inputs.only-arch }}
+        INPUT_SELFTEST: ${{ inputs.selftest }}
         INPUT_OUTPUT: ${{ inputs.output }}
         ROCBUILD_REMOTE_CACHE: ${{ inputs.remote-cache || env.ROCBUILD_REMOTE_CACHE }}
       run: |
         . "$RUNNER_TEMP/rocbuild/settings"
+        if [ "$INPUT_SELFTEST" = true ]; then options=(--selftest "${options[@]}"); fi
         report=$(mktemp "$RUNNER_TEMP/rocbuild-XXXXXX.json")
         echo "report=$report" >> "$GITHUB_OUTPUT"
         rocbuild build --json -o "$INPUT_OUTPUT" ${INPUT_ONLY_ARCH:+"--only-arch=$INPUT_ONLY_ARCH"} \
