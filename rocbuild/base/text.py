@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 logging.getLogger("bs4").addHandler(logging.NullHandler())  # it warns of an empty file
 
@@ -11,6 +11,7 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
 _URL_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|sig|signature|key|password|secret|credential)=)[^&\s'\"]+")
+_SECRET_VARIABLE = re.compile(r"((?:TOKEN|SECRET|PASSWORD|PASSWD|_KEY|CREDENTIALS?)(?::\w+)?=)\S+")
 _CONDA_TOKEN = re.compile(r"(://[^/\s]+/t/)[\w-]+(?=/)")
 
 
@@ -27,8 +28,14 @@ def printable(text: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Hide the credentials of every URL in the text."""
+    """Hide the credentials of every URL in the text, and the value in such as `HF_TOKEN=value`."""
+    text = _SECRET_VARIABLE.sub(r"\1***", text)
     return _CONDA_TOKEN.sub(r"\1***", _URL_SECRET.sub(r"\1***", _URL_USER.sub("***@", text)))
+
+
+def redact_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    secret = {name: "***" for name in variables if _SECRET_VARIABLE.search(f"{name}=x")}
+    return {name: redact(value) for name, value in variables.items()} | secret
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -68,7 +68,7 @@ class BuildRecord(Model):
     debug: bool = False
     """Whether the libraries hold debug information."""
     env: dict[str, str] = {}
-    """The variables that the profile, the shell and `--env` added, without the credentials of any URL."""
+    """The variables that the profile, the shell and `--env` added. Credentials and tokens are hidden."""
     cmake_args: tuple[str, ...] = ()
     """The arguments that the profile, `CMAKE_ARGS` and `--cmake-arg` added, likewise."""
     build_requirements: dict[str, str] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import zip_longest
 
-from rocbuild.base.text import redact
+from rocbuild.base.text import redact, redact_variables
 from rocbuild.catalog.stack import Stack
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
@@ -137,7 +137,7 @@ def _fields(plan: Plan) -> dict[str, object]:
             "parts": [asdict(part) for part in plan.stack.parts],
             "env": {setting.name: setting.value for setting in plan.stack.settings},
         },
-        "env": {name: redact(value) for name, value in plan.env.items()},
+        "env": redact_variables(plan.env),
         "unset": plan.unset,
         "cmake_args": [redact(argument) for argument in plan.cmake_args],
         "jobs": plan.jobs,

@@ -22,6 +22,13 @@ from rocbuild.project.paths import leaves_tree
 from rocbuild.store import atomic_write, remove
 
 _REPLY = ".cmake/api/v1/reply"
+_FLAG_VARIABLES = {
+    "CMAKE_C_FLAGS": "CFLAGS",
+    "CMAKE_CXX_FLAGS": "CXXFLAGS",
+    "CMAKE_HIP_FLAGS": "HIPFLAGS",
+    "CMAKE_MODULE_LINKER_FLAGS": "LDFLAGS",
+    "CMAKE_SHARED_LINKER_FLAGS": "LDFLAGS",
+}
 _LIBRARIES = ("MODULE_LIBRARY", "SHARED_LIBRARY", "STATIC_LIBRARY", "OBJECT_LIBRARY")
 
 
@@ -122,9 +129,15 @@ class CMakeBuild(NativeBuild):
         }
         if not plan.debug:
             settings |= {f"CMAKE_{lang}_FLAGS_RELWITHDEBINFO": "-O2 -DNDEBUG" for lang in ("C", "CXX", "HIP")}
+        arguments = list(plan.cmake_args)
+        for name, variable in _FLAG_VARIABLES.items():  # The user's flags add to the toolchain's.
+            given = [each for each in arguments if re.match(rf"-D{name}(:\w+)?=", each)]
+            own = (plan.env.get(variable, ""), *(each.partition("=")[2] for each in given[-1:]))
+            settings[name] = " ".join([str(settings[name]), *filter(None, own)])
+            arguments = [each for each in arguments if each not in given]
         source = workspace.source / plan.layout.native_dir
         defines = [f"-D{name}={value}" for name, value in settings.items()]
-        return [tools.cmake(), "-GNinja", "-S", source, "-B", workspace.build, *defines, *plan.cmake_args]
+        return [tools.cmake(), "-GNinja", "-S", source, "-B", workspace.build, *defines, *arguments]
 
     def _run_cmake(self, command: Sequence[str | Path]) -> None:
         """CMake's cache would keep a default that a script has since changed. The objects stay."""

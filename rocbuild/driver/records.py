@@ -7,7 +7,7 @@ from pathlib import Path
 from rocbuild import __version__
 from rocbuild.base.errors import InputError
 from rocbuild.base.schema import read_text
-from rocbuild.base.text import redact
+from rocbuild.base.text import redact, redact_variables
 from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import (
     BuildRecord,
@@ -46,7 +46,7 @@ def make_record(plan: Plan, toolchain: Toolchain) -> BuildRecord:
         partial=plan.partial,
         plain=plan.plain,
         debug=plan.debug,
-        env={name: redact(value) for name, value in plan.own_env.items()},
+        env=redact_variables(plan.own_env),
         cmake_args=tuple(map(redact, plan.own_cmake_args)),
         build_requirements=dict(toolchain.requirements),
         dropped_ops=tuple(plan.patches.dropped_ops),
@@ -66,6 +66,13 @@ def load_record(path: Path) -> BuildRecord:
 def locked_request(request: Request, record: BuildRecord) -> Request:
     """Fill in what the user left open. `check_locked` refuses whatever then differs."""
     source, is_git = record.source, record.source.kind == "git"
+    given = {text.partition("=")[0] for text in request.env}
+    # A secret is not in the record, so it comes from the shell.
+    env = [
+        name if "***" in value else f"{name}={value}"
+        for name, value in record.env.items()
+        if name not in given
+    ]
     return replace(
         request,
         archs=request.archs or record.archs,
@@ -78,8 +85,8 @@ def locked_request(request: Request, record: BuildRecord) -> Request:
         torch=request.torch or record.toolchain.torch,
         plain=request.plain or record.plain,
         debug=record.debug if request.debug is None else request.debug,
-        env=(*(f"{name}={value}" for name, value in record.env.items()), *request.env),
-        cmake_args=request.cmake_args or record.cmake_args,
+        env=(*env, *request.env),
+        cmake_args=request.cmake_args or tuple(each for each in record.cmake_args if "***" not in each),
     )
 
 
@@ -107,7 +114,7 @@ def _inputs(record: BuildRecord) -> dict[str, object]:
         "extensions": ", ".join(record.extensions),
         "source": record.source.digest,
         "CMake arguments": " ".join(record.cmake_args),
-        "build requirements": ", ".join(sorted(record.build_requirements)),
+        **{f"requirement {pin}": sha256 for pin, sha256 in record.build_requirements.items()},
         **{f"variable {name}": value for name, value in record.env.items()},
         **{f"patch {patch.id}": patch.digest for patch in record.patches},
         **record.toolchain.model_dump(exclude={"pins"}),

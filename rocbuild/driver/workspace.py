@@ -114,7 +114,8 @@ def _discard_damage(root: Path) -> None:
     """Start afresh if anything has changed since the last build ended. The compile cache makes that quick."""
     seal = root / _SEAL
     if not seal.exists():  # It was killed, and may have lost what it last wrote.
-        remove(root / "wheels.stamp")
+        for stamp in {*root.glob("*.stamp"), *root.glob("build/*.stamp")} - {root / "build.stamp"}:
+            remove(stamp)
     elif seal.read_bytes() != _state(root).encode():
         remove(root)
     remove(seal)
@@ -123,7 +124,7 @@ def _discard_damage(root: Path) -> None:
 def _environment(plan: Plan, toolchain: Toolchain, root: Path, store: Store) -> dict[str, str]:
     """Nothing from the user's shell gets in, except through the plan."""
     inherited = ("HOME", "LD_LIBRARY_PATH") if plan.toolchain.kind == "system" else ("HOME",)
-    programs = (tools.cmake(), toolchain.rocm_root / "bin/hipcc", tools.ninja(), toolchain.python)
+    programs = (tools.cmake(), toolchain.rocm_root / "bin/hipcc", toolchain.python, tools.ninja())
     return {
         **{name: os.environ[name] for name in inherited if name in os.environ},
         "PATH": os.pathsep.join(

@@ -52,7 +52,7 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
 def _parse(file: PatchFile) -> Patch | diffs.Diff:
     text = decode(file.data)
     if file.path.suffix.lower() != ".toml" and not re.search(r"^\[\[edits\]\]", text, re.MULTILINE):
-        return diffs.parse(text, file.path)
+        return diffs.parse(file.data, file.path)
     return validate(Patch, parse_toml(text, file.path), file.path)
 
 

@@ -17,14 +17,15 @@ _OWN_FOLDER = re.compile(r"^\$\{(?:CMAKE|PROJECT)\w*_DIR\}/")
 def unlist(work: Workspace, paths: set[str]) -> None:
     """A source that no list spells out, as when a glob finds it, is emptied instead."""
     tree, folder, listed = work.tree, work.context.layout.native_dir, work.build.guess.sources
+    seen = paths & listed.keys()  # Taking any other out would hide from the next reading that it was there.
     for file in cmake_files(tree):
-        tree.splice(file, _cmake_mentions(tree.read(file), {folder, posixpath.dirname(file)}, paths))
+        tree.splice(file, _cmake_mentions(tree.read(file), {folder, posixpath.dirname(file)}, seen))
     if (setup := place(folder, "setup.py")) in tree.paths:
         text = tree.read(setup)
         named = SetupScript(text).strings(SOURCE_SUFFIXES)
         tree.splice(
             setup,
-            [(*whole_lines(text, *span), "") for n, span in named if span and place(folder, n) in paths],
+            [(*whole_lines(text, *span), "") for n, span in named if span and place(folder, n) in seen],
         )
     for path in paths - (listed.keys() - work.build.guess.sources.keys()):
         # hipify writes no output for a file in which it has nothing to change, and the build then misses it.

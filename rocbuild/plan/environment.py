@@ -49,7 +49,11 @@ def name_downloads(layout: Layout, notes: Notes) -> None:
     for download in layout.listing.downloads:
         verb = "downloads" if download.reach is Reach.ALWAYS else "may download"
         message = f"Configuring {verb} {download.what}, in {download.file}. That is not pinned or cached."
-        notes.warn("build-downloads", message, "To use a local copy, name it with --env or --cmake-arg.")
+        notes.warn(
+            "build-downloads",
+            message,
+            "Name a local copy with --env, or --cmake-arg -DFETCHCONTENT_SOURCE_DIR_NAME=DIR.",
+        )
 
 
 def extra_variables(facts: Facts) -> dict[str, str]:

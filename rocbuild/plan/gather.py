@@ -59,7 +59,8 @@ def make_plan(
     )
     profile = for_release(profile, source.version)
     if request.cmake_args:
-        arguments = (*profile.build.cmake_args, *request.cmake_args)
+        own, given = profile.build.cmake_args, request.cmake_args
+        arguments = given if set(own) <= set(given) else (*own, *given)  # a record's hold the profile's
         profile = overridden(profile, "--cmake-arg", cmake_args=arguments)
     layout = detect_layout(source, profile.build)
     facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout), release)

@@ -6,8 +6,8 @@ Functions, macros and loops are not expanded: what they may have set becomes unk
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from operator import eq, ge, gt, le, lt
 
@@ -46,6 +46,9 @@ class Word:
     """With its quotes."""
 
 
+Command = tuple[str, tuple[Word, ...]]
+
+
 @dataclass(frozen=True)
 class Call:
     """A command that the script reaches."""
@@ -63,7 +66,7 @@ class Call:
 
 
 @lru_cache(maxsize=64)
-def read_commands(text: str) -> tuple[tuple[str, tuple[Word, ...]], ...]:
+def read_commands(text: str) -> tuple[Command, ...]:
     """Each command's name, in lower case, and its words as they are written."""
     commands, name, depth = [], "", 0
     words: list[Word] = []
@@ -98,18 +101,22 @@ class Script:
         self._variables = {name: _split(value) for name, value in variables.items()}
         self._seen: set[str] = set()
         self.calls: list[Call] = []
-        self.unread: list[Word] = []
-        """The words inside functions and macros."""
+        self._bodies: dict[str, tuple[str, list[Command]]] = {}
+        self.unread: list[Call] = []
+        """The commands of the functions and macros that are called, with their words as written."""
 
     def run(self, path: str, folder: str = "", outer: Reach = Reach.ALWAYS, depth: int = 0) -> "Script":
         text = self._read(path) if depth < _MAX_DEPTH and path not in self._seen else None
         self._seen.add(path)
         branches, nesting = Branches(outer), 0
+        body: list[Command] = []
         for name, words in read_commands(text or ""):
-            nesting += name in ("function", "macro")
+            if not nesting and name in ("function", "macro") and words:
+                self._bodies[words[0].text.lower()] = name, (body := [])
+            nesting += name in ("function", "macro") and bool(words)
             if nesting:
                 nesting -= name in ("endfunction", "endmacro")
-                self.unread += words
+                body.append((name, words))
             elif name in ("if", "foreach", "while"):
                 branches.enter(self._test(words) if name == "if" and branches.reach else None)
                 if name == "foreach" and words:
@@ -155,15 +162,29 @@ class Script:
                 globs = [re.sub(r"[^/]*$", rf"{deeper}\g<0>", place(call.folder, g), count=1) for g in rest]
                 self._assign(name, [(f"/{path}", reach) for path in matching(self._paths, globs)], reach)
             case "include", [file, *_]:
-                self.run(place(call.folder, file), call.folder, reach, depth + 1)
+                modules = matching(self._paths, [f"**/{file}.cmake"] * bool(re.fullmatch(r"[\w-]+", file)))
+                self.run(modules[0] if modules else place(call.folder, file), call.folder, reach, depth + 1)
             case "add_subdirectory", [folder, *_]:
                 folder = place(call.folder, folder)
                 self.run(place(folder, "CMakeLists.txt"), folder, reach, depth + 1)
             case command, [name, *_] if command.startswith("hipify"):  # it returns the sources, translated
                 self._assign(name, items[1:], reach)
-            case _, named:
-                for name in self._variables.keys() & named:
+            case command, named:
+                results = named[: command in self._bodies]
+                for name in {*self._variables.keys() & named, *results, *self._set_by(command, call, set())}:
                     self._assign(name, _ANYTHING, Reach.MAYBE)
+
+    def _set_by(self, command: str, call: Call, entered: set[str]) -> Iterator[str]:
+        """The caller's variables that a function or macro may set. Its commands are noted as unread."""
+        kind, body = self._bodies.get(command, ("", [])) if command not in entered else ("", [])
+        entered.add(command)
+        for name, words in body:
+            texts = [word.text for word in words]
+            self.unread.append(replace(call, name=name, items=_split(";".join(texts)), reach=Reach.MAYBE))
+            if name in ("set", "list") and (kind == "macro" or "PARENT_SCOPE" in texts):
+                yield from texts[name == "list" :][:1]
+            inner = list(self._set_by(name, call, entered))
+            yield from inner if kind == "macro" else ()
 
     def _assign(self, name: str, items: Iterable[tuple[str, Reach]], reach: Reach) -> None:
         before = () if reach is Reach.ALWAYS else self._variables.get(name, ())

@@ -78,19 +78,19 @@ def follow_cmake(tree: Tree, folder: str, variables: Mapping[str, str]) -> Scrip
 def cmake_listing(script: Script, tree: Tree) -> Listing:
     extensions: dict[str, Reach] = {}
     sources: dict[str, Listed] = {}
-    complete = not any(re.search(r"\w\.cu$", word.text) for word in script.unread)
+    complete = not any(re.search(r"[\w}]\.cu$", text) for call in script.unread for text in call.arguments)
     for call in (call for call in script.calls if call.items):
         target = call.arguments[0]
         is_module = call.name == "add_library" and "MODULE" in call.arguments
         if (is_module or _DEFINES_EXTENSION.fullmatch(call.name)) and UNKNOWN not in target:
             extensions[target] = max(call.reach, extensions.get(target, Reach.NEVER))
         for text, held in _source_arguments(call):
-            complete &= UNKNOWN not in text
+            complete &= UNKNOWN not in text and "$<" not in text
             path, reach = place(call.folder, text), min(call.reach, held)
             is_surer = path not in sources or sources[path].reach < reach
             if text.endswith(SOURCE_SUFFIXES) and path in tree.paths and is_surer:
                 sources[path] = Listed(target, reach)
-    downloads = (found for call in script.calls if call.name in _FETCHES for found in _downloads(call))
+    downloads = (found for call in (*script.calls, *script.unread) for found in _downloads(call, script))
     return Listing(extensions, sources, complete, tuple(dict.fromkeys(downloads)))
 
 
@@ -115,8 +115,12 @@ def _source_arguments(call: Call) -> Items:
     return call.items[1:] if takes_sources else ()
 
 
-def _downloads(call: Call) -> Iterator[Download]:
-    for key, address in pairwise(call.arguments):
-        if key in _ADDRESS_KEYS and not address.startswith("/"):
-            name = "a file" if call.name == "file" else call.arguments[call.arguments[0] == "NAME"]
+def _downloads(call: Call, script: Script) -> Iterator[Download]:
+    words = call.arguments
+    if call.name == "execute_process" and re.search(r"\b(curl|wget|clone|submodule)\b", " ".join(words)):
+        yield Download("what a command fetches", call.file, call.reach)
+    for key, address in pairwise(words if call.name in _FETCHES else ()):
+        name = "a file" if call.name == "file" else words[words[0] == "NAME"]
+        is_local = address.startswith("/") or script.values(f"FETCHCONTENT_SOURCE_DIR_{name.upper()}")
+        if key in _ADDRESS_KEYS and not is_local:
             yield Download(name if UNKNOWN in address else f"{name} from {address}", call.file, call.reach)

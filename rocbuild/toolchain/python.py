@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,7 +54,8 @@ def ensure_requirements(
         env = {**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", "PYTHONPATH": ""}
         command = (*pip, *options, "--report", folder / _REPORT)
         result = process.run((*command, "--uploaded-prior-to", as_of, "--", *requirements), env=env)
-        if not result.ok:  # an engine that is newer than the pins, or an index that gives no dates
+        # An engine that is newer than the pins, or an index that gives no dates; but not a failing network.
+        if not result.ok and not re.search("Retrying|HTTP error|timed out|Connection", result.output):
             progress.note(f"They do not resolve as of {as_of[:10]}, so the newest are taken and recorded")
             result = process.run((*command, "--", *requirements), env=env)
         _check(result, "Cannot install the engine's build requirements")

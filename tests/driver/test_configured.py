@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
+from rocbuild.binary import read_linkage
 from rocbuild.catalog.profiles import load_profile
 from tests.builds import SOFT_CAP, Site
 from tests.driver.support import NVIDIA_ONLY, REAL_BUILDS, member, members, record_of, succeeded
+from tests.toolchain.wheels import extract_library
 
 pytestmark = REAL_BUILDS
 
@@ -109,6 +111,10 @@ def test_patches_are_chosen_again_from_cmakes_sources_and_definitions(site):
 
 def test_a_file_that_cannot_compile_is_dropped_unasked_unless_a_required_op_needs_it(site):
     site.edit(SOFT_CAP, "float cap) {\n", f"float cap) {{\n{NVIDIA_ONLY}")
+    # Reading does not see that this source is compiled, and the build must not lose sight of it once dropped.
+    site.edit("CMakeLists.txt", f'\n  "{SOFT_CAP}"', "")
+    adding = f"macro(more)\n  list(APPEND TINY_EXT_SRC {SOFT_CAP})\nendmacro()\nmore()\n"
+    site.edit("CMakeLists.txt", "\ndefine_gpu_extension_target(", f"\n{adding}define_gpu_extension_target(")
     built = succeeded(site.build("--json"))
     assert (built.json["patches"], built.json["ops"]) == (["nvidia-only-source"], ["_C::silu_and_mul"])
     (said,) = messages(built, "source-uncompilable")
@@ -117,6 +123,7 @@ def test_a_file_that_cannot_compile_is_dropped_unasked_unless_a_required_op_need
         in said
     )
 
+    site.edit("CMakeLists.txt", "\nmore()", f"\nlist(APPEND TINY_EXT_SRC {SOFT_CAP})")
     site.edit(site.profile, '["_C::silu_and_mul"]', '["_C::silu_and_mul", "_C::soft_cap"]')
     foreseen = plan(site)
     assert foreseen.json["patches"] == []
@@ -140,15 +147,29 @@ def test_a_download_is_named_turned_off_by_the_family_and_replaced_by_the_users_
 
     (copy := tmp_path / "my copy").mkdir()
     (copy / "matmul.py").write_text("mine = True\n")
-    own = succeeded(site.build("--json", "--env", f"TRITON_KERNELS_SRC_DIR={copy}", "--cmake-arg", "-DA=1"))
+    variables = (
+        "--env",
+        f"TRITON_KERNELS_SRC_DIR={copy}",
+        "--env",
+        "HF_TOKEN",
+        "--env",
+        "LDFLAGS=-Wl,-soname,mine",
+    )
+    own = succeeded(site.build("--json", *variables, "--cmake-arg", "-DA=1", HF_TOKEN="hf_private"))
+    assert read_linkage(extract_library(site)).soname == "mine"
     assert messages(own, "left-out") == []
     assert member(site.wheel(), "bundled/matmul.py") == b"mine = True\n"
     record = record_of(site.wheel())
-    assert (record["env"], record["cmake_args"]) == ({"TRITON_KERNELS_SRC_DIR": str(copy)}, ["-DA=1"])
+    assert record["env"] == {
+        "TRITON_KERNELS_SRC_DIR": str(copy),
+        "HF_TOKEN": "***",
+        "LDFLAGS": "-Wl,-soname,mine",
+    }
+    assert record["cmake_args"] == ["-DA=1"]
     assert {len(sha256) for sha256 in record["build_requirements"].values()} == {64}
 
     first = site.wheel().rename(tmp_path / site.wheel().name)
-    succeeded(site.build("--locked", first))
+    succeeded(site.build("--locked", first, HF_TOKEN="hf_private"))
     assert site.wheel().read_bytes() == first.read_bytes()
 
 
@@ -161,8 +182,14 @@ def test_a_damaged_build_folder_is_made_again_and_a_record_repeats_its_requireme
     succeeded(site.build())
     assert site.wheel().read_bytes() == sound
 
-    kept = {pin: "" for pin in record["build_requirements"] if not pin.startswith("packaging==")}
-    record["build_requirements"] = kept | {"packaging==24.2": ""}
+    (folder,) = site.store.home.glob("builds/*/build")
+    (folder / "build.ninja").write_text("rule")
+    (folder.parent / "seal").unlink()  # as after a power cut
+    succeeded(site.build())
+
+    kept = {pin: sha256 for pin, sha256 in record["build_requirements"].items() if "packaging==" not in pin}
+    record["build_requirements"] = kept | {"packaging==24.2": "0" * 64}
     (tmp_path / "older.json").write_text(json.dumps(record))
-    succeeded(site.build("--locked", tmp_path / "older.json"))
-    assert "packaging==24.2" in record_of(site.wheel())["build_requirements"]
+    refused = site.build("--locked", tmp_path / "older.json")
+    assert refused.code == 2
+    assert f"packaging==24.2: the record has {'0' * 64}, this build has 09abb1bc" in refused.err

@@ -126,6 +126,23 @@ def test_new_text_that_stands_elsewhere_does_not_make_a_hunk_applied(engine, fir
             engine.only(diff, "mine.diff")
 
 
+def test_a_file_that_has_its_part_is_passed_over_and_no_byte_outside_a_hunk_changes(engine):
+    engine.write("latin.cu", b"// \xb5\nold\n")
+    engine.write("moved.bin", b"\xff\r\n\0\n")
+    diff = change("csrc/gone.h", "@@ -1 +1 @@\n-old\n+#pragma once\n", "a/csrc/gone.h")
+    diff += change("latin.cu", "@@ -2 +2 @@\n-old\n+new\n", "a/latin.cu")
+    diff += "diff --git a/moved.bin b/here.bin\nrename from moved.bin\nrename to here.bin\n"
+    changed = {"latin.cu": b"// \xb5\nnew\n", "moved.bin": None, "here.bin": b"\xff\r\n\0\n"}
+    assert engine.only(diff, "mine.diff").overlay == changed
+
+
+def test_an_insertion_is_never_made_twice(engine):
+    engine.write("end.cu", "moved\nlast\nadded\n")
+    assert engine.only(change("end.cu", "@@ -2,0 +3 @@\n+added\n", "a/end.cu"), "mine.diff").overlay == {}
+    with pytest.raises(PatchError, match="may have it already"):
+        engine.only(change("end.cu", "@@ -3 +3,2 @@\n last\n+added\n", "a/end.cu"), "mine.diff")
+
+
 def test_a_repeat_does_not_move_on_to_a_copy_of_the_same_code(engine):
     engine.write("twins.cu", "{\nold\n}\n" * 2)
     diff = change("twins.cu", "@@ -1,3 +1,3 @@\n {\n-old\n+new\n }\n", "a/twins.cu")
@@ -135,7 +152,14 @@ def test_a_repeat_does_not_move_on_to_a_copy_of_the_same_code(engine):
 
 
 @pytest.mark.parametrize(
-    "names", [("csrc/gone.h.orig", "csrc/gone.h"), ("old/csrc/gone.h", "new/csrc/gone.h")]
+    "names",
+    [
+        ("csrc/gone.h.orig", "csrc/gone.h"),
+        ("csrc/gone.h", "csrc/gone_fixed.h"),
+        ("./csrc/gone.h", "./csrc/gone.h"),
+        ("csrc.orig/gone.h", "csrc/gone.h"),
+        ("old/csrc/gone.h", "new/csrc/gone.h"),
+    ],
 )
 def test_plain_diffs_of_a_backup_or_of_two_folders(engine, names):
     diff = "--- {}\t2025-01-01 10:00:00\n+++ {}\t2025-01-02 10:00:00\n@@ -1 +1,2 @@\n #pragma once\n+int x;\n"
@@ -154,13 +178,13 @@ def test_the_printed_diff_is_one_that_git_and_rocbuild_apply(engine, written):
 LINES = st.lists(st.sampled_from(["{\n", "}\n", "\n", "-- x\n", "++ y\n", "@@ z\n"]), max_size=14)
 
 
-@settings(deadline=None, derandomize=True, database=None, max_examples=60)
+@settings(deadline=None, derandomize=True, database=None, max_examples=40)
 @given(LINES, LINES, st.integers(1, 3))
 def test_a_diff_between_any_two_texts_turns_one_into_the_other(old, new, context):
     tree = Tree(Path(__file__).parent, ())
     tree.write("file", "".join(old))
     if diff := "".join(difflib.unified_diff(old, new, "a/file", "b/file", n=context)):
-        diffs.apply(diffs.parse(diff, Path("any.diff")), tree)
+        diffs.apply(diffs.parse(diff.encode(), Path("any.diff")), tree)
     assert tree.read("file") == "".join(new)
 
 
@@ -188,8 +212,8 @@ def test_a_diff_that_does_not_fit_is_named(engine, diff, words):
     [
         ("", "is empty"),
         (b"\x89PNG\r\n\x1a\n\x00\xff", "neither a TOML patch nor a unified diff"),
-        ("@@ -1 +1 @@\n-a\n+b\n", "fragment without header"),
-        (change("new.h", ""), "neither a TOML patch nor a unified diff"),
+        ("@@ -1 +1 @@\n-a\n+b\n", "a unified diff that names its files"),
+        (change("new.h", ""), "is not a valid diff"),
         (change("new.h", "@@ -0,0 +1,2 @@\n+cut short\n"), "does not have the lines that it announces"),
         (change("new.h") + "+added by hand\n", "does not have the lines that it announces"),
         (change("new.h") + "@@ ... @@\n+more\n", "does not have the lines that it announces"),

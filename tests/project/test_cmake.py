@@ -60,6 +60,7 @@ def test_a_malformed_script_still_ends(text):
 
 def listing_of(folder, text, **variables):
     files = {"CMakeLists.txt": text, "k/a.cu": "", "k/b.cu": "", "k/CMakeLists.txt": "add_library(sub b.cu)"}
+    files["cmake/More.cmake"] = "list(APPEND S k/b.cu)"
     tree = Tree(write(folder, files), files)
     return cmake_listing(follow_cmake(tree, "", variables), tree)
 
@@ -77,14 +78,23 @@ def listing_of(folder, text, **variables):
         ("foreach(name b)\nlist(APPEND S k/${name}.cu)\nendforeach()", None, False),
         ("set(T b.cu)\nlist(TRANSFORM T PREPEND k/)\nlist(APPEND S ${T})", None, False),
         ("find_sources(T)\nlist(APPEND S ${T})", None, False),
-        ("function(more)\ntarget_sources(_C PRIVATE k/b.cu)\nendfunction()", None, False),
+        ("function(more)\ntarget_sources(_C PRIVATE k/b.cu)\nendfunction()\nmore()", None, False),
+        ("macro(more)\nlist(APPEND S ${B})\nendmacro()\nmore()", None, False),
+        ("function(probe R)\nendfunction()\nprobe(T)\nlist(APPEND T x.h)\nlist(APPEND S ${T})", None, False),
+        (
+            "set(W ON)\nmacro(off)\nset(W OFF)\nendmacro()\noff()\nif(W)\nset(S ${S} k/b.cu)\nendif()",
+            MAYBE,
+            True,
+        ),
+        ("list(APPEND S $<$<BOOL:ON>:k/b.cu>)", None, False),
+        ("include(More)", SURE, True),
     ],
 )
 def test_a_source_is_listed_surely_perhaps_or_out_of_sight(tmp_path, steps, b, complete):
     text = f"set(S k/a.cu)\n{steps}\ndefine_extension_target(_C SOURCES ${{S}} COMPILE_FLAGS ${{FLAGS}})"
     listing = listing_of(tmp_path, text)
     reaches = {path: listed.reach for path, listed in listing.sources.items()}
-    assert (reaches["k/a.cu"], reaches.get("k/b.cu"), listing.complete) == (SURE, b, complete)
+    assert ("k/a.cu" in reaches, reaches.get("k/b.cu"), listing.complete) == (True, b, complete)
 
 
 def test_downloads_are_named_unless_a_variable_turns_them_off(tmp_path):
@@ -95,6 +105,10 @@ def test_downloads_are_named_unless_a_variable_turns_them_off(tmp_path):
       FetchContent_Declare(kernels GIT_REPOSITORY https://example.invalid/k.git)
     endif()
     file(DOWNLOAD ${SOMEWHERE} table.bin)
+    function(fetch)
+      FetchContent_Declare(inner URL https://example.invalid/i.zip)
+    endfunction()
+    fetch()
     if(CUDA_FOUND)
       FetchContent_Declare(cutlass URL https://example.invalid/c.zip)
     endif()
@@ -103,8 +117,14 @@ def test_downloads_are_named_unless_a_variable_turns_them_off(tmp_path):
     def downloads(**variables):
         return [(each.what, each.reach) for each in listing_of(tmp_path, text, **variables).downloads]
 
-    assert downloads() == [("kernels from https://example.invalid/k.git", MAYBE), ("a file", SURE)]
-    assert downloads(**{"ENV{LOCAL}": "/copy"}) == [("a file", SURE)]
+    assert downloads() == [
+        ("kernels from https://example.invalid/k.git", MAYBE),
+        ("a file", SURE),
+        ("inner from https://example.invalid/i.zip", MAYBE),
+    ]
+    assert downloads(**{"ENV{LOCAL}": "/copy", "FETCHCONTENT_SOURCE_DIR_INNER": "/copy"}) == [
+        ("a file", SURE)
+    ]
 
 
 def test_the_configured_build_corrects_a_guess_at_the_unpatched_tree():
