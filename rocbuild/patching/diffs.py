@@ -95,14 +95,8 @@ def _apply(change: str, tree: Tree, folder: Path, origin: Path) -> str:
     def git_apply(*options: str) -> process.Result:
         """Outside any repository, and with none of the user's settings."""
         env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        command = (
-            "git",
-            "apply",
-            "--verbose",
-            f"-p{int(bool(_GIT_PREFIXES.match(change)))}",
-            *options,
-            patch,
-        )
+        strip = f"-p{int(bool(_GIT_PREFIXES.match(change)))}"
+        command = ("git", "apply", "--verbose", strip, *options, str(patch))
         return process.run(command, env=env, cwd=folder, separate_errors=True)
 
     old, new = (_named(git_apply("--numstat", "-z", *way), origin) for way in (("--reverse",), ()))
@@ -116,7 +110,7 @@ def _apply(change: str, tree: Tree, folder: Path, origin: Path) -> str:
     )
     only_adds = not re.search(r"(?m)^[- ]", change.partition("\n@@ ")[2]) and "\n@@ " in change
     # Bare insertions fit anywhere, and git counts their reverse as one line off.
-    has_them = only_adds and back.ok and not re.search(r"offset (?!1 line)", back.errors)
+    has_them = only_adds and back.ok and not re.search(r"offset (?!-?1 line)", back.errors)
     if has_them or (_fits_exactly(back) and not _fits_exactly(forward)):
         return ""
     if back.ok and not forward.ok:

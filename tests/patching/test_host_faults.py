@@ -158,3 +158,14 @@ def test_old_cmake_policies_are_raised(tmp_path, name, old):
     assert "Compatibility with CMake < 3.5" in run_cmake(engine.root / "cmake/utils.cmake").output
     patched = engine.patched(engine.select(names=["cmake4-policy"]))
     assert run_cmake(patched.root / "cmake/utils.cmake").ok
+
+
+def test_an_intrinsics_header_that_only_gcc_takes_is_replaced(tmp_path):
+    engine = Engine.named("tiny", tmp_path)
+    engine.add_source(
+        "csrc/spin.cpp", "#include <emmintrin.h>\n#include <mwaitxintrin.h>\nauto wait = &_mm_mwaitx;\n"
+    )
+    patched = engine.patched(engine.select())
+    assert "Never use <mwaitxintrin.h>" in compile_host(engine, "csrc/spin.cpp", "-fsyntax-only").output
+    assert compile_host(patched, "csrc/spin.cpp", "-fsyntax-only").ok
+    assert "<emmintrin.h>" in patched.read("csrc/spin.cpp")
