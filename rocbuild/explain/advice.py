@@ -12,7 +12,7 @@ from rocbuild.explain.scanning import Hit, shown
 from rocbuild.explain.signatures import Case, Signature, any_of, faults
 from rocbuild.explain.structure import Failure
 
-_UNEXPLAINED = ("unrecognised", "crashed", "gpu-fault", "hung")
+_UNEXPLAINED = ("unrecognised", "crashed", "gpu-fault", "hung", "garbled-output")
 _INSTALLED = re.compile(r"\S*/(?:site|dist)-packages/")
 
 
@@ -23,6 +23,7 @@ class LogFinding(Finding):
 
 
 def known_fault(signature: Signature, hit: Hit, severity: Severity, evidence: Evidence) -> LogFinding:
+    failure = evidence.failure_at(hit.offset)
     finding = LogFinding(
         signature.kind,
         severity,
@@ -31,10 +32,18 @@ def known_fault(signature: Signature, hit: Hit, severity: Severity, evidence: Ev
         op="::".join(filter(None, (hit.groups.get("namespace"), hit.groups.get("op")))) or None,
         arch=hit.groups.get("arch") or None,
         line=hit.line,
-        quote=hit.quote,
+        quote=_whole(hit, failure, evidence.root),
         confirmed=None if signature.confirmed else False,
     )
-    return _in_context(finding, evidence.failure_at(hit.offset), evidence)
+    return _in_context(finding, failure, evidence)
+
+
+def _whole(hit: Hit, failure: Failure | None, root: Root | None) -> str:
+    """All of the message that a match is part of, which often goes on to give reasons or a remedy."""
+    if not failure or hit.quote.partition("\n")[0][:100] not in failure.message:
+        return hit.quote
+    whole = root.quote if root and root.failure is failure else failure.message
+    return whole if hit.quote.count("\n") < whole.count("\n") else hit.quote
 
 
 def unexplained(root: Root, evidence: Evidence) -> LogFinding:
@@ -42,27 +51,22 @@ def unexplained(root: Root, evidence: Evidence) -> LogFinding:
     failure, shape = root.failure, root.failure.shape
     involved = [grammar().components[key] for key in suspects_of(failure)]
     kind, message = shape.kind, shape.message
-    # A crash in the engine or in torch needs finding first. Any other component has a better step.
-    follows = involved and (kind == "unrecognised" or (kind == "crashed" and involved[0].says))
-    steps = [shape.step or (involved[0].step if follows else kinds()[kind].fix)]
+    follows = involved and (kind == "unrecognised" or (kind == "crashed" and not involved[0].general))
+    step = shape.step or (involved[0].step if follows else kinds()[kind].fix)
     if is_in_own_source(failure):
-        kind, message = (
-            "source-error",
-            "No known fault matches. The first error is in the code being compiled.",
-        )
-        steps = [kinds()[kind].fix]
+        message = "No known fault matches. The first error is in the code being compiled."
+        kind, step = "source-error", kinds()["source-error"].fix
     elif failure.standing == "cut-short":
         message = "A traceback ends here, before its exception."
     elif failure.standing == "passed-on" and kind == "unrecognised":
         message = "Something failed, but this only passes the failure on: its cause is not in this text."
-        steps, involved = [grammar().step_without_cause], []
-    steps = [*(component.avoid for component in involved if component.avoid), *steps]
+        step = grammar().step_without_cause
     survived = failure.standing in ("hint", "minor") or evidence.comes_after("success", failure.end)
     finding = LogFinding(
         kind,
         "warning" if survived else "error",
         message,
-        " ".join(steps),
+        step,
         line=failure.line,
         quote=root.quote,
         confirmed=False if failure.standing == "told" else None,
@@ -81,10 +85,29 @@ def _in_context(finding: LogFinding, failure: Failure | None, evidence: Evidence
     if case := next(cases, None):
         message = case.message or finding.message
         finding = replace(finding, kind=case.kind or finding.kind, message=message, fix=case.fix)
+    elif finding.kind in _UNEXPLAINED:
+        finding = replace(finding, fix=_next_steps(finding.fix, involved, text, evidence))
     if failure and involved and failure.shape.form != "diagnostic":
         message = f"{finding.message}\n{_origin(failure, involved)}"
         finding = replace(finding, message=message, component=involved[0])
-    return replace(finding, fix=_filled_in(finding, evidence))
+    fix, root = _filled_in(finding, evidence), evidence.root
+    if root and failure in root.chain and root.remedy:
+        own = f'The error itself says: "{root.remedy}"'
+        fix = f"{own}\n{fix}" if finding.kind in _UNEXPLAINED else f"{fix}\n{own}"
+    return replace(finding, fix=fix)
+
+
+def _next_steps(step: str, involved: list[str], text: str, evidence: Evidence) -> str:
+    """The diagnostic step, and how to do without what has a part in the failure, the most telling first."""
+    components, features = [grammar().components[key] for key in involved], grammar().features
+    avoid = [each.avoid for each in components if each.avoid]
+    if inside := next((each for each in features if any_of(each.frames).search(text)), None):
+        around = [f"It happens in {inside.name}. {inside.avoid}"]
+    else:
+        used = (each for each in features if each.clue in evidence.clues and not avoid)
+        around = [f"The run uses {each.name}, which is a suspect. {each.avoid}" for each in used]
+    has_own_step = components and not components[0].general
+    return "\n".join([*avoid, step, *around] if has_own_step else [*avoid, *around, step])
 
 
 def _applies(case: Case, kind: str, involved: list[str], text: str, evidence: Evidence) -> bool:
@@ -93,6 +116,7 @@ def _applies(case: Case, kind: str, involved: list[str], text: str, evidence: Ev
         and evidence.clues.keys() >= set(case.needs)
         and evidence.clues.keys().isdisjoint(case.unless)
         and (not case.component or not set(case.component).isdisjoint(involved))
+        and (not case.raiser or involved[:1] == [case.raiser])
         and (not case.match or bool(any_of(case.match).search(text)))
     )
 

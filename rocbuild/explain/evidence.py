@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rocbuild.explain.checks import CHECKS, is_aside
 from rocbuild.explain.roots import Root, root_of
 from rocbuild.explain.scanning import Hit, Probe, blocks, earliest, latest, scan
-from rocbuild.explain.signatures import FAILURE, Clue, Signature, compiled, faults
+from rocbuild.explain.signatures import FAILURE, REASON, Clue, Signature, compiled, faults
 from rocbuild.explain.structure import Failure, FailureReader
 
 Match = tuple[Signature, Hit]
@@ -58,6 +58,8 @@ def gather(pieces: Iterable[str]) -> Evidence:
     root = root_of(failures, max(starts, default=-1))
     if root and root.failure.standing in ("fatal", "error", "cut-short", "passed-on"):
         clues[FAILURE] = hit_of(root)
+        if root.failure.standing != "passed-on":
+            clues[REASON] = clues[FAILURE]
     return Evidence(
         failures, root, clues, [(rule, hit) for rule, probe in for_signatures for hit in probe.hits]
     )

@@ -38,8 +38,21 @@ class Component(Model):
     """Its paths and symbols."""
     step: str
     """The next diagnostic step for a failure that it raises."""
+    general: bool = False
+    """Faults of every sort surface in it, so any other advice comes before its step."""
     avoid: str = ""
     """How to do without it. Given whenever it has a part in a failure that nothing explains."""
+
+
+class Feature(Model):
+    """A part of the engine that a setting turns off or replaces."""
+
+    name: str
+    frames: Patterns = ()
+    """Its paths and functions."""
+    clue: str = ""
+    """The clue, in `faults.toml`, that it is in use. That counts where the frames show no feature."""
+    avoid: str
 
 
 class Grammar(Model):
@@ -55,6 +68,8 @@ class Grammar(Model):
     """Words that a tool adds to every error."""
     continuations: Patterns
     """Lines that go on with the message above them, though they are not indented."""
+    remedies: Patterns
+    """How a sentence of an error begins if it says what to do."""
     conduits: Patterns
     """Frames that only pass a call on."""
     foreign_paths: Patterns
@@ -65,6 +80,8 @@ class Grammar(Model):
     """Of two on one line, the earlier counts."""
     components: dict[str, Component]
     """Of two that match, the earlier counts."""
+    features: tuple[Feature, ...]
+    """Likewise."""
 
 
 @cache

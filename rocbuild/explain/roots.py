@@ -9,7 +9,7 @@ from rocbuild.explain.grammar import Standing, grammar
 from rocbuild.explain.signatures import any_of
 from rocbuild.explain.structure import Failure
 
-_LAST_WORDS = 5
+_LAST_WORDS, _TRACEBACK = 5, 150
 _PLACE = re.compile(r"(?m)^.*?\S:\d+(?::\d+)?: (?=(?:fatal )?error:)")
 _SOURCE_LINE = re.compile(r'\.py(?:", line |:)\d+,? in ')
 
@@ -40,6 +40,12 @@ class Root:
         outcome = (f"which led to {each.message}" for each in self.outcome)
         return "\n".join([self.failure.message, *self.failure.notes[:3], *outcome])
 
+    @property
+    def remedy(self) -> str:
+        """The sentences in which it says what to do."""
+        sentences = re.split(r"(?<=[.!:])\s+(?=[A-Z])|(?<=,)\s+(?=please)|\n", self.text)
+        return " ".join(dict.fromkeys(filter(any_of(grammar().remedies).match, sentences)))
+
 
 def root_of(failures: Sequence[Failure], begins_at: int = -1) -> Root | None:
     """The first failure of the highest standing. Those before `begins_at` yield to later ones."""
@@ -62,18 +68,31 @@ def root_of(failures: Sequence[Failure], begins_at: int = -1) -> Root | None:
 
 
 def _promoted(failures: Sequence[Failure]) -> Iterator[Failure]:
-    """A complaint just before a crash, or before a failure that gives no reason, is the reason."""
+    """A complaint is the reason for a crash, a bare failure or its own library's exception soon after it."""
     for failure in failures:
         soon = [each for each in failures if 0 < each.line - failure.line <= _LAST_WORDS]
         crashes = any(each.shape.form == "crash" and each.standing == "fatal" for each in soon)
         ends = any(each.standing in ("cut-short", "passed-on") for each in soon)
         is_part = any(each.start <= failure.start < each.end for each in failures if each is not failure)
-        if failure.standing == "error" and crashes:
+        is_logged = failure.standing == "hint" and failure.level == "E" and not is_part
+        complains = is_logged or (failure.standing == "error" and not is_part)
+        if (failure.standing == "error" and crashes) or (complains and _is_raised_later(failure, failures)):
             yield replace(failure, standing="fatal")
-        elif failure.standing == "hint" and failure.level == "E" and ends and not is_part:
+        elif is_logged and ends:
             yield replace(failure, standing="error")
         else:
             yield failure
+
+
+def _is_raised_later(complaint: Failure, failures: Sequence[Failure]) -> bool:
+    later = [each for each in failures if 0 < each.line - complaint.line <= _TRACEBACK]
+    raised = [each for each in later if each.shape.form in ("exception", "traceback")]
+    named = {key for each in raised for key in (*_named_in(each.message), *map(_owner, each.notes))}
+    return not named.isdisjoint(_named_in(complaint.message))
+
+
+def _named_in(message: str) -> list[str]:
+    return [key for key, each in grammar().components.items() if any_of(each.says).search(message)]
 
 
 def _rank(standing: Standing) -> int:
@@ -93,7 +112,7 @@ def frames_of(failure: Failure) -> list[str]:
 
 def components_of(failure: Failure) -> list[str]:
     """The components that have a part in it: the one that raised it, then its callers."""
-    named = [key for key, each in grammar().components.items() if any_of(each.says).search(failure.message)]
+    named = _named_in(failure.message)
     callers = [key for key in named if grammar().components[key].avoid]
     owners = [_owner(frame) for frame in frames_of(failure)]
     return list(dict.fromkeys([*named[:1], *filter(None, owners), *callers]))

@@ -43,8 +43,8 @@ def _prepared(pattern: str) -> str:
 
 Patterns = Annotated[Strings, AfterValidator(lambda patterns: tuple(map(_prepared, patterns)))]
 Check = Literal["integrated", "discrete", "right-product", "wrong-product", "outside-prompt"]
-FAILURE = "failure"
-"""The clue that any error is."""
+FAILURE, REASON = "failure", "reason"
+"""The clues that any error is, and one that does more than pass a failure on."""
 
 
 class Clue(Model):
@@ -102,6 +102,8 @@ class Case(Model):
     kinds: Strings
     component: Strings = ()
     """Components of which one must have a part in the failure."""
+    raiser: str = ""
+    """The component that must have raised it."""
     match: Patterns = ()
     """Patterns of which one must match its message or a frame."""
     needs: Strings = ()
@@ -137,7 +139,7 @@ class Faults(Model):
     def _check_clues(self) -> Self:
         named = {name for rule in self.signatures for name in (*rule.needs, *rule.unless, *rule.until)}
         named |= {name for case in self.cases for name in (*case.needs, *case.unless)}
-        if unknown := sorted(named - {FAILURE, *self.clues}):
+        if unknown := sorted(named - {FAILURE, REASON, *self.clues}):
             raise ValueError(f"no clue is named `{unknown[0]}`")
         return self
 

@@ -24,6 +24,7 @@ _LINK = re.compile(r"During handling of the above exception|The above exception 
 _DIAGNOSTIC = re.compile(r"(?P<path>\S+?):\d+(?::\d+)?: +(?P<sort>(?:fatal )?error|warning|note|required)")
 _NOT_MESSAGE = re.compile(rf"{_HEADING.pattern}|{_FRAME.pattern}|{_LINK.pattern}|```|</|Call Stack|-- ")
 _BARE = re.compile(r"[\w.]+:?")
+_UNFINISHED = re.compile(r"(?::|validation errors? for \w+)$")
 _CARETS = re.compile(r"[\^~]+")
 
 
@@ -193,13 +194,15 @@ def _message(failure: Failure, line: Line, after: Sequence[Line]) -> None:
         failure.said += [each.text for each in reason]
         failure.end = following[carets[0] + len(reason)].end
         return
-    for each in following:
-        bare = failure.said[-1].endswith(":") or bool(
-            re.search(r"validation errors? for \w+$", failure.said[-1])
-        )
+    # pydantic's reason may have paragraphs, and ends with its type.
+    reason_ends = max(
+        (n for n, each in enumerate(following[:_MAX_LINES]) if "[type=" in each.text), default=-1
+    )
+    for number, each in enumerate(following):
+        bare = bool(_UNFINISHED.search(failure.said[-1])) or number <= reason_ends
         same_record = bool(line.level) and each.prefix == line.prefix
         under = each.indent > line.indent and each.level in ("", line.level)
-        under = under or bool(any_of(grammar().continuations).match(each.text))
+        under = under or bool(any_of(grammar().continuations + grammar().remedies).match(each.text))
         if len(failure.said) == _MAX_LINES or (each.text and not (bare or same_record or under)):
             break
         if each.text:
@@ -227,7 +230,7 @@ def _crash(failure: Failure, line: Line, before: Sequence[Line], after: Sequence
         frame = _FRAME.match(each.text)
         if frame and frame["line"] != "0":
             failure.frames.append(_place(frame))
-        elif frame or re.match(r"(?:frame )?#\d+|@ |\w+::", each.text):
+        elif frame or re.match(r"(?:frame )?#\d+|@ |\w+::|\S+ \(\S+\)$", each.text):
             failure.frames.append(each.text.partition(", in ")[2] or each.text)
     if place := re.search(r"/\S+:\d+(?=: .*Assertion)", line.text):
         failure.frames.insert(0, place[0])

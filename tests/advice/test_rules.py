@@ -11,6 +11,7 @@ from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
 from rocbuild.base.errors import InputError, RocbuildError
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import read_toml, validate
+from rocbuild.cli.application import COMMANDS, load_command
 from rocbuild.explain.grammar import grammar
 from rocbuild.explain.kinds import kinds
 from rocbuild.explain.signatures import Faults, faults
@@ -58,6 +59,27 @@ def test_a_symptom_follows_listed_kinds_and_never_itself():
 
     for name in kinds():
         causes(name)
+
+
+def test_every_command_in_a_fix_exists_with_its_flags():
+    text = "".join(
+        data_file(f"{name}.toml").read_text(encoding="utf-8") for name in ("faults", "logs", "kinds")
+    )
+    commands = set(re.findall(r"rocbuild ([\w-]+)((?: (?:PROFILE|--?[a-z-]+(?: (?!-)[\w.]+)?))+)", text))
+    assert len(commands) > 10
+    for name, words in commands:
+        assert name in ("PROFILE", *COMMANDS)
+        options = {
+            flag for each in load_command(name.replace("PROFILE", "build")).params for flag in each.opts
+        }
+        assert {word for word in words.split() if word.startswith("-")} <= options, (name, words)
+
+
+def test_every_component_and_clue_that_a_rule_names_exists():
+    cases = faults().cases
+    named = {key for rule in (*faults().signatures, *cases) for key in rule.component}
+    assert named | {case.raiser for case in cases if case.raiser} <= grammar().components.keys()
+    assert {feature.clue for feature in grammar().features if feature.clue} <= faults().clues.keys()
 
 
 def test_every_pattern_can_be_skipped_by_its_words():
