@@ -105,6 +105,10 @@ def test_the_noise_of_a_sound_run_is_no_finding(inside):
     assert explain_text(functools.reduce(surrounded, reversed(inside), "Successfully installed vllm")) == ()
 
 
+def test_what_a_model_writes_is_no_symptom():
+    assert explain_text("Prompt: 'Hello', Generated text: ' my laptop is slow and then crashes'\n") == ()
+
+
 def test_a_warning_that_quotes_an_error_does_not_beat_a_real_one_far_below():
     warning = (
         "WARN Found ulimit of 1024; you may meet errors like `OSError: [Errno 24] Too many open files`\n"
