@@ -103,14 +103,13 @@ def _apply(change: str, tree: Tree, folder: Path, origin: Path) -> str:
     before = {path: tree.read(path) for path in (old, new) if path in tree.paths}
     for path, text in before.items():
         atomic_write(folder / path, text.encode(errors="surrogateescape"))
-    has_context = bool(re.search(r"(?m)^ ", change.partition("\n@@ ")[2]))
+    marks = set(re.findall(r"\n([-+ ])", change.partition("\n@@ ")[2]))
     anywhere = ["--unidiff-zero"]  # Otherwise a hunk at a file's start or end must stay there.
     forward, back = (
-        git_apply("--check", *way, *anywhere * (not has_context)) for way in ((), ("--reverse",))
+        git_apply("--check", *way, *anywhere * (" " not in marks)) for way in ((), ("--reverse",))
     )
-    only_adds = not re.search(r"(?m)^[- ]", change.partition("\n@@ ")[2]) and "\n@@ " in change
     # Bare insertions fit anywhere, and git counts their reverse as one line off.
-    has_them = only_adds and back.ok and not re.search(r"offset (?!-?1 line)", back.errors)
+    has_them = marks == {"+"} and back.ok and not re.search(r"offset (?!-?1 line)", back.errors)
     if has_them or (_fits_exactly(back) and not _fits_exactly(forward)):
         return ""
     if back.ok and not forward.ok:
