@@ -90,6 +90,8 @@ template <class F, class R, class... A> struct Adapter<F, R (F::*)(A...) const> 
   template <size_t... n>
   [[gnu::flatten]] static void over_lanes(Row* __restrict result, const Row* const* sources, int first) {
     const Row* const rows[] = {sources[n]...};
+    // Left to itself, clang takes conversions of f16 to be too dear to vectorise.
+#pragma clang loop vectorize_width(16)
     for (long i = 0; i < 32; i++) {
       auto [value, flag] = Result::of(F{}(load<A>(rows[n], first + i)...));
       if constexpr (Result::type.width) result[0][first + i] = value;

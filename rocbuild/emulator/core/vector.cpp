@@ -8,7 +8,7 @@ using Bits = bool __attribute__((ext_vector_type(32)));
 Words& words(Row& row, int half) { return reinterpret_cast<Words*>(row.lane)[half]; }
 
 template <class F> void map_row(Row& to, const Row& from, F change) {
-#pragma clang loop vectorize(assume_safety)
+#pragma clang loop vectorize(assume_safety) vectorize_width(16)
   for (int lane = 0; lane < LANES; lane++) to[lane] = change(from[lane]);
 }
 
@@ -148,6 +148,6 @@ void VectorInstruction::place(Row& result, const Row& old) const {
   u32 rest = 32 - part.width, above = rest - part.offset;
   u32 kept = keeps_the_rest ? ~(low_ones<u32>(part.width) << part.offset) : 0;
   if (part.sign_extended) return map_row(result, result, [=](u32 x) { return i32(x << rest) >> above; });
-#pragma clang loop vectorize(assume_safety)
+#pragma clang loop vectorize(assume_safety) vectorize_width(16)
   for (int lane = 0; lane < LANES; lane++) result[lane] = result[lane] << rest >> above | (old[lane] & kept);
 }
