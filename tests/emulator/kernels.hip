@@ -1,4 +1,5 @@
 // Kernels that use each feature of the hardware that the engines do, and kernels with one fault each.
+#include <assert.h>
 #include <hip/hip_runtime.h>
 
 #define KERNEL extern "C" __global__ void

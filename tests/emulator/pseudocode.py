@@ -186,6 +186,8 @@ class State(dict):
         self.isa = isa
 
     def __missing__(self, name):
+        if conversion := re.fullmatch(r"v_cvt_(\w+)_(\w+)", name):
+            name = f"{conversion[2]}_to_{conversion[1]}"
         if name.startswith("v_"):
             return lambda *values: self.call(name, values)
         return vocabulary.word(name, self)

@@ -251,6 +251,14 @@ def test_code_for_another_arch_is_a_fault(kernels):
     assert (fault["kind"], fault["message"]) == ("no-code", "there is no GPU code for gfx1103")
 
 
+def test_a_copy_past_the_end_of_an_allocation_is_a_fault():
+    gpu = card().use("gfx906")
+    small, large = (ctypes.c_void_p(gpu.empty(size, np.uint8).ctypes.data) for size in (10, 11))
+    assert gpu.hip.hipMemcpy(small, large, ctypes.c_size_t(10), 3) == 0
+    assert gpu.hip.hipMemcpy(small, large, ctypes.c_size_t(11), 3) != 0
+    assert gpu.fault()["message"] == "a copy of 11 bytes at offset 0 of an allocation of 10 bytes"
+
+
 def test_a_function_with_no_stand_in_is_unchecked():
     gpu = card().use("gfx906")
     assert gpu.hip.hipGraphLaunch(None, None) != 0

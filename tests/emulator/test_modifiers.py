@@ -103,6 +103,14 @@ CASES = {
         # As Triton's newer LLVM encodes v_ldexp_f32 v6, v0, v2 and v_mov_b32_e64 v6, v0.
         (".long 0xd71c0006, 0x02020500", (f32(3), 2), f32(12)),
         (".long 0xd5810006, 0x02010100", (5,), 5),
+        # Upper halves, which LLVM 19 cannot assemble: v_add_f16 v6.h, v0.h, v2.l in both encodings,
+        # v_cvt_f32_f16 v6, v0.h likewise, v_mov_b16 v6.h, v0.l and v_cndmask_b16 v6.h, v0.h, v2.l.
+        (".long 0x650c0580", (halves(1, 2), halves(3, 4)), halves(0, 5) | 0xBBBB),
+        (".long 0xd5324806, 0x00020500", (halves(1, 2), halves(3, 4)), halves(0, 5) | 0xBBBB),
+        (".long 0x7e0c1780", (halves(1, 2),), f32(2)),
+        (".long 0xd58b0806, 0x00000100", (halves(1, 2),), f32(2)),
+        (".long 0x7f0c3900", (0x11112222,), 0x2222BBBB),
+        (".long 0xd65d4806, 0x01aa0500", (0x11112222,), 0x1111BBBB),
         ("v_nop\ns_denorm_mode 12\nv_add_f32 v6, v0, v0\ns_denorm_mode 15", (1,), 0),
         (stored("global_load_d16_hi_u8"), (0x11F23344,), 0x00F2BBBB),
     ],

@@ -11,6 +11,9 @@
 
 namespace {
 
+// The top bits of these encodings, from gfx10 on.
+constexpr u32 VOP3 = 0x35, VOP3P = 0x33;
+
 // A file in memory.
 struct Unnamed {
   int descriptor = memfd_create("rocbuild", MFD_CLOEXEC);
@@ -23,7 +26,8 @@ std::string run_objdump(const std::string& file, u64 start, u64 end) {
     cannot_tell("emulator", "there is no memory for the disassembler's input");
   std::string program = llvm_file("bin/llvm-objdump");
   std::string from = format("--start-address=%lu", start), to = format("--stop-address=%lu", end);
-  const char* arguments[] = {program.c_str(), "-dz", from.c_str(), to.c_str(), "/proc/self/fd/0", nullptr};
+  const char* arguments[] = {program.c_str(),   "-dz",  "--mattr=+real-true16", from.c_str(), to.c_str(),
+                             "/proc/self/fd/0", nullptr};
   char* environment[] = {nullptr};
 
   posix_spawn_file_actions_t files;
@@ -44,16 +48,33 @@ std::string run_objdump(const std::string& file, u64 start, u64 end) {
   return listing;
 }
 
+// From gfx11 on, a 16-bit operand can be a register's upper half. LLVM 19 prints that as a register past
+// v127 in many short instructions, and leaves it out of many long ones.
+std::string with_upper_halves(std::string text, u32 first_word) {
+  for (size_t end; (end = text.find("Lo128' register class*/")) != Text::npos;) {
+    size_t start = text.rfind('v', text.rfind("/*", end));
+    i64 row = number(text.substr(start + 1)) - 128;
+    text.replace(start, text.find("*/", end) + 2 - start, format("v%ld.h", row));
+  }
+  u32 op_sel = field(first_word, 11, 4);
+  bool has_halves = first_word >> 26 == VOP3 && contains(Text(text).substr(0, text.find(' ')), "16");
+  if (has_halves && op_sel && !contains(text, "op_sel"))
+    text += format(" op_sel:[%u,%u,%u,%u]", op_sel & 1, op_sel >> 1 & 1, op_sel >> 2 & 1, op_sel >> 3);
+  return text;
+}
+
 std::vector<Line> read_listing(const std::string& listing) {
   std::vector<Line> lines;
-  // An instruction's line is a tab, its text, and a comment that starts with its address.
+  // An instruction's line is a tab, its text, and a comment with its address and its words.
   for (size_t at = 0; (at = listing.find("\n\t", at)) != Text::npos;) {
     at += 2;
     Text line = Text(listing).substr(at, listing.find('\n', at) - at);
-    size_t comment = line.find("//");
+    size_t comment = line.rfind("//");
     if (comment == Text::npos) continue;
     Text text = line.substr(0, line.find_last_not_of(' ', comment - 1) + 1);
-    lines.push_back({strtoull(line.data() + comment + 2, nullptr, 16), std::string(text)});
+    char* rest;
+    u64 address = strtoull(line.data() + comment + 2, &rest, 16);
+    lines.push_back({address, with_upper_halves(std::string(text), strtoul(rest + 1, nullptr, 16))});
   }
   if (lines.empty())
     cannot_tell("emulator", "llvm-objdump cannot read the code object: " + listing.substr(0, 200));
@@ -63,9 +84,9 @@ std::vector<Line> read_listing(const std::string& listing) {
 // Newer compilers, such as Triton's, fill the unused source fields of a VOP3 or VOP3P instruction with the
 // constant 0, where older disassemblers insist on zero bits. Clears the last such field, if there is one.
 bool clear_unused_source(char* instruction) {
-  constexpr u32 vop3 = 0x35, vop3p = 0x33, constant_zero = 0x80;
+  constexpr u32 constant_zero = 0x80;
   u32* words = reinterpret_cast<u32*>(instruction);
-  if (words[0] >> 26 != vop3 && words[0] >> 26 != vop3p) return false;
+  if (words[0] >> 26 != VOP3 && words[0] >> 26 != VOP3P) return false;
   int last = field(words[1], 18, 9) ? 18 : 9;
   if (field(words[1], last, 9) != constant_zero) return false;
   words[1] ^= constant_zero << last;

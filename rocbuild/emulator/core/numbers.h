@@ -79,7 +79,7 @@ template <int width> i32 dot(u32 a, bool a_signed, u32 b, bool b_signed) {
   return sum;
 }
 
-inline u32 permuted_bytes(u32 high, u32 low, u32 selectors) {
+[[gnu::always_inline]] inline u32 permuted_bytes(u32 high, u32 low, u32 selectors) {
   u32 result = 0;
 #pragma unroll
   for (int at = 0; at < 32; at += 8) {

@@ -533,6 +533,8 @@ constexpr Entry TABLE[] = {
     vector("v_cvt_f32_ubyte3", [](u32 a) -> f32 { return field(a, 24, 8); }),
     vector("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32",
            [](f32 a, f32 b) { return Pair(towards_zero(a), towards_zero(b)); }),
+    vector("v_cvt_pk_i16_f32", [](f32 a, f32 b) { return Pair(truncated<i16>(a), truncated<i16>(b)); }),
+    vector("v_cvt_pk_u16_f32", [](f32 a, f32 b) { return Pair(truncated<u16>(a), truncated<u16>(b)); }),
     vector("v_cvt_pk_i16_i32", [](i32 a, i32 b) { return Pair(saturated<i16>(a), saturated<i16>(b)); }),
     vector("v_cvt_pk_u16_u32", [](u32 a, u32 b) { return Pair(saturated<u16>(a), saturated<u16>(b)); }),
     vector("v_sat_pk_u8_i16",
