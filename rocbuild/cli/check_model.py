@@ -11,7 +11,7 @@ from rocbuild.base.errors import CheckError
 from rocbuild.cli import output
 
 _VERDICTS = {
-    "ok": "nothing that was checked stands in the way",
+    "ok": "the engine's source takes it, and no known fault applies",
     "warn": "it should run, with the warnings above",
     "unknown": "what is known does not settle whether it runs",
     "fail": "it will not run with these settings",
@@ -62,18 +62,19 @@ def _fields(answer: Answer) -> dict[str, object]:
         "dtype": result.dtype,
         "quantization": answer.model.method or None,
         "kernels": result.kernels,
-        "weight_bytes": answer.model.weights.size(result.dtype) or None,
+        "weight_bytes": result.weight_bytes,
+        "settings": {"arguments": answer.settings.arguments, "env": dict(answer.settings.env)},
     }
 
 
 def _render(answer: Answer) -> None:
     model, result, target = answer.model, answer.assessment, answer.assessment.target
-    size = model.weights.size(result.dtype)
+    size = model.weight_bytes(result.dtype)
     about = [
         model.config.model_type,
         model.method or "not quantized",
-        f"saved as {model.dtype}",
-        f"{size / GIB:.1f} GB" if size and not model.weights.estimated else "",
+        model.dtype and f"saved as {model.dtype}",
+        f"{size / GIB:.1f} GB" if size else "",
     ]
     rows = [
         ("Model", ", ".join(filter(None, about))),

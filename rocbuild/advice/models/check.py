@@ -10,11 +10,14 @@ from rocbuild.advice.models.assess import Assessment, assess
 from rocbuild.advice.models.checkpoint import Checkpoint, read_checkpoint
 from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
 from rocbuild.advice.models.files import Folder
+from rocbuild.advice.models.registry import first_release_with
+from rocbuild.advice.models.release import published
 from rocbuild.advice.models.suggest import Suggestion, suggest
 from rocbuild.advice.models.target import Card, Target, find_engine, parse_card, parse_dtype, split_engine
-from rocbuild.base.errors import InputError
+from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.versions import parse_version
+from rocbuild.store import Store
 
 MAX_RANKS = 1024
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?:@(\w[\w./-]{0,255}))?", re.ASCII)
@@ -51,9 +54,7 @@ class Answer:
 
     @property
     def settings(self) -> Settings:
-        dtype = ("--dtype", self.assessment.dtype)
-        needed = any(" ".join(dtype) in finding.fix for finding in self.assessment.findings)
-        return Settings(dtype if needed else (), {})
+        return Settings(self.assessment.launch.arguments, self.assessment.launch.env)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -72,8 +73,24 @@ class Answer:
 def check_model(question: Question, environ: Mapping[str, str] = os.environ) -> Answer:
     target = _target(question)
     model = _read(question.model, environ)
+    store, first = Store.default(), None
+    if target.release is None:
+        try:
+            target = replace(target, release=published(target.engine.profile, target.engine.version, store))
+        except UnavailableError as error:
+            target = replace(target, unread=error.message)
     assessment = assess(model, target)
-    return Answer(model, assessment, suggest(model, assessment))
+    if assessment.lacks_model:
+        first = first_release_with(model.config, target.engine, store)
+        if first is not None:
+            lack, *others = assessment.findings
+            news = (
+                f"The first release that has it is {first}." if first else "No later release has it either."
+            )
+            assessment = replace(
+                assessment, findings=(replace(lack, fix=f"{lack.fix} {news}".strip()), *others)
+            )
+    return Answer(model, assessment, suggest(model, assessment, store, first))
 
 
 def _target(question: Question) -> Target:
@@ -103,11 +120,12 @@ def _engine_on(card: Card, question: Question) -> Target:
 def _read(model: str, environ: Mapping[str, str]) -> Checkpoint:
     path = Path(model)
     if model and path.is_dir():
-        return read_checkpoint(Folder(path))
+        names = sorted(file.name for file in path.glob("*") if file.name.lower() == "config.json")
+        return read_checkpoint(Folder(path), *names[-1:])
     if path.is_file():
-        if path.name != "config.json":
+        if path.suffix.lower() != ".json":
             raise InputError(f"{path} is a file.", fix="Name the model's folder. GGUF files are not read.")
-        return read_checkpoint(Folder(path.parent))
+        return read_checkpoint(Folder(path.parent), path.name)
     # A mistyped path below a real folder is not sent to the hub.
     match = None if path.parent.is_dir() else _HUB_ID.fullmatch(model)
     if match is None:

@@ -1,107 +1,103 @@
 """Everything that is read from a model, gathered once."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from rocbuild.advice.models import modules
-from rocbuild.advice.models.config import Config, parse_config
+from rocbuild.advice.models.config import Config, parse_config, sections
 from rocbuild.advice.models.files import ModelFiles, read_json
 from rocbuild.advice.models.headers import Headers, read_headers
-from rocbuild.advice.models.layers import Layer, fuse
-from rocbuild.advice.models.patterns import bounded_matching
-from rocbuild.advice.models.quantization import Quantization, read_quantization
-from rocbuild.advice.models.rules import rules
 from rocbuild.base.errors import InputError
 
 _FLOAT_NAMES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
+_SIDE_FILES = (
+    "hf_quant_config.json",
+    "quantize_config.json",
+    "quant_config.json",
+    "quantization_config.json",
+)
+# Older quantizers do not name themselves.
+_TELLING_KEYS = {
+    "config_groups": "compressed-tensors",
+    "zero_point": "awq",
+    "w_bit": "awq",
+    "producer": "modelopt",
+    "load_in_4bit": "bitsandbytes",
+    "bits": "gptq",
+}
+# A draft head is loaded for speculative decoding only.
+_NOT_LOADED = ("mtp.", "model.mtp.")
 
 
-@dataclass(frozen=True)
-class Weights:
-    """The weights' size. Floating-point tensors take the dtype in which the model runs."""
-
-    fixed_bytes: int
-    floats: int = 0
-    estimated: bool = False
-
-    def size(self, dtype: str) -> int:
-        return self.fixed_bytes + self.floats * (4 if dtype == "float32" else 2)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Checkpoint:
+    data: dict[str, Any]
+    """`config.json` as it is."""
     config: Config
     dtype: str
-    quantization: Quantization | None
-    layers: tuple[Layer, ...]
-    weights: Weights
-    from_headers: bool
-    """False when the layers are worked out from the config."""
-    missing_files: tuple[str, ...]
+    """The dtype in which it was saved; empty when nothing says."""
+    quantization: dict[str, Any]
+    side_file: str
+    """The file that holds the quantization config, when `config.json` has none."""
+    headers: Headers
 
     @property
     def method(self) -> str:
-        return self.quantization.method if self.quantization else ""
+        return str(self.quantization.get("quant_method", ""))
 
-
-def read_checkpoint(files: ModelFiles) -> Checkpoint:
-    data = read_json(files, "config.json")
-    if data is None:
-        raise InputError(
-            f"There is no {files.locate('config.json')}.",
-            fix="Name a model in Hugging Face's layout. GGUF files are not read.",
-        )
-    config = parse_config(data, files.locate("config.json"))
-    quantization = read_quantization(files, data)
-    headers = read_headers(files)
-    if not (config.model_type or config.hidden_size or quantization or headers.tensors):
-        raise InputError(f"{files.locate('config.json')} describes no model: it has no `model_type`.")
-    with bounded_matching():
-        found = modules.from_headers(headers, quantization)
-        # Stacked or oddly named tensors can hide every quantized module.
-        read = bool(found) and (quantization is None or any(module.scheme for module in found))
-        if not read:
-            found = modules.from_config(config, quantization)
-    return Checkpoint(
-        config=config,
-        dtype=config.dtype or _commonest_float(headers),
-        quantization=quantization,
-        layers=fuse(found, config),
-        weights=_weights(headers, config, found),
-        from_headers=read,
-        missing_files=headers.missing_files,
-    )
-
-
-def _commonest_float(headers: Headers) -> str:
-    counts = Counter(tensor.dtype for tensor in headers.tensors.values() if tensor.dtype in _FLOAT_NAMES)
-    return _FLOAT_NAMES[counts.most_common(1)[0][0]] if counts else "float32"
-
-
-def _weights(headers: Headers, config: Config, found: Sequence[modules.Module]) -> Weights:
-    if headers.tensors and not headers.missing_files:
+    def weight_bytes(self, dtype: str) -> int | None:
+        """By the files. Floating-point tensors take the dtype in which the model runs."""
+        width = 4 if dtype == "float32" else 2
+        if self.headers.missing_files or not self.headers.tensors:
+            size = self.headers.indexed_size
+            return size and (size // 4 * width if self.dtype == "float32" else size)
+        beyond = f"model.layers.{self.config.num_hidden_layers or None}."
         sizes: Counter[str] = Counter()
-        is_loaded = rules().layers.is_loaded
-        alike = Counter(tensor for name, tensor in headers.tensors.items() if is_loaded(name))
-        for tensor, number in alike.items():
+        tensors = self.headers.tensors.items()
+        for tensor, number in Counter(
+            t for name, t in tensors if not name.startswith((*_NOT_LOADED, beyond))
+        ).items():
             sizes[tensor.dtype] += tensor.size * number
         floats = (sizes.pop("F16", 0) + sizes.pop("BF16", 0)) // 2 + sizes.pop("F32", 0) // 4
-        return Weights(sizes.total(), floats)
-    if headers.indexed_size and config.dtype == "float32":
-        return Weights(0, headers.indexed_size // 4)
-    if headers.indexed_size:
-        return Weights(headers.indexed_size)
-    return _estimate(config, found)
+        return sizes.total() + floats * width
 
 
-def _estimate(config: Config, found: Sequence[modules.Module]) -> Weights:
-    """On the low side: without scales, norms or a separate output head."""
-    bits, floats = 0, config.vocab_size * config.hidden_size
-    for module in found:
-        values = module.k * module.n * (config.experts if ".experts." in module.name else 1)
-        if module.scheme is None:
-            floats += values
-        else:
-            bits += values * (4 if module.scheme.format == "other" else module.scheme.bits)
-    return Weights(bits // 8, floats, estimated=True)
+def read_checkpoint(files: ModelFiles, name: str = "config.json") -> Checkpoint:
+    data = read_json(files, name)
+    if data is None:
+        raise InputError(
+            f"There is no {files.locate(name)}.",
+            fix="Name a model in Hugging Face's layout. GGUF files are not read.",
+        )
+    config = parse_config(data, files.locate(name))
+    quantization, side_file = _read_quantization(files, data, files.locate(name))
+    headers = read_headers(files)
+    if not (
+        config.model_type or config.architectures or config.hidden_size or quantization or headers.tensors
+    ):
+        raise InputError(f"{files.locate(name)} describes no model: it has no `model_type`.")
+    floats = Counter(tensor.dtype for tensor in headers.tensors.values() if tensor.dtype in _FLOAT_NAMES)
+    dtype = config.dtype or (_FLOAT_NAMES[floats.most_common(1)[0][0]] if floats else "")
+    return Checkpoint(data, config, dtype, quantization, side_file, headers)
+
+
+def _read_quantization(files: ModelFiles, data: dict[str, Any], origin: str) -> tuple[dict[str, Any], str]:
+    """The config's own section, else a file that a quantizer left beside it."""
+    for section in sections(data):
+        for key in ("quantization_config", "compression_config"):
+            if found := section.get(key):
+                if not isinstance(found, dict):
+                    raise InputError(f"{origin} ({key}) must be a JSON object.")
+                return _named(found), ""
+    for name in _SIDE_FILES:
+        if found := read_json(files, name):
+            return _named(found), name
+    return {}, ""
+
+
+def _named(section: dict[str, Any]) -> dict[str, Any]:
+    guess = next((method for key, method in _TELLING_KEYS.items() if key in section), "unnamed")
+    if "config_groups" in section and "format" not in section:
+        packed = "'input_activations': {" not in str(section) and "'float'" not in str(section)
+        section = section | {"format": "pack-quantized" if packed else "naive-quantized"}
+    return section | {"quant_method": str(section.get("quant_method") or guess).strip().lower()}

@@ -1,94 +1,114 @@
-"""The checks that hold whichever kernels are chosen: dtype, ranks, memory and missing inputs."""
+"""From what the engine would do to findings: its refusal, hazards, memory, ops and Triton."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 
 from rocbuild.advice.models.checkpoint import Checkpoint
-from rocbuild.advice.models.rules import rules
+from rocbuild.advice.models.rules import Hazard, rules
 from rocbuild.advice.models.target import GIB, Target
+from rocbuild.advice.models.tracer import Trace, describe
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
 from rocbuild.base.versions import in_range
+from rocbuild.catalog.stack import compiles_for, stack_for, tritons_among
 
 UNKNOWN = "support-unknown"
-"""The rules do not say whether the model runs."""
+"""What was read does not say whether the model runs."""
 UNCHECKED = "unchecked"
 """As a warning: an input that the answer depends on is missing."""
+MAX_MESSAGE = 1500
 
 
-def resolve_dtype(model: Checkpoint, target: Target, only: str) -> str:
-    if target.dtype not in (None, "auto"):
-        return str(target.dtype)
-    if target.dtype is None and only:
-        return only
-    return auto_dtype(model, target)
+def engine_findings(target: Target, trace: Trace) -> Iterator[Finding]:
+    if error := trace.refusal:
+        said = re.sub(r"\s*\n\s*", "\n", describe(error).strip())[:MAX_MESSAGE]
+        kind = next(
+            k for k, pattern in rules().kinds.items() if re.search(pattern, f"{said} {error.file}", re.I)
+        )
+        where = f" at {error.layer}" if error.layer else ""
+        message = f"{target.engine} on {target.card.arch} stops{where} with {said}"
+        yield Finding(
+            kind,
+            "error",
+            message,
+            arch=target.card.arch,
+            file=error.file,
+            line=error.line or None,
+            confirmed=trace.sure,
+        )
+    elif trace.gaps:
+        first, *others = trace.gaps
+        more = f", and {count(len(others), 'more point')}" if others else ""
+        yield Finding(UNKNOWN, "warning", f"The source of {target.engine} does not settle {first}{more}.")
 
 
-def auto_dtype(model: Checkpoint, target: Target) -> str:
-    by_card = in_range(target.engine.follows or "", rules().general.auto_dtype)
-    if by_card and model.dtype != "float16":
-        # ROCm reports bfloat16 on every card, native or not.
-        return "bfloat16" if target.card.bf16 or target.card.vendor == "amd" else "float16"
-    return "float16" if model.dtype == "float32" else model.dtype
+def hazard_findings(model: Checkpoint, target: Target, trace: Trace) -> Iterator[Finding]:
+    for hazard in rules().hazards:
+        calls = _matching(
+            (call for call, sure in trace.calls.items() if sure or not hazard.surely), hazard.calls
+        )
+        rocms = {not hazard.rocm or in_range(rocm, hazard.rocm) for rocm in target.rocms}
+        if (calls or not hazard.calls) and True in rocms and _threatens(hazard, model, target, trace):
+            message, fix = (
+                _fill(text, target, call="".join(calls[:1])) for text in (hazard.message, hazard.fix)
+            )
+            if False in rocms:
+                yield Finding(UNKNOWN, "warning", message, "Pass --rocm.")
+            else:
+                yield Finding(
+                    hazard.kind, hazard.severity, message, fix, hazard.op, confirmed=hazard.confirmed
+                )
 
 
-def dtype_findings(model: Checkpoint, target: Target, dtype: str, only: str) -> Iterator[Finding]:
-    if not only:
+def _matching(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def _threatens(hazard: Hazard, model: Checkpoint, target: Target, trace: Trace) -> bool:
+    card, engine, build = target.card, target.engine, target.build
+    facts = (
+        (hazard.archs, [card.arch]),
+        (hazard.kernels, list(trace.kernels)),
+        (hazard.methods, [model.method]),
+        (hazard.dtypes, [trace.dtype]),
+        (hazard.saved_dtypes, [model.dtype]),
+    )
+    # Given a build, verify finds from its own Python whether a missing op is called.
+    verified = hazard.op is not None and build.ops is not None and build.ops_complete
+    return (
+        all(not patterns or _matching(names, patterns) for patterns, names in facts)
+        and (not hazard.torch or in_range(target.torch, hazard.torch))
+        and hazard.vendor in (None, card.vendor)
+        and hazard.native_bf16 in (None, card.bf16)
+        and hazard.native_fp8 in (None, bool(card.fp8))
+        and (not hazard.releases or in_range(engine.version, hazard.releases.get(engine.name, "")))
+        and not (verified or any(map(build.has_patch, hazard.patches)))
+    )
+
+
+def _fill(text: str, target: Target, call: str = "") -> str:
+    engine = target.engine
+    return text.format(
+        engine=engine, profile=engine.name, version=engine.version, arch=target.card.arch, call=call
+    )
+
+
+def memory_findings(target: Target, size: int | None, exact: bool) -> Iterator[Finding]:
+    sizes, share = target.card.memory, rules().memory_share
+    if not size:
+        yield Finding(UNCHECKED, "warning" if sizes else "info", "The weights' size is unknown.")
         return
-    limit = f"On {target.card.arch}, {target.engine} runs {model.method} in {only} only"
-    if dtype != only:
-        yield Finding("dtype-unsupported", "error", f"{limit}, and refuses {dtype}.")
-    elif target.dtype is None and (default := auto_dtype(model, target)) != only:
-        message = f"{limit}, and would pick {default} for this model. The checks assume {only}."
-        yield Finding("setting-needed", "warning", message, f"Start the engine with --dtype {only}.")
-
-
-def split_findings(model: Checkpoint, target: Target) -> Iterator[Finding]:
-    problem = _uneven_split(model, target.tp)
-    if problem is None:
-        if target.tp > 1 and not model.config.heads:
-            message = "The config does not give the number of attention heads, so --tp is unchecked."
-            yield Finding(UNCHECKED, "warning", message)
-        return
-    engine = rules().engines.get(target.engine.name)
-    if engine and not model.quantization and in_range(target.engine.version, engine.uneven_heads):
-        yield Finding(UNKNOWN, "warning", f"{problem} {target.engine} splits some models unevenly.")
-    else:
-        yield Finding("tp-indivisible", "error", problem)
-
-
-def _uneven_split(model: Checkpoint, tp: int) -> str | None:
-    config = model.config
-    heads = {
-        "attention heads": config.heads,
-        "key/value heads": 0 if config.kv_lora_rank or tp % (config.kv_heads or 1) == 0 else config.kv_heads,
-        "linear-attention key heads": config.linear_num_key_heads,
-        "linear-attention value heads": config.linear_num_value_heads,
-    }
-    for name, number in heads.items():
-        if number % tp:
-            return f"{tp} ranks cannot share the model's {number} {name}."
-    # The engines pad the vocabulary.
-    for layer in (layer for layer in model.layers if not layer.name.endswith("lm_head")):
-        if size := layer.uneven(tp):
-            return f"{tp} ranks cannot share the {size} features of {layer.name}."
-    return None
-
-
-def memory_findings(model: Checkpoint, target: Target, dtype: str) -> Iterator[Finding]:
-    weights, sizes = model.weights, target.card.memory
-    each = weights.size(dtype) / target.tp
-    if not each:
-        yield Finding(UNCHECKED, "warning", "The weights' size is unknown.")
-        return
+    each = size / target.tp
     per_card = f" on each of {target.tp} cards" if target.tp > 1 else ""
-    need = f"The weights take {'at least ' * weights.estimated}{each / GIB:.1f} GB{per_card}"
-    share = rules().general.memory_share
+    need = f"The weights take {'' if exact else 'at least '}{each * 10 // GIB / 10:.1f} GB{per_card}"
     if not sizes:
         fix = "Pass --vram, or a product's name as --arch."
         yield Finding(UNCHECKED, "info", f"{need}. Whether they fit is unchecked.", fix)
     elif each >= sizes[-1]:
-        message = f"{need}, and the card has {sizes[-1] / GIB:g} GB."
-        yield Finding("gpu-memory", "error", message, confirmed=not weights.estimated)
+        yield Finding(
+            "gpu-memory", "error", f"{need}, and the card has {sizes[-1] / GIB:g} GB.", confirmed=exact
+        )
     elif each > share * sizes[-1]:
         message = f"{need}, over the {share:.0%} of {sizes[-1] / GIB:g} GB that the engine takes by default."
         yield Finding(
@@ -97,33 +117,67 @@ def memory_findings(model: Checkpoint, target: Target, dtype: str) -> Iterator[F
     elif each > share * sizes[0]:
         sold = " or ".join(f"{size / GIB:g}" for size in sizes)
         yield Finding(UNKNOWN, "warning", f"{need}, and the card was sold with {sold} GB.", "Pass --vram.")
-    elif weights.estimated:
-        yield Finding(UNCHECKED, "warning", f"{need}, by the config alone. Whether they fit is unchecked.")
-
-
-def input_findings(model: Checkpoint, target: Target) -> Iterator[Finding]:
-    """What limits the other checks."""
-    if target.engine.follows is None:
+    elif not exact and each > share * share * sizes[0]:
         yield Finding(
-            UNKNOWN, "warning", f"There are no rules for {target.engine.name}'s kernels and dtypes."
+            UNCHECKED, "warning", f"{need}, by the config alone. That is too close to tell whether they fit."
         )
-    elif not target.engine.read:
-        message = f"The rules were not read from {target.engine}. Those of the nearest release stand in."
-        yield Finding(UNCHECKED, "warning", message)
-    schemes = [layer.scheme for layer in model.layers if layer.scheme]
-    if model.quantization and not schemes:
-        yield Finding(UNKNOWN, "warning", f"The {model.method} config selects no layer that the rules know.")
-    if model.quantization and model.quantization.side_file and any(scheme.integer for scheme in schemes):
-        message = f"The engine does not look for {model.quantization.side_file} by itself."
+
+
+def input_findings(model: Checkpoint) -> Iterator[Finding]:
+    """What limits the other checks."""
+    headers = model.headers
+    if model.side_file and model.method in ("gptq", "awq"):
+        message = f"The engine does not look for {model.side_file} by itself."
         fix = f'Copy it into config.json as "quantization_config", with "quant_method": "{model.method}".'
         yield Finding("setting-needed", "warning", message, fix)
-    shapes_matter = any(scheme.integer or (scheme.block and target.tp > 1) for scheme in schemes)
-    if model.missing_files or not model.from_headers:
-        if model.missing_files:
-            cause = f"{count(len(model.missing_files), 'safetensors file')} could not be found"
-            cause += f" ({model.missing_files[0]})"
+    packed = next((name for name in headers.tensors if name.endswith((".qweight", ".weight_packed"))), None)
+    if packed and not model.quantization:
+        message = f"{packed} is stored quantized, but the model has no quantization config."
+        yield Finding(UNKNOWN, "warning", message, "Restore the `quantization_config` of config.json.")
+    if not model.dtype:
+        yield Finding(
+            UNCHECKED, "info", "Nothing says in which dtype the model was saved. The checks assume bfloat16."
+        )
+    fix = "Finish the download, or pass the model's Hugging Face id."
+    if missing := headers.missing_files:
+        message = f"{count(len(missing), 'safetensors file')} could not be found ({missing[0]})."
+        yield Finding(UNCHECKED, "warning" if model.quantization else "info", message, fix)
+    elif not headers.tensors:
+        yield Finding(
+            UNCHECKED, "info", "There are no safetensors headers, so the config is taken at its word.", fix
+        )
+
+
+def triton_findings(target: Target, trace: Trace) -> Iterator[Finding]:
+    """An install's own Triton, or else the one in the stack that rocbuild installs."""
+    arch, packages = target.card.arch, target.build.packages or {}
+    if target.card.vendor != "amd" or not _matching(trace.calls, ("triton.jit.*",)):
+        return
+    stacks = (stack_for(target.torch, rocm, [arch]) for rocm in target.rocms if target.torch)
+    served = [all(gap.kind != "triton-target" for gap in stack.gaps) for stack in stacks]
+    if not (compiles_for(arch, tritons) if (tritons := tritons_among(packages)) else any(served or [True])):
+        message = f"This model needs Triton, and the one beside {target.engine} cannot compile for {arch}."
+        fix = f"rocbuild install {target.engine.name} --arch {arch} picks a release and a Triton that can."
+        yield Finding("triton-target", "warning", message, fix, arch=arch)
+
+
+def op_findings(target: Target, trace: Trace) -> Iterator[Finding]:
+    build = target.build
+    if build.ops is None:
+        yield Finding(UNCHECKED, "info", "The engine's ops are unchecked.", "Pass --wheel or --python.")
+        return
+    yield from build.findings
+    reported = {finding.op for finding in build.findings}
+    for op, sure in trace.calls.items():
+        if not (sure and re.match(r"_\w*C\w*::", op)) or build.has_op(op) or op in reported:
+            continue
+        if build.ops_complete:
+            fix = _fill(
+                "Build the whole engine: rocbuild {profile} --version {version} --arch {arch}", target
+            )
+            message = f"This model needs {op}, and the build does not provide it."
+            yield Finding("op-missing", "error", message, fix * (target.card.vendor == "amd"), op)
         else:
-            cause = "No safetensors header gives the layers' shapes"
-        effect = "their layers are unchecked" if model.from_headers else "the config's sizes stand in"
-        fix = "Finish the download, or pass the model's Hugging Face id."
-        yield Finding(UNCHECKED, "warning" if shapes_matter else "info", f"{cause}, so {effect}.", fix)
+            yield Finding(
+                UNKNOWN, "warning", f"This model needs {op}, and not every library could be read.", op=op
+            )

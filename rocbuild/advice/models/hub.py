@@ -68,7 +68,7 @@ def open_hub(model: str, revision: str, environ: Mapping[str, str]) -> Iterator[
                 f"There is no folder `{model}`, and {variable} forbids asking the hub.",
                 fix=f"Pass the model's folder, or unset {variable}.",
             )
-    endpoint = (environ.get("HF_ENDPOINT") or rules().general.hub).rstrip("/")
+    endpoint = (environ.get("HF_ENDPOINT") or rules().hub).rstrip("/")
     # pip's certificates and proxy apply; its indexes' passwords and exemptions do not.
     settings = replace(load_settings(environ), indexes=(), find_links=(), trusted_hosts=())
     with Client(settings) as client:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.advice.models.checks import UNCHECKED, UNKNOWN
+from rocbuild.advice.models.release import in_folders, in_wheels
 from rocbuild.advice.models.target import Build, Card, Target, find_engine, find_profile
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
@@ -37,11 +38,14 @@ def inspect_engine(
         ops_complete=report.complete,
         patches=tuple(patch.id for patch in report.record.patches) if report.record else (),
         packages=facts.distributions if facts else None,
+        folders=facts.site_dirs if facts else None,
         torch=torch.version if torch else toolchain.torch if toolchain else "",
         findings=tuple(_findings(report, card)),
     )
     rocm = (torch.rocm if torch else None) or (toolchain.rocm if toolchain else "")
-    return Target(card, find_engine(name or report.engine, report.version or version), rocm=rocm, build=build)
+    engine = find_engine(name or report.engine, report.version or version)
+    release = in_wheels(engine.profile, wheels) if wheels else in_folders(engine.profile, build.folders or ())
+    return Target(card, engine, rocm=rocm, build=build, release=release)
 
 
 def _installed(facts: PythonFacts, profile: Profile | None) -> str:

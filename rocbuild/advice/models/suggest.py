@@ -1,24 +1,20 @@
 """The nearest settings that work. Each one is found by running every check on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations, product
-from typing import Any
-
-from packaging.version import Version
 
 from rocbuild.advice.models.assess import Assessment, assess
 from rocbuild.advice.models.checkpoint import Checkpoint
+from rocbuild.advice.models.registry import later_releases
+from rocbuild.advice.models.release import published
 from rocbuild.advice.models.rules import rules
 from rocbuild.advice.models.target import Build, Target, find_engine
+from rocbuild.base.errors import UnavailableError
+from rocbuild.store import Store
 
 _RANKS = (1, 2, 4, 8, 16)
-
-
-@dataclass(frozen=True)
-class _Option:
-    arguments: tuple[str, str]
-    changes: dict[str, Any]
+_Option = tuple[tuple[str, ...], Target]
 
 
 @dataclass(frozen=True)
@@ -32,56 +28,53 @@ class Suggestion:
         return " ".join(self.arguments) + (f" (warns: {kinds})" if kinds else "")
 
 
-def suggest(model: Checkpoint, current: Assessment) -> tuple[Suggestion, ...]:
-    """The fewest changes that help: for each set of options, the values nearest to the present ones."""
-    if current.runs and not current.warnings:
-        return ()
+def suggest(
+    model: Checkpoint, current: Assessment, store: Store, release: str | None
+) -> tuple[Suggestion, ...]:
+    """For each option that bears on the failure, the nearest value that passes."""
+    errors = [finding for finding in current.findings if finding.severity == "error"]
+    kinds, text = {finding.kind for finding in errors}, " ".join(finding.message for finding in errors)
     target = current.target
-    axes = [list(axis) for axis in (_ranks(target), _dtypes(current), _rocms(target), _releases(target))]
-    for size in range(1, len(axes) + 1):
-        nearest = (next(_helpful(model, current, chosen), None) for chosen in combinations(axes, size))
-        if (found := tuple(filter(None, nearest))) or current.runs:
-            return found
-    return ()
+
+    def nearest(options: Iterator[_Option]) -> list[Suggestion]:
+        tried = (
+            Suggestion(words, assess(model, changed, current.weight_bytes)) for words, changed in options
+        )
+        return [found] if (found := next((each for each in tried if each.outcome.runs), None)) else []
+
+    found = []
+    if kinds & {"tp-indivisible", "gpu-memory"} or ("wna16-no-kernel" in kinds and target.tp > 1):
+        found += nearest(_ranks(current, more="gpu-memory" in kinds))
+    if kinds & {"dtype-unsupported", "wna16-no-kernel", "op-missing"}:
+        other = "bfloat16" if current.dtype == "float16" else "float16"
+        found += nearest(iter([(("--dtype", other), replace(target, dtype=other))]))
+    if "ROCm 7.0" in text and not target.build.torch:
+        found += nearest(iter([(("--rocm", "7.0"), replace(target, rocm="7.0"))]))
+    # Another release is another build, whose ops are not known.
+    if errors and not found and "gpu-memory" not in kinds and target.build == Build() and release != "":
+        with suppress(UnavailableError):
+            found += nearest(_release(target, store, release))
+    return tuple(found)
 
 
-def _helpful(model: Checkpoint, current: Assessment, axes: Sequence[list[_Option]]) -> Iterator[Suggestion]:
-    for options in product(*axes):
-        changes = {key: value for option in options for key, value in option.changes.items()}
-        outcome = assess(model, replace(current.target, **changes))
-        if outcome.runs and (not current.runs or _fewer_warnings(outcome, current)):
-            yield Suggestion(tuple(word for option in options for word in option.arguments), outcome)
+def _ranks(current: Assessment, more: bool) -> Iterator[_Option]:
+    target = current.target
+    least = (
+        (current.weight_bytes or 0) / (rules().memory_share * target.card.memory[-1])
+        if target.card.memory
+        else 0
+    )
+    for tp in sorted(_RANKS, key=lambda tp: abs(tp - target.tp)):
+        if tp != target.tp and (tp > target.tp) == more and tp >= least:
+            yield ("--tp", str(tp)), replace(target, tp=tp)
 
 
-def _fewer_warnings(outcome: Assessment, current: Assessment) -> bool:
-    before = {finding.kind for finding in current.warnings}
-    return len(outcome.warnings) < len(current.warnings) and {f.kind for f in outcome.warnings} <= before
-
-
-def _ranks(target: Target) -> Iterator[_Option]:
-    """Fewer cards before more, since the user has those."""
-    for tp in sorted(set(_RANKS) - {target.tp}, key=lambda tp: (tp > target.tp, abs(tp - target.tp))):
-        yield _Option(("--tp", str(tp)), {"tp": tp})
-
-
-def _dtypes(current: Assessment) -> Iterator[_Option]:
-    for dtype in ("float16", "bfloat16"):
-        if dtype != current.dtype:
-            yield _Option(("--dtype", dtype), {"dtype": dtype})
-
-
-def _rocms(target: Target) -> Iterator[_Option]:
-    if target.build.torch:
-        return  # Another ROCm is another build, whose ops are not known.
-    for rocm in {kernel.fp8_rocm.get(target.card.fp8) for kernel in rules().kernels} - {None, target.rocm}:
-        yield _Option(("--rocm", str(rocm)), {"rocm": rocm})
-
-
-def _releases(target: Target) -> Iterator[_Option]:
-    known = rules().engines.get(target.engine.name)
-    if known is None or target.build != Build():
-        return  # Likewise.
-    for version in known.upgrades:
-        if Version(version) > Version(target.engine.version):
-            engine = find_engine(target.engine.name, version)
-            yield _Option(("--engine", f"{engine.name}=={version}"), {"engine": engine})
+def _release(target: Target, store: Store, version: str | None) -> Iterator[_Option]:
+    """That one, or else the newest: each costs a download."""
+    versions = (
+        [version] if version else [file.version.public for file in later_releases(target.engine, store)]
+    )
+    for each in versions[-1:]:
+        engine = find_engine(target.engine.name, each)
+        changed = replace(target, engine=engine, release=published(engine.profile, each, store))
+        yield ("--engine", f"{engine.name}=={each}"), changed

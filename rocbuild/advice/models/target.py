@@ -4,16 +4,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-
-from packaging.version import Version
+from pathlib import Path
 
 from rocbuild.advice.models.config import DTYPES
-from rocbuild.advice.models.rules import Scope, Vendor, rules
+from rocbuild.advice.models.release import Release
+from rocbuild.advice.models.rules import Vendor, rules
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import did_you_mean
 from rocbuild.base.versions import in_range, parse_version
-from rocbuild.catalog import arches
+from rocbuild.catalog import arches, pairs
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.host.cards import find_cards
@@ -37,13 +37,12 @@ class Card:
 
 @dataclass(frozen=True)
 class Engine:
-    name: str
+    profile: Profile
     version: str
-    follows: str | None
-    """The vLLM release whose rules apply; None for an engine without rules."""
-    read: bool
-    """Whether the rules were read from this line of releases."""
-    torch: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -57,6 +56,8 @@ class Build:
     ops_complete: bool = True
     patches: tuple[str, ...] = ()
     packages: Mapping[str, str] | None = None
+    folders: tuple[Path, ...] | None = None
+    """Those from which the install imports."""
     torch: str = ""
     findings: tuple[Finding, ...] = ()
 
@@ -76,22 +77,32 @@ class Target:
     """A dtype, `auto`, or None when the user has not chosen."""
     rocm: str = ""
     build: Build = field(default_factory=Build)
+    release: Release | None = None
+    """The engine's Python; None when it could not be had."""
+    unread: str = ""
+    """Why it could not."""
 
-    def within(self, scope: Scope) -> bool:
-        own = scope.forks.get(self.engine.name)
-        version, releases = (self.engine.version, own) if own else (self.engine.follows, scope.releases)
+    @property
+    def torch(self) -> str:
         return (
-            scope.vendor in (None, self.card.vendor)
-            and (not scope.capability or in_range(self.card.capability, scope.capability))
-            and (not releases or in_range(version or "", releases))
+            self.build.torch
+            or self.engine.profile.build.torch
+            or (self.release.torch if self.release else "")
         )
+
+    @property
+    def rocms(self) -> tuple[str, ...]:
+        """The ROCm versions that its torch may have been built with, oldest first."""
+        if self.rocm:
+            return (self.rocm,)
+        return tuple(pair.rocm for pair in pairs.pairs_for(self.torch) or pairs.all_pairs())
 
 
 def parse_card(text: str, vram: str | None = None) -> Card:
     memory = (_parse_size(vram),) if vram is not None else ()
     if match := _NVIDIA.fullmatch(text.strip()):
         return _nvidia(int(match[1]), memory)
-    if "." in text and (digits := text.strip().replace(".", "", 1)) in map(str, rules().general.nvidia):
+    if "." in text and (digits := text.strip().replace(".", "", 1)) in map(str, rules().nvidia):
         raise InputError(f"Unknown GPU `{text}`. For NVIDIA's compute capability, pass sm_{digits}.")
     native = [card.arch for card in find_cards()] if text.strip().lower() == "native" else []
     product = arches.product(text)
@@ -104,7 +115,7 @@ def parse_card(text: str, vram: str | None = None) -> Card:
 
 
 def _nvidia(number: int, memory: tuple[int, ...]) -> Card:
-    general = rules().general
+    general = rules()
     if number not in general.nvidia:
         known = [f"sm_{each}" for each in general.nvidia]
         raise InputError(f"Unknown NVIDIA card `sm_{number}`.", fix=f"Name one of {', '.join(known)}.")
@@ -140,15 +151,7 @@ def find_engine(name: str, version: str) -> Engine:
         raise InputError(
             f"`{version}` is not a version.", fix="Pass --engine NAME==VERSION, as in vllm==0.7.3."
         )
-    version = parsed.public
-    profile = find_profile(name)
-    torch = for_release(profile, version).build.torch
-    known = rules().engines.get(profile.name)
-    if known is None:
-        return Engine(profile.name, version, None, False, torch)
-    line = next((line for line in known.lines if in_range(version, line.versions)), None)
-    nearest = line or known.lines[0 if parsed < Version(known.upgrades[0]) else -1]
-    return Engine(profile.name, version, nearest.follows or version, line is not None, torch)
+    return Engine(for_release(find_profile(name), parsed.public), parsed.public)
 
 
 def parse_dtype(text: str | None) -> str | None:

@@ -6,6 +6,7 @@ import math
 ITEM_BYTES = {"I32": 4, "F32": 4, "I64": 8, "F16": 2, "BF16": 2, "F8_E4M3": 1, "I8": 1}
 
 NEMO = {
+    "architectures": ["MistralForCausalLM"],
     "model_type": "mistral",
     "torch_dtype": "bfloat16",
     "hidden_size": 5120,
@@ -34,7 +35,7 @@ QWEN_MOE = {
     "num_attention_heads": 32,
     "num_key_value_heads": 4,
     "head_dim": 128,
-    "num_experts": 4,
+    "num_experts": 8,
     "moe_intermediate_size": 768,
     "vocab_size": 151936,
 }
@@ -46,7 +47,7 @@ QWEN_NEXT = {
     "num_attention_heads": 16,
     "num_key_value_heads": 2,
     "head_dim": 256,
-    "num_experts": 4,
+    "num_experts": 8,
     "moe_intermediate_size": 512,
     "shared_expert_intermediate_size": 512,
     "linear_num_key_heads": 16,
@@ -80,6 +81,7 @@ def compressed(inputs=None, ignore=(), **weights):
     group = {"targets": ["Linear"], "weights": weights, "input_activations": inputs}
     return {
         "quant_method": "compressed-tensors",
+        "format": "float-quantized" if weights["type"] == "float" else "pack-quantized",
         "config_groups": {"g": group},
         "ignore": ["lm_head", *ignore],
     }

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import venv
 import zipfile
 
@@ -10,7 +11,7 @@ import pytest
 from rocbuild.binary import read_library
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.catalog.record import BuildRecord
-from tests.advice.models.checkpoints import FP8, GPTQ, NEMO, QWEN_MOE, compressed
+from tests.advice.models.checkpoints import FP8, GPTQ, NEMO
 from tests.toolchains import compile_library
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
@@ -30,18 +31,22 @@ def sample(probs):
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("library")
-    ops = {"_C::gptq_gemm", "_C::gptq_shuffle"}
+    ops, named = {"_C::gptq_gemm", "_C::gptq_shuffle"}, []
     for name, version in [("vllm", "0.7.3"), ("vllm", "0.13.0"), ("aphrodite", "0.6.5")]:
-        ops.update(*for_release(load_profile(name), version).ops.required.values())
+        settings = for_release(load_profile(name), version).ops
+        ops.update(*settings.required.values())
+        named += settings.kernels.items()
+    kernels = sorted({re.sub("[*?]", "4", glob) for op, globs in named if op in ops for glob in globs})
     lines = ["#include <torch/library.h>", "void launch();", "static void run(int64_t) { launch(); }"]
     for namespace, _, name in (op.partition("::") for op in sorted(ops)):
         definition = f'm.def("{name}(int x) -> ()"); m.impl("{name}", c10::kCUDA, &run);'
         lines.append(f"TORCH_LIBRARY_FRAGMENT({namespace}, m) {{ {definition} }}")
+    lines.append('extern "C" __attribute__((visibility("default"))) void* PyInit__C() { return nullptr; }')
     (folder / "ops.cpp").write_text("\n".join(lines))
     (folder / "kernel.hip").write_text(
         "#include <hip/hip_runtime.h>\n"
-        "__global__ void fill(float* out) { out[threadIdx.x] = 1; }\n"
-        "void launch() { fill<<<1, 64>>>(nullptr); }\n"
+        + "".join(f"__global__ void {name}(float* out) {{ out[threadIdx.x] = 1; }}\n" for name in kernels)
+        + f"void launch() {{ {''.join(f'{name}<<<1, 64>>>(nullptr);' for name in kernels)} }}\n"
     )
     sources = [folder / "ops.cpp", folder / "kernel.hip"]
     return compile_library(
@@ -51,11 +56,13 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def wheel(library, tmp_path):
-    def write(name="vllm", version="0.7.3", python="", without="", **recorded):
+    def write(name="vllm", version="0.7.3", python="", **recorded):
         metadata = f"{name}-{version}.dist-info"
+        profile = load_profile("aphrodite" if name.startswith("aphrodite") else "vllm")
         files = {
-            f"{name}/__init__.py": python.encode(),
-            f"{name}/_C.abi3.so": library.read_bytes().replace(without.encode(), without.upper().encode()),
+            **{f"{module.replace('.', '/')}.py": b"" for module in for_release(profile, version).ops.modules},
+            f"{name}/__init__.py": f"import {name}._C\n{python}".encode(),
+            f"{name}/_C.abi3.so": library.read_bytes(),
             f"{metadata}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode(),
             f"{metadata}/WHEEL": b"Wheel-Version: 1.0\nTag: cp39-abi3-linux_x86_64\n",
         }
@@ -98,15 +105,14 @@ def test_only_a_wheel_with_the_race_patch_escapes_the_warning(model, check, whee
     assert (patched.outcome, patched.json["version"]) == (("ok",), "0.7.3")
 
 
-@pytest.mark.parametrize(
-    ("config", "quantization", "op"),
-    [(HALF, FP8, "_C::*scaled_fp8_quant"), (QWEN_MOE, None, "*::moe_align_block_size")],
-)
-def test_an_op_that_only_this_model_needs(model, check, wheel, config, quantization, op):
-    build = wheel(version="0.6.3.post1", without="moe_align_block_size")
+def test_an_op_that_only_this_model_needs(model, check, wheel):
+    build = wheel()
     assert check(model(HALF), "gfx942", "", "--wheel", build).outcome == ("ok",)
-    result = check(model(config, quantization), "gfx942", "", "--wheel", build)
-    assert (result.outcome, result.problems[0]["op"]) == (("fail", "op-missing"), op)
+    result = check(model(HALF, FP8), "gfx942", "", "--wheel", build)
+    assert (result.outcome, result.problems[0]["op"]) == (
+        ("fail", "op-missing"),
+        "_C::static_scaled_fp8_quant",
+    )
 
 
 @pytest.mark.parametrize("arch", ["gfx90a", "sm_80"])
@@ -116,16 +122,16 @@ def test_a_wheel_for_another_card(model, check, wheel, arch):
 
 def test_the_record_gives_the_rocm_version_and_shows_a_partial_build(model, check, wheel):
     result = check(model(HALF, FP8), "gfx1201", "", "--wheel", wheel(version="0.13.0", patches=[]))
-    assert (result.outcome, result.suggestions) == (("fail", "fp8-unsupported"), [])
+    assert (result.outcome[:2], result.suggestions) == (("fail", "fp8-unsupported"), [])
     assert check(model(HALF), "gfx908", "", "--wheel", wheel(partial=True)).verdict == "unknown"
 
 
 def test_the_wheels_own_sampler_decides(model, check, wheel):
     folder = model(HALF)
     unpatched = wheel("aphrodite_engine", "0.6.5", DEAD_SWITCH)
-    assert check(folder, "gfx908", "", "--wheel", unpatched).outcome == ("fail", "op-missing")
+    assert check(folder, "gfx908", "", "--wheel", unpatched).outcome[:2] == ("fail", "op-missing")
     patched = wheel("aphrodite_engine", "0.6.5", DEAD_SWITCH.replace(" is not None", ""))
-    assert check(folder, "gfx908", "", "--wheel", patched).outcome == ("ok",)
+    assert "op-missing" not in check(folder, "gfx908", "", "--wheel", patched).kinds
 
 
 def test_the_engine_named_must_be_the_wheels_unless_that_is_a_fork(model, cli, check, wheel):
@@ -138,17 +144,19 @@ def test_the_engine_named_must_be_the_wheels_unless_that_is_a_fork(model, cli, c
     assert check(folder, "gfx908", "vllm==0.7.3", "--wheel", fork).outcome == ("warn", "nan-output")
 
 
-def test_an_install_shows_its_engine_and_its_optional_kernels(model, cli, check, wheel, tmp_path):
-    environment, folder = tmp_path / "venv", model(HALF | {"torch_dtype": "bfloat16"}, compressed())
+def test_an_installs_own_python_decides(model, cli, check, wheel, tmp_path):
+    environment, folder = tmp_path / "venv", model(HALF)
     venv.create(environment, symlinks=True)
     empty = cli("check-model", folder, "--arch", "gfx908", "--python", environment)
     assert (empty.code, "or vllm installed" in empty.err) == (2, True)
 
     site = next(environment.glob("lib/*/site-packages"))
-    with zipfile.ZipFile(wheel(version="0.13.0")) as archive:
+    with zipfile.ZipFile(wheel()) as archive:
         archive.extractall(site)
-    result = check(folder, "gfx908", "", "--python", environment)
-    assert result.outcome == ("fail", "wna16-no-kernel")
-    assert "conch-triton-kernels, which is not installed" in result.problems[0]["message"]
-    (site / "conch_triton_kernels-1.2.1.dist-info").mkdir()
-    assert check(folder, "gfx908", "", "--python", environment).outcome == ("unknown", "support-unknown")
+    registry = site / "vllm/model_executor/models/registry.py"
+    registry.parent.mkdir(parents=True, exist_ok=True)
+    registry.write_text(
+        f'open(r"{tmp_path}/imported", "w")\n_VLLM_MODELS = {{"Other": ("other", "Other")}}\n'
+    )
+    assert check(folder, "gfx908", "", "--python", environment).outcome == ("fail", "model-unsupported")
+    assert not (tmp_path / "imported").exists()

@@ -10,6 +10,8 @@ import pytest
 
 from tests.advice.models.checkpoints import GPTQ, NEMO
 
+pytestmark = pytest.mark.network
+
 SMALL = NEMO | {"num_hidden_layers": 2, "torch_dtype": "float16"}
 ENGINE = "vllm==0.16.0"
 WEIGHT_BYTES = 1 << 30

@@ -4,57 +4,16 @@ import json
 
 import pytest
 
-from rocbuild.advice.models import patterns
 from rocbuild.advice.models.checkpoint import read_checkpoint
 from rocbuild.advice.models.files import Folder
+from rocbuild.advice.models.walk import library
 from tests.advice.models import checkpoints
-from tests.advice.models.checkpoints import AUTO_ROUND, AWQ, FP8, GPTQ, NEMO, QWEN_NEXT, compressed
+from tests.advice.models.checkpoints import AWQ, FP8, GPTQ, NEMO
+
+pytestmark = pytest.mark.network
 
 ENGINE = "vllm==0.16.0"
 SMALL = NEMO | {"num_hidden_layers": 2, "torch_dtype": "float16"}
-
-
-def rank_shapes(folder, tp):
-    layers = read_checkpoint(Folder(folder)).layers
-    shards = {layer.name.rpartition(".")[2]: layer.shards(tp)[0] for layer in layers if layer.scheme}
-    return {name: (shard.k, shard.n) for name, shard in shards.items()}
-
-
-@pytest.mark.parametrize("shards", [0, 1, 4])
-@pytest.mark.parametrize("quantization", [GPTQ, GPTQ | {"bits": 3}, AWQ, FP8, compressed(num_bits=8)])
-def test_shapes_are_unpacked_fused_and_split(model, quantization, shards):
-    assert rank_shapes(model(SMALL, quantization, shards=shards), tp=16) == {
-        "qkv_proj": (5120, 2 * 128 + 128 + 128),  # 8 key/value heads: each of 16 ranks takes a whole one
-        "o_proj": (256, 5120),
-        "gate_up_proj": (5120, 1792),
-        "down_proj": (896, 5120),
-    }
-
-
-def test_a_checkpoint_that_is_already_fused(model):
-    found = {"model.layers.0.self_attn.qkv_proj.qweight": ("I32", [640, 6144])}
-    assert rank_shapes(model(SMALL, GPTQ, found=found), tp=16) == {"qkv_proj": (5120, 512)}
-
-
-@pytest.mark.parametrize(("n", "verdict"), [(4096, "ok"), (8, "unknown"), (4, "fail")])
-def test_a_layer_of_unknown_split_must_pass_whichever_way_it_is_split(model, check, n, verdict):
-    found = {"model.layers.0.mixer.novel_proj.qweight": ("I32", [512, n])}
-    assert check(model(SMALL, GPTQ, found=found), "gfx908", ENGINE, "--tp", 2).verdict == verdict
-
-
-def test_the_headers_outrank_the_config(model, check):
-    folder = model(QWEN_NEXT, AUTO_ROUND, plain=["in_proj_ba"])
-    assert check(folder, "sm_89", "vllm==0.13.0", "--tp", 2).outcome == ("ok",)
-
-
-def test_a_config_alone_gives_what_it_can(model, check):
-    folder = model(QWEN_NEXT, AUTO_ROUND, shards=0)
-    result = check(folder, "sm_89", "vllm==0.13.0", "--tp", 2)
-    assert result.outcome == ("fail", "wna16-no-kernel", "unchecked")
-    assert result.problems[0]["confirmed"] is False
-    assert check(folder / "config.json", "sm_89", "vllm==0.13.0").outcome == ("unknown", "unchecked")
-    bare = model({"model_type": "llama", "dtype": "float16"}, GPTQ, shards=0)
-    assert check(bare, "gfx908", "vllm==0.7.3").outcome == ("warn", "nan-output", "unchecked", "unchecked")
 
 
 @pytest.mark.parametrize(
@@ -115,11 +74,6 @@ def test_the_saved_dtype(model, config, dtype):
     assert read_checkpoint(Folder(folder)).dtype == dtype
 
 
-def test_a_nested_config_gives_the_heads_and_the_quantization(model, check):
-    folder = model({"model_type": "llava", "text_config": SMALL | {"quantization_config": FP8}}, shards=0)
-    assert check(folder, "gfx908", ENGINE, "--tp", 3).outcome == ("fail", "fp8-unsupported", "tp-indivisible")
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows(model, check, encoding):
     folder = model(SMALL, FP8)
@@ -141,8 +95,7 @@ def quantized(section):
         ("config.json", b'{"num_attention_heads": "many"}', "`num_attention_heads`"),
         ("config.json", b'{"num_hidden_layers": 1000000000}', "`num_hidden_layers`"),
         ("config.json", quantized("gptq"), "must be a JSON object"),
-        ("config.json", quantized({"quant_method": "gptq"}), "`bits` is missing"),
-        ("config.json", quantized(GPTQ | {"bits": 0}), "`bits`"),
+        ("config.json", b'{"model_type": "llama", "torch_dtype": "float17"}', "`float17`"),
         ("config.json", quantized(GPTQ | {"dynamic": {"-:(": {}}}), "pattern `(` is not valid"),
         ("model.safetensors", b"\xff" * 64, "no whole safetensors header"),
         ("model.safetensors", b"\x40" + b"\0" * 20, "no whole safetensors header"),
@@ -168,10 +121,10 @@ def test_a_folder_without_a_model(cli, tmp_path):
 
 
 def test_a_pattern_that_never_ends_is_stopped(model, cli, monkeypatch):
-    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(library, "MAX_MATCH_SECONDS", 0.05)
     folder = model(SMALL, GPTQ | {"dynamic": {"-:((.*)*)*!": {}}})
     outcome = cli("check-model", folder, "--arch", "gfx908", "--engine", ENGINE)
-    assert (outcome.code, "layer patterns take over" in outcome.err) == (2, True)
+    assert (outcome.code, "takes over" in outcome.err) == (2, True)
 
 
 def test_a_configs_text_is_shown_as_text(model, cli):
@@ -181,22 +134,13 @@ def test_a_configs_text_is_shown_as_text(model, cli):
     outcome = cli("check-model", folder, "--arch", "gfx908", "--engine", ENGINE)
     assert "[bold]{x}llama, [/red]" in outcome.out
     assert "\x1b" not in outcome.out
-    assert outcome.out.splitlines()[-1].startswith("unknown: ")
-
-
-@pytest.mark.parametrize(
-    "quantization",
-    [GPTQ | {"checkpoint_format": "marlin"}, GPTQ | {"is_marlin_format": True}, AWQ | {"version": "gemv"}],
-)
-def test_weights_packed_for_one_particular_kernel_are_unknown(model, check, quantization):
-    result = check(model(SMALL, quantization), "gfx942", "vllm==0.15.0")
-    assert result.outcome == ("unknown", "support-unknown")
+    assert outcome.out.splitlines()[-1].startswith("fail: ")
 
 
 def test_a_quantize_config_with_only_bits_and_group_size_is_gptq(model, check):
     folder = model(SMALL, shards=0)
     (folder / "quantize_config.json").write_text('{"bits": 4, "group_size": 128}')
-    assert check(folder, "gfx908", "vllm==0.7.3").json["kernels"] == ["GPTQ"]
+    assert check(folder, "gfx908", "vllm==0.7.3").json["quantization"] == "gptq"
 
 
 def test_quantized_tensors_without_their_config_are_named(model, check):
@@ -207,4 +151,18 @@ def test_quantized_tensors_without_their_config_are_named(model, check):
 
 def test_a_config_that_only_names_the_model_type_settles_nothing(tmp_path, check):
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
-    assert check(tmp_path, "gfx942", "vllm==0.7.3").outcome == ("unknown", "unchecked")
+    assert check(tmp_path, "gfx942", "vllm==0.7.3").verdict == "unknown"
+
+
+@pytest.mark.parametrize("named", ["", "config.JSON"])
+def test_a_config_in_capitals(model, check, named):
+    folder = model(SMALL, shards=0)
+    (folder / "config.json").rename(folder / "config.JSON")
+    assert check(folder / named, "gfx908", ENGINE).outcome == ("ok",)
+
+
+def test_the_headers_say_which_layers_are_quantized(model, check):
+    assert check(model(SMALL, GPTQ, plain=["mlp"]), "gfx908", ENGINE).outcome == ("ok",)
+    result = check(model(SMALL, GPTQ, plain=["k_proj"]), "gfx908", ENGINE)
+    assert result.outcome == ("fail", "quant-unsupported")
+    assert "self_attn.qkv_proj" in result.problems[0]["message"]

@@ -1,79 +1,126 @@
-"""Five faults that people reported, each with the neighbouring settings that do not have it."""
+"""Faults that people reported, each found in the release's own source. The labels are model-labelled."""
 
 import pytest
 
-from tests.advice.models.checkpoints import AUTO_ROUND, AWQ, FP8, GPTQ, NEMO, QWEN_32B, QWEN_NEXT
+from rocbuild.advice.models import check as checking
+from rocbuild.advice.models.release import published
+from tests.advice.models.checkpoints import AUTO_ROUND, AWQ, FP8, GPTQ, NEMO, QWEN_32B, QWEN_NEXT, compressed
+from tests.advice.models.setups import MODELS, QUANTS
 
-QWEN_397B = {
-    "model_type": "qwen3_5_moe",
-    "text_config": {key: value for key, value in QWEN_NEXT.items() if key != "torch_dtype"}
-    | {
-        "model_type": "qwen3_5_moe_text",
-        "dtype": "bfloat16",
-        "hidden_size": 4096,
-        "moe_intermediate_size": 1024,
-    },
-    "vision_config": {"hidden_size": 1152, "num_heads": 16},
-}
+pytestmark = pytest.mark.network
 
-
-@pytest.mark.parametrize("shards", [0, 3])
-def test_fp8_needs_fp8_hardware(model, check, shards):
-    nemo = model(NEMO, FP8, shards=shards)
-    refused = check(nemo, "gfx1100", "vllm==0.6.3.post1")
-    assert refused.outcome == ("fail", "fp8-unsupported")
-    assert "gfx1100 has no FP8 hardware" in refused.problems[0]["message"]
-    assert refused.suggestions == []
-    assert check(nemo, "gfx942", "vllm==0.6.3.post1").outcome == ("ok",)
+HALF = QWEN_32B | {"num_hidden_layers": 2}
+BRAIN = NEMO | {"num_hidden_layers": 2}
+EXPERTS, OSS, SPARSE = (
+    MODELS[name] | {"num_hidden_layers": 1} for name in ("qwen3-30b", "gpt-oss-20b", "deepseek-v4-flash")
+)
 
 
-def test_a_small_layer_split_in_two_has_no_kernel(model, check):
-    folder = model(QWEN_NEXT, AUTO_ROUND, shards=2)
-    result = check(folder, "sm_89", "vllm==0.13.0", "--tp", 2)
-    assert result.outcome == ("fail", "wna16-no-kernel")
-    head, *refusals = result.problems[0]["message"].splitlines()
-    assert "model.layers.0.linear_attn.in_proj_ba (int4, group 128; K = 2048, N = 32 per rank)" in head
-    assert "5 more layers" in head
-    reasons = dict(line.split(": ", 1) for line in refusals)
-    assert list(reasons) == ["Machete", "AllSpark", "Marlin", "BitBLAS", "Conch", "Exllama"]
-    assert reasons["Marlin"] == "N = 32 is not a multiple of 64."
-    assert "float16" in reasons["Exllama"]
-    assert result.suggestions == ["--tp 1", "--dtype float16", "--engine vllm==0.24.0"]
-    assert "--tp 1, or --dtype float16 (warns: nan-output)" in result.problems[0]["fix"]
-    assert check(folder, "sm_89", "vllm==0.13.0").outcome == ("ok",)
+@pytest.mark.parametrize(
+    ("config", "quantization", "arch", "release", "kind", "reason"),
+    [
+        (EXPERTS, QUANTS["block-fp8"], "gfx1201", "0.19.0", "fp8-unsupported", "No FP8 MoE backend"),
+        (MODELS["nemotron-3-nano"], None, "gfx90a", "0.13.0", "model-unsupported", "only for CUDA"),
+        (SPARSE, QUANTS["block-fp8"], "gfx1151", "0.26.0", "model-unsupported", "only supported on AITER"),
+        (BRAIN, QUANTS["bnb"], "gfx942", "0.13.0", "quant-unsupported", "not supported in rocm"),
+        (BRAIN, AUTO_ROUND, "gfx908", "0.16.0", "quant-unsupported", "not supported in rocm"),
+        (
+            BRAIN,
+            {"quant_method": "invented"},
+            "gfx942",
+            "0.16.0",
+            "quant-unsupported",
+            "Unknown quantization",
+        ),
+        (BRAIN, FP8, "gfx1100", "0.13.0", "fp8-unsupported", "gfx1100 has no FP8 hardware"),
+        (BRAIN, QUANTS["block-fp8"], "gfx90a", "0.7.3", "fp8-unsupported", "no such FP8 type"),
+        (BRAIN, compressed(group_size=32), "gfx908", "0.16.0", "wna16-no-kernel", "only supports float16"),
+    ],
+)
+def test_refusals(model, check, config, quantization, arch, release, kind, reason):
+    result = check(model(config, quantization, shards=0), arch, f"vllm=={release}")
+    assert result.outcome[:2] == ("fail", kind)
+    assert reason in result.problems[0]["message"]
 
 
-def test_gptq_has_the_race_until_0_14(model, check):
-    folder = model(QWEN_32B, GPTQ)
-    result = check(folder, "gfx908", "vllm==0.7.3")
-    assert result.outcome == ("warn", "nan-output")
-    assert "Short prompts" in result.problems[0]["message"]
-    assert "gptq-race: rocbuild vllm --version 0.7.3 --arch gfx908" in result.problems[0]["fix"]
-    assert check(folder, "gfx908", "vllm==0.13.0").outcome == ("warn", "nan-output")
-    assert check(folder, "gfx908", "aphrodite==0.10.0").outcome == ("warn", "nan-output")
-    assert check(folder, "gfx908", "vllm==0.14.0").outcome == ("ok",)
-    assert check(folder, "sm_80", "vllm==0.7.3").outcome == ("ok",)
+@pytest.mark.parametrize(
+    ("config", "quantization", "arch", "engine", "kernel"),
+    [
+        (EXPERTS, QUANTS["block-fp8"], "gfx942", "vllm==0.19.0", "TritonExperts"),
+        (BRAIN, compressed(), "gfx1100", "vllm==0.35.0", "RDNA3W4A16"),
+        (MODELS["qwen3.5-35b"], None, "gfx1151", "vllm==0.26.0", "TritonExperts"),
+        (HALF, GPTQ, "sm_80", "vllm==0.16.0", "Marlin"),
+        (HALF, AWQ, "gfx906", "aphrodite==0.10.0", "AWQ"),
+    ],
+)
+def test_their_neighbours_run(model, check, config, quantization, arch, engine, kernel):
+    result = check(model(config, quantization, shards=0), arch, engine)
+    assert result.outcome == ("ok",)
+    assert kernel in result.json["kernels"]
 
 
-@pytest.mark.parametrize("plain", [(), ("attn", "shared_expert")], ids=["all", "experts only"])
-def test_a_bfloat16_model_may_overflow_in_float16(model, check, plain):
-    folder = model(QWEN_397B, GPTQ, plain=plain)
-    result = check(folder, "gfx908", "vllm==0.16.0", "--tp", 4, "--dtype", "float16")
-    assert result.outcome == ("warn", "nan-output")
-    assert "overflow" in result.problems[0]["message"]
-    assert result.problems[0]["confirmed"] is False
-    assert check(folder, "gfx908", "vllm==0.16.0", "--tp", 4).outcome == (
-        "warn",
-        "nan-output",
-        "setting-needed",
+@pytest.mark.parametrize(
+    ("config", "quantization", "arch", "release", "fix"),
+    [
+        (EXPERTS, GPTQ, "gfx1201", "0.27.1", "VLLM_DISABLED_KERNELS=RDNAHybridW4A16LinearKernel"),
+        (HALF, compressed(), "gfx908", "0.7.3", "VLLM_DISABLED_KERNELS=MacheteLinearKernel"),
+        (OSS, QUANTS["mxfp4"], "gfx942", "0.19.0", "Install triton_kernels"),
+        (BRAIN, QUANTS["bnb"], "gfx1100", "0.13.0", "Install bitsandbytes"),
+        (SPARSE, QUANTS["block-fp8"], "gfx942", "0.26.0", "VLLM_ROCM_USE_AITER=1 --kv-cache-dtype fp8"),
+    ],
+)
+def test_what_runs_only_with_a_setting(model, check, config, quantization, arch, release, fix):
+    result = check(model(config, quantization, shards=0), arch, f"vllm=={release}")
+    assert result.outcome[:2] == ("warn", "setting-needed")
+    assert fix in result.problems[0]["fix"]
+    assert all(
+        f"{name}={value}" in result.problems[0]["fix"]
+        for name, value in result.json["settings"]["env"].items()
     )
 
 
-@pytest.mark.parametrize("quantization", [AWQ, None])
-def test_unpatched_aphrodite_lacks_its_sampler_op(model, check, quantization):
-    folder = model(QWEN_32B, quantization)
-    result = check(folder, "gfx906", "aphrodite-engine==0.6.5")
-    assert result.outcome[:2] == ("fail", "op-missing")
-    assert result.problems[0]["op"] == "_C::top_k_renorm_prob"
-    assert check(folder, "sm_80", "aphrodite==0.6.5").outcome == ("ok",)
-    assert "op-missing" not in check(folder, "gfx906", "aphrodite==0.10.0").kinds
+def test_a_small_layer_split_in_two_has_no_kernel(model, check):
+    result = check(
+        model(QWEN_NEXT | {"num_experts": 64}, AUTO_ROUND, shards=0), "sm_89", "vllm==0.13.0", "--tp", 2
+    )
+    assert result.outcome == ("fail", "wna16-no-kernel")
+    assert "model.layers.0.linear_attn.in_proj_ba" in result.problems[0]["message"]
+    assert result.problems[0]["file"].endswith("mixed_precision/__init__.py")
+    assert result.suggestions == ["--tp 1", "--dtype float16"]
+
+
+def test_gptq_has_the_race_until_0_14(model, check):
+    folder = model(HALF, GPTQ)
+    result = check(folder, "gfx908", "vllm==0.7.3")
+    assert result.outcome == ("warn", "nan-output")
+    assert "gptq-race: rocbuild vllm --version 0.7.3 --arch gfx908" in result.problems[0]["fix"]
+    assert check(folder, "gfx908", "vllm==0.16.0").outcome == ("ok",)
+
+
+def test_newer_fp8_cards_need_rocm_7(model, check):
+    result = check(model(BRAIN, FP8), "gfx1201", "vllm==0.16.0", "--rocm", "6.4")
+    assert (result.outcome, result.suggestions) == (("fail", "fp8-unsupported"), ["--rocm 7.0"])
+
+
+def test_a_model_newer_than_the_release(model, check):
+    result = check(model(MODELS["qwen3.5-35b"], shards=0), "gfx1151", "vllm==0.16.0")
+    assert result.outcome == ("fail", "model-unsupported")
+    assert "The first release that has it is 0.17.0." in result.problems[0]["fix"]
+
+
+def test_a_model_that_no_release_has(model, check):
+    result = check(model(BRAIN | {"architectures": ["NoSuchForCausalLM"]}), "gfx942", "vllm==0.35.0")
+    assert result.outcome == ("fail", "model-unsupported")
+    assert "No later release has it" in result.problems[0]["fix"]
+
+
+def test_without_the_release_the_answer_is_unknown(model, check, monkeypatch, tmp_path):
+    monkeypatch.setattr(checking, "published", published)
+    monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("ROCBUILD_OFFLINE", "1")
+    folder = model(BRAIN)
+    result = check(folder, "gfx942", "vllm==0.16.0")
+    assert result.outcome == ("unknown", "support-unknown")
+    assert "offline" in result.problems[0]["message"]
+    assert check(folder, "gfx942", "vllm==0.16.0", "--vram", 1).kinds[0] == "gpu-memory"
+    assert check(folder, "gfx908", "aphrodite==0.6.5").problems[0]["op"] == "_C::top_k_renorm_prob"

@@ -1,0 +1,33 @@
+"""How often check-model agrees with public reports. Run: python -m benchmarks.model_verdicts"""
+
+import json
+import tempfile
+from pathlib import Path
+
+from rocbuild.advice.models import Question, check_model
+from tests.advice.models.setups import SETUPS, config_of
+
+
+def verdict(setup, folder):
+    (folder / "config.json").write_text(json.dumps(config_of(setup)))
+    arch, version, *words = setup["run"].split()
+    options = {flag.removeprefix("--"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    question = Question(str(folder), arch, f"vllm=={version}", int(options.pop("tp", 1)), **options)
+    return check_model(question).assessment.verdict
+
+
+def main():
+    right = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for setup in SETUPS:
+            found = verdict(setup, Path(folder))
+            agrees = found in setup["verdicts"].split()
+            right += agrees
+            print(
+                f"{'right' if agrees else 'WRONG'} {found:8}{setup['thread']} {setup['model']} {setup['run']}"
+            )
+    print(f"{right} of {len(SETUPS)}")
+
+
+if __name__ == "__main__":
+    main()
