@@ -70,7 +70,9 @@ class Folder:
         if os.path.lexists(self.root) and not self.root.is_dir():
             raise InputError(f"{self.root} is not a folder.", fix="Name another with --into.")
         names = {path.name for path in self.root.glob("*")} - _NO_ONES
-        if names and not self._own.is_dir():
+        # Its lock alone may have been copied here.
+        has_our_lock = self.lock.is_file() and b"[tool.rocbuild]" in self.lock.read_bytes()
+        if names - ({self.lock.name} if has_our_lock else set()) and not self._own.is_dir():
             raise InputError(
                 f"{self.root} is not empty, and rocbuild did not make it.",
                 fix="Name a new folder with --into. To add an engine to an environment of your own, "

@@ -134,6 +134,8 @@ def _project(wanted: Wanted) -> dict[str, Any]:
     supplies = wanted.supplies
     local = [f"{wheel.name.partition('-')[0]} @ {wheel.as_uri()}" for wheel in wanted.wheels]
     needs = [*local, *supplies.from_torch_index, *supplies.from_package_index]
+    if wanted.engine.profile.build.needs_triton:
+        needs.append("setuptools")  # Old Tritons import it without requiring it.
     index = {"name": "torch", "url": supplies.torch_index, "explicit": not supplies.index_has_more}
     index["exclude-newer"] = False  # It may give no dates.
     if Path(supplies.torch_index).is_dir() and any(Path(supplies.torch_index).glob("*.whl")):

@@ -64,7 +64,7 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
         outcomes.insert(0, f"{count(len(report.ops), 'op')} verified for {', '.join(engine.record.archs)}")
     elif not report.complete:
         outcomes.append(Finding("incomplete", "error", "Not every installed library could be read."))
-    findings = [each for each in (*outcomes, *report.findings) if isinstance(each, Finding)]
+    findings = dict.fromkeys(each for each in (*outcomes, *report.findings) if isinstance(each, Finding))
     return Proof(
         tuple(each for each in outcomes if isinstance(each, str)),
         tuple(found for found in findings if found.severity != "info"),  # The build has listed the rest.

@@ -124,10 +124,16 @@ def _publish_triton(pair, index):
     renamed = index / pair.triton_package / stock.name.replace("triton", name, 1)
     renamed.parent.mkdir()
     with zipfile.ZipFile(stock) as source, zipfile.ZipFile(renamed, "w") as target:
+        # PyTorch's build carries a linker, which Triton before 3.5 runs.
+        linker = zipfile.ZipInfo("triton/backends/amd/llvm/bin/ld.lld")
+        linker.external_attr = 0o100755 << 16
+        target.writestr(linker, f'#!/bin/sh\nexec "{managed_rocm(pair.rocm)}/llvm/bin/ld.lld" "$@"\n')
         for member in source.infolist():
             data = source.read(member)
             if member.filename.endswith(("info/METADATA", "info/RECORD")):
                 data = re.sub(rb"(?m)^(Name: )?triton(?=$|-)", rb"\g<1>" + name.encode(), data)
+            if member.filename.endswith("info/RECORD"):
+                data = f"{linker.filename},,\n".encode() + data
             member.filename = re.sub("^triton-", f"{name}-", member.filename)
             target.writestr(member, data, zipfile.ZIP_STORED)
     (renamed.parent / "index.html").write_text(f'<a href="{renamed.name}">{renamed.name}</a>')

@@ -92,7 +92,7 @@ def test_a_kill_leaves_the_earlier_environment_and_the_next_run_clears_up(cli, s
     assert (site.evaluate("engine.BUILD"), len(environments(site))) == ("third", 1)
 
 
-@pytest.mark.parametrize("name", ["pyvenv.cfg", ".profile"])
+@pytest.mark.parametrize("name", ["pyvenv.cfg", ".profile", "pylock.toml"])
 def test_a_folder_that_rocbuild_did_not_make_is_refused(cli, site, name):
     site.into.mkdir()
     (site.into / name).write_text("mine")

@@ -204,6 +204,22 @@ def test_a_folder_of_wheels_must_hold_one_whole_build(cli, lock, site):
     assert "is damaged" in cli(*site.arguments()).err
 
 
+@pytest.mark.usefixtures("library")
+def test_a_lock_that_is_copied_to_a_new_folder_is_used(lock, site, tmp_path):
+    site.build("library")
+    first = lock("--as-of", "2025-05-31")
+    site.into = tmp_path / "elsewhere"
+    site.into.mkdir()
+    shutil.copy(first["lock"], site.into)
+    assert lock()["packages"] == first["packages"]
+
+
+def test_an_engine_that_needs_triton_gets_the_setuptools_that_old_ones_import(lock, site, index):
+    publish(index, "setuptools", "75.0")
+    site.profile.write_text('build.needs_triton = "attention"')
+    assert lock()["packages"]["setuptools"] == "75.0"
+
+
 def test_a_damaged_lock_is_reported_and_kept(cli, lock, site):
     lock()
     (site.into / "pylock.toml").write_text("<<<<<<< HEAD")
