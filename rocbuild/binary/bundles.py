@@ -20,6 +20,7 @@ SPIRV = "amdgcnspirv"
 MAX_ENTRIES = 256
 MAX_EXPANDED_BYTES = 1 << 30
 MAX_RATIO = 1000
+_HSA_ABI = 64
 _CHUNK = 1 << 16
 _TARGET = re.compile(r"gfx[0-9a-z-]+(:\w+[+-])*$|amdgcnspirv$")
 # The header's sizes and hash by version: 2 added the total size, 3 widened both sizes.
@@ -78,7 +79,7 @@ def read_code_object(entry_id: str, data: Span) -> CodeObject:
     if named[0] == SPIRV:
         return CodeObject(SPIRV, decoded=False)
     elf = Elf(data)
-    if elf.machine != AMDGPU or elf.type != SHARED_OBJECT:
+    if elf.machine != AMDGPU or elf.type != SHARED_OBJECT or data.unpack("B", 7) != (_HSA_ABI,):
         raise FormatError(f"its code for {named[0]} is not linked AMD GPU code")
     processor = named[0].partition(":")[0]
     if machine_number(processor) not in (None, elf.flags & 0xFF):

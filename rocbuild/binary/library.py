@@ -8,6 +8,7 @@ from rocbuild.binary.bundles import SPIRV, Bundle, CodeObject, read_bundles
 from rocbuild.binary.elf import Elf, open_library
 from rocbuild.binary.linkage import Linkage, linkage_of
 from rocbuild.binary.ops import Op, collect_ops
+from rocbuild.binary.soundness import check_sound
 from rocbuild.binary.targets import runs_on
 
 _CUDA_LIBRARIES = ("libcudart.so", "libcuda.so", "libc10_cuda.so", "libtorch_cuda.so")
@@ -79,6 +80,8 @@ def read_library(path: Path | str, *, name: str = "", torch: str = "") -> Librar
         bundles, code_gaps = _gpu_code(elf, path)
         cuda = ".nv_fatbin" in elf.by_name or any(need.startswith(_CUDA_LIBRARIES) for need in linkage.needed)
         emulation = emulate(elf)
+        if bundles or emulation.registry.schemas:
+            check_sound(elf)
     registry = emulation.registry
     return Library(
         **vars(linkage),

@@ -135,6 +135,8 @@ class OpsSettings(Model):
     """Ops that only one feature needs."""
     kernels: dict[str, Strings] = {}
     """For each op, its GPU kernels' names (globs allowed). Each needs an instance that works."""
+    unlaunched: Strings = ()
+    """Kernels that the engine never launches on ROCm, so that a stub is no fault (globs of mangled names)."""
     modules: Words = ()
     """Python modules without which the engine cannot serve; by default, those that import an extension."""
     cards: dict[str, Words] = {}

@@ -35,7 +35,9 @@ def check_gpu_code(
     has_code = any(library.bundles for library in libraries)
     for library in libraries:
         if library.bundles or (library.host_kernels and not library.code_gaps):
-            for arch in archs:
+            # With no card named, code that cannot be read must still not pass for checked.
+            unread = () if any(code.decoded for code in library.code) else library.archs
+            for arch in archs or unread:
                 yield from _coverage(library, arch)
         if has_code and not library.code_gaps:
             code = {arch: library.code_for(arch) for arch in archs or library.archs}

@@ -15,7 +15,7 @@ PARSED_BYTES = 1 << 20
 
 _STATEMENT = rb"(?:from +(\.*[\w.]*) +import\b *(\([^)]*\)|.*)|import +(.+))"
 _AT_MARGIN = re.compile(rb"\n" + _STATEMENT)
-_ANYWHERE = re.compile(rb"[\n:;][ \t]*" + _STATEMENT)
+_ANYWHERE = re.compile(rb"#.*|[\n:;][ \t]*" + _STATEMENT)
 _NAMES = re.compile(rb"#.*|\bas +\w+|([\w.]+)")
 _EXTENSION = re.compile(r"([\w/]+)(?:\.abi3|\.cpython-[^/.]+)?\.so")
 _COMPUTED_NAMES = (b"import *", b"__getattr__", b"globals()", b"locals()", b"sys.modules")
@@ -99,8 +99,14 @@ class Modules:
                     parsed += len(text)
                     if not wanted.file or parsed < PARSED_BYTES or _looks_damaged(text):
                         yield from syntax_breach(self.sources[module], text)
+                    yield from self._raises(module)
                     own = self._imports(module, _AT_MARGIN)
                     pending += (each for each in own if self.has(each.path.partition(".")[0]))
+
+    def _raises(self, module: str) -> Iterator[Breach]:
+        before, found, _ = (b"\n" + self.text(module)).partition(b"\nraise ")
+        if found and self._is_statement(at := Import("", "", self.sources[module], before.count(b"\n") + 1)):
+            yield Breach("it always raises an exception", at.file, at.line)
 
     def _unresolved(self, wanted: Import) -> str:
         if not self.has(wanted.module):
@@ -117,7 +123,7 @@ class Modules:
 
     def _imports(self, module: str, statements: re.Pattern[bytes]) -> Iterator[Import]:
         text, line, position = b"\n" + self.text(module), 0, 0
-        for found in statements.finditer(text):
+        for found in (each for each in statements.finditer(text) if each.lastindex):  # not a comment
             line, position = line + text.count(b"\n", position, found.start() + 1), found.start() + 1
             names = [
                 name.decode() for name in _NAMES.findall((found[2] or found[3] or b"").split(b";")[0]) if name

@@ -5,17 +5,21 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote, urlsplit
 
+from installer.records import RecordEntry
+
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.base.schema import read_text
 from rocbuild.binary.distribution import MAX_TEXT_BYTES, Distribution, read_file
-from rocbuild.verify.listing import check_listing
+from rocbuild.binary.elf import FormatError, SectionType, open_library
+from rocbuild.verify.listing import check_listing, damaged
 from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 
 _EXTENSION = re.compile(r"(.*?[^/.]+)(?:\.(abi3)|\.cpython-(\d+)[^/.]*)?\.so")
@@ -43,9 +47,11 @@ def open_distribution(metadata: Path, python: str) -> Package:
     if strays := [name for name in unlisted if is_library(name)]:
         owned = {name for other in site.glob("*.dist-info") for name in Distribution.in_folder(other).listed}
         strays = [name for name in strays if name not in owned]
-    for package in _editable_packages(metadata, listed):
+    for package in _unlisted_packages(metadata, listed):
         found = _walk(package, package.parent) | found
-    found |= {name: unlisted[name] for name in strays}
+    # What an earlier install left may be a package, which Python prefers to the module of its name.
+    hiding = {f"{name.partition('.')[0]}/__init__.py" for name in listed if "/" in name}
+    found |= {name: unlisted[name] for name in (*strays, *hiding & unlisted.keys())}
     present = {name: path for name, path in found.items() if is_library(name) or path.is_file()}
     return _with_listing(_package(metadata.stem, present, metadata.name, python, strays), site)
 
@@ -59,12 +65,29 @@ def _with_listing(package: Package, site: Path) -> Package:
         except OSError as error:
             raise InputError(f"Cannot read {site / name}: {error.strerror}.") from error
 
-    if package.metadata.text("INSTALLER").strip() == "conda":
+    record, installer = (package.metadata.text(name).strip() for name in ("RECORD", "INSTALLER"))
+    if installer == "conda":
         message = f"The files of {package.origin} were not compared with its RECORD: conda rewrites them."
         findings = [Finding("unchecked", "info", message)]
+    elif not record and (installer in ("pip", "uv") or (package.record and not installer)):
+        findings = [damaged(f"{package.origin} has lost its RECORD.")]
+    elif not record and package.tags:
+        findings = [
+            Finding("unchecked", "info", f"{package.origin} has no RECORD to compare its files with.")
+        ]
     else:
-        findings = [*check_listing(package.origin, package.metadata.text("RECORD"), open_file)]
+        findings = [*check_listing(package.origin, record, open_file, excuse=partial(_excuse, site))]
     return replace(package, findings=(*package.findings, *findings))
+
+
+def _excuse(site: Path, entry: RecordEntry) -> str:
+    """Why a sound install may differ from its RECORD in this file."""
+    if entry.path.partition("/")[0] in _NOT_PACKAGES:
+        return "other distributions write to the same folder"
+    with suppress(FormatError), open_library(site / entry.path) as elf:
+        if elf.data.size < (entry.size or 0) and not elf.of_type(SectionType.SYMTAB):
+            return "stripped after the install, it seems"
+    return ""
 
 
 def _package(
@@ -100,8 +123,8 @@ def _never_imported(libraries: Mapping[str, Path], python: str) -> Iterator[tupl
                 yield name, f"is hidden by {winner}, which Python imports in its place"
 
 
-def _editable_packages(metadata: Path, listed: set[str]) -> set[Path]:
-    """The source folders to which an editable install points, whichever way its build backend chose."""
+def _unlisted_packages(metadata: Path, listed: set[str]) -> set[Path]:
+    """Where an editable install points, whichever way its backend chose, or where one with no RECORD lies."""
     site = metadata.parent
     roots = [site] if metadata.suffix == ".egg-info" else []
     for name in listed:
@@ -112,6 +135,8 @@ def _editable_packages(metadata: Path, listed: set[str]) -> set[Path]:
     if not roots and (project := _editable_project(metadata)):
         roots = [project, project / "src"]
     named = _text(metadata / "top_level.txt").split()
+    if not (roots or listed):  # Debian and Fedora keep the list of files themselves.
+        roots, named = [site], named or [metadata.stem.partition("-")[0]]
     packages = {marker.parent for root in roots for marker in root.glob("*/__init__.py")}
     return {each for each in packages if (each.name in named if named else each.name not in _NOT_PACKAGES)}
 

@@ -1,7 +1,5 @@
 """Does each op have kernels, on each card, that can do its work?"""
 
-import fnmatch
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +9,8 @@ from typing import Literal
 from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.text import count
 from rocbuild.binary import Library
-from rocbuild.binary.names import qualified
 from rocbuild.verify.expected import Expectations
+from rocbuild.verify.ties import Patterns, by_dtype, kernels_of, matching, templates
 from rocbuild.verify.wording import some, some_symbols
 
 OpState = Literal[
@@ -53,11 +51,16 @@ class _Card:
         return (kernels & self.registered & self.built).difference(self.flaws)
 
     def lost(self, groups: Iterable[frozenset[str]]) -> frozenset[str]:
-        """The groups of which no kernel works. A template that is empty for some types is so by design."""
+        """The groups of which no kernel works. A template may be empty for some arguments by design."""
         return frozenset().union(*(group for group in groups if not self.working(group)))
 
+    def lost_dtypes(self, groups: Iterable[frozenset[str]]) -> dict[str, frozenset[str]]:
+        """Each type for which the host launches one of the groups, of which no instance for it works."""
+        typed = (by_dtype(group & self.registered).items() for group in groups)
+        return {dtype: kernels for dtype, kernels in chain(*typed) if kernels and not self.working(kernels)}
 
-def op_state(op: str, owners: Sequence[Library], patterns: Sequence[str], arch: str) -> OpState:
+
+def op_state(op: str, owners: Sequence[Library], named: Patterns, arch: str) -> OpState:
     """What the libraries that implement an op hold for it on one arch."""
     if not owners:
         return "unimplemented"
@@ -66,9 +69,9 @@ def op_state(op: str, owners: Sequence[Library], patterns: Sequence[str], arch: 
     code = [each for library in owners for each in library.code_for(arch)]
     if not code or not all(each.decoded for each in code):
         return "unchecked" if code else "none"
-    card, wanted = _Card.of(owners, arch), frozenset().union(*_kernels_of(op, patterns, owners))
+    card, wanted = _Card.of(owners, arch), frozenset().union(*kernels_of(op, named, owners))
     if not wanted:
-        return "none" if patterns else "library"
+        return "none" if named.get(op) else "library"
     if real := card.working(wanted):
         return "ok" if real == wanted else "partial"
     return "stub" if wanted & card.flaws.keys() else "none"
@@ -80,9 +83,9 @@ def check_kernels(
     """For a library that has decoded code for each of the archs."""
     named = expect.settings.kernels
     ops = sorted({op.name for op in library.ops if op.keys} & {*named, *expect.required})
-    tied = {op: _kernels_of(op, named.get(op, ()), [library]) for op in ops}
+    tied = {op: kernels_of(op, named, [library]) for op in ops}
     # A library may implement an op with the kernels of a helper library.
-    bare = [op for op in ops if op in named and not tied[op] and not _kernels_of(op, named[op], shipped)]
+    bare = [op for op in ops if op in named and not tied[op] and not kernels_of(op, named, shipped)]
     for op in sorted(expect.required.intersection(bare)) if library.complete else ():
         message = f"{op} is required, but {library.name} has none of its kernels ({some(named[op])})."
         fix = f"{_GUARD} If the kernel has another name in this release, correct the profile's ops.kernels."
@@ -114,6 +117,7 @@ def _on_card(
     for op, groups in tied.items():
         kernels = frozenset().union(*groups)
         severity, lost, stubs = expect.severity(op), card.lost(groups), kernels & card.flaws.keys()
+        stubs = stubs.difference(*(matching(stubs - lost, each) for each in expect.settings.unlaunched))
         if lost & stubs:
             which = "its" if lost == kernels else f"it needs {some_symbols(lost)}, whose"
             yield "kernel-stub", severity, f"{op} cannot run: {which} {_flawed(card, lost & stubs)}.", op
@@ -122,6 +126,11 @@ def _on_card(
             kind = "no-kernel-image" if lost & library.kernels - card.built else "kernel-missing"
             side = "host code never launches" if lost & card.built else "GPU code lacks"
             yield kind, severity, f"{op} is required, but the {side} {some_symbols(lost)}.", op
+        elif severity == "error" and (dtypes := card.lost_dtypes(groups)):
+            idle = frozenset().union(*dtypes.values())
+            why = _flawed(card, idle) if idle <= card.flaws.keys() else "their kernels are absent"
+            kind = "kernel-stub" if idle & card.flaws.keys() else "kernel-missing"
+            yield kind, severity, f"{op} cannot run on {' or '.join(dtypes)} tensors: {why}.", op
         elif stubs and (severity == "error" or any(card.flaws[each] != "empty" for each in stubs)):
             milder: Severity = "info" if severity == "info" else "warning"
             yield "kernel-stub", milder, f"{op} is partly built: {_flawed(card, stubs)}.", op
@@ -136,7 +145,7 @@ def _on_card(
         message = f"{library.name} is damaged: {_flawed(card, damaged)} ({some_symbols(damaged)})."
         yield "kernel-stub", "error", message, ""
     aborting = {kernel for kernel in untied if card.flaws[kernel] == "aborts"}
-    if untied and (stubs := (card.lost(_templates(card.built)) & untied | aborting) - damaged):
+    if untied and (stubs := (card.lost(templates(card.built)) & untied | aborting) - damaged):
         hopeless = not card.working(card.built) and not expect.required.isdisjoint(tied)
         yield (
             "kernel-stub",
@@ -150,34 +159,3 @@ def _flawed(card: _Card, kernels: Collection[str]) -> str:
     flaws = {card.flaws[kernel] for kernel in kernels}
     verbs = (words[len(kernels) > 1] for flaw, words in _FLAWS.items() if flaw in flaws)
     return f"{count(len(kernels), 'kernel')} {' or '.join(verbs)}"
-
-
-def _kernels_of(op: str, patterns: Sequence[str], libraries: Sequence[Library]) -> list[frozenset[str]]:
-    """A group for each of the profile's patterns that matches; without any, the kernel named after the op."""
-    name = op.partition("::")[2].strip("_")
-    every = frozenset().union(*(each.host_kernels | each.kernels for each in libraries))
-    groups = (_own_instances(name, _matching(every, each)) for each in patterns or [f"{name}_kernel"])
-    return [frozenset(group) for group in groups if group]
-
-
-def _templates(kernels: Iterable[str]) -> Iterable[frozenset[str]]:
-    instances = defaultdict(list)
-    for kernel in kernels:
-        instances[qualified(kernel)].append(kernel)
-    return map(frozenset, instances.values())
-
-
-def _own_instances(op: str, instances: list[str]) -> list[str]:
-    """Several ops may share a template. `gelu_new` then has the instances that name it, or else `gelu`."""
-    words = op.split("_")
-    for length in range(len(words), 0, -1):
-        named = re.compile(rf"\d{'_'.join(words[:length])}").search
-        if own := list(filter(named, instances)):
-            return own
-    return instances
-
-
-def _matching(kernels: Iterable[str], pattern: str) -> list[str]:
-    """The kernels whose bare or mangled name the pattern matches."""
-    matches = re.compile(fnmatch.translate(pattern)).match
-    return [kernel for kernel in kernels if matches(qualified(kernel)[-1]) or matches(kernel)]

@@ -15,6 +15,7 @@ from rocbuild.verify.providers import Providers
 from rocbuild.verify.symbols import Owner, library_owner, needs_gpu_torch, symbol_owner
 from rocbuild.verify.wording import some, some_symbols
 
+_COPIED = re.compile(r"-[0-9a-f]{8}\.so")
 _MATCH_TORCH = "Install the torch that it was built for, or rebuild it: rocbuild PROFILE --python PYTHON"
 
 
@@ -22,14 +23,20 @@ def check_own_symbols(
     library: Library, shipped: Sequence[Library], providers: Providers
 ) -> Iterator[Finding]:
     loose = {each.name for each in library.imports if not each.weak and not each.version}
-    unresolved = {name for name in loose if symbol_owner(name) == "other"}
+    unlinked = ("other",) if library.cuda else ("other", "cuda")
+    unresolved = {name for name in loose if symbol_owner(name) in unlinked}
     companions = [each for each in shipped if _is_needed(each, library)]
     unresolved.difference_update(*(each.exports for each in companions))
     if unresolved:
         unresolved -= providers.c_exports
     names = {name for each in companions for name in (each.soname, Path(each.name).name)}
     foreign = [need for need in library.needed if library_owner(need) == "other" and need not in names]
-    if unresolved and foreign:
+    # auditwheel copies what a wheel needs into a folder of its own, under names that nothing else has.
+    repaired = any(folder.endswith(".libs") for folder in library.rpaths)
+    if lost := [need for need in library.needed if repaired and _COPIED.search(need) and need not in names]:
+        message = f"{library.name} cannot load: {some(lost)} was to be shipped with it, but is absent."
+        yield Finding("library-missing", "error", message, "Build or install it again.", file=library.name)
+    elif unresolved and foreign:
         message = f"{library.name} needs {some_symbols(unresolved)}, perhaps from {some(foreign)}."
         yield Finding("unchecked", "warning", message, file=library.name)
     elif unresolved:
@@ -69,9 +76,11 @@ def check_rocm_version(library: Library, rocm: str) -> Iterator[Finding]:
     """A runtime's symbol versions are named for the ROCm release that brought them."""
     named = (re.fullmatch(r"hip_(\d{1,3})\.(\d{1,3})", version) for _, version in library.needed_versions)
     release = tuple(int(number) for number in re.findall(r"\d{1,3}", rocm)[:2])
-    if late := [found[0] for found in named if found and (int(found[1]), int(found[2])) > release]:
+    late = [found[0] for found in named if found and (int(found[1]), int(found[2])) > release]
+    runtimes = (re.fullmatch(r"libamdhip64\.so\.(\d{1,3})", need) for need in library.needed)
+    if late := late + [found[0] for found in runtimes if found and (int(found[1]),) != release[:1]]:
         message = f"{library.name} needs {some(late)}, which ROCm {rocm} lacks."
-        yield Finding("torch-abi", "error", message, "Build it for a newer --rocm.", file=library.name)
+        yield Finding("torch-abi", "error", message, "Build it for another --rocm.", file=library.name)
 
 
 def check_torch_version(package: Package, torch: TorchFacts) -> Iterator[Finding]:

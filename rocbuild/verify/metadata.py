@@ -4,39 +4,55 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import permutations
+from itertools import islice, permutations, product
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.versions import series
 from rocbuild.binary import Library
-from rocbuild.verify.package import Package
+from rocbuild.verify.package import Package, pinned_torch
 from rocbuild.verify.wording import some
 
 _VERSIONED = re.compile(r"(.+)\.((?:cpython|pypy|graalpy)[^/.]*)\.so")
 _HERE = re.compile(r"cpython-(\d+[a-z]*)(?:-x86_64-linux-gnu)?")
 _PLATFORM = re.compile(r"(many)?linux\w*_x86_64|any")
+_PYTHONS = [f"3.{minor}.{micro}" for minor in range(6, 20) for micro in (0, 99)]
 _ONE_BUILD = "Use the wheels of one build together."
 
 
 def check_requirements(packages: Sequence[Package]) -> Iterator[Finding]:
-    for package, other in permutations([each for each in packages if each.name], 2):
-        needs = _needs(package)
-        own = needs.get(canonicalize_name(other.name))
-        if own and not own.specifier.contains(other.version, prereleases=True):
+    named = [each for each in packages if each.name]
+    for package, other in permutations(named, 2):
+        wanted = _wanted(package, other.name)
+        if not _admits(wanted, other.version):
             message = (
-                f"{package.origin} requires {own.name}{own.specifier}, but {other.origin} is {other.version}."
+                f"{package.origin} requires {other.name}{wanted}, but {other.origin} is {other.version}."
             )
             yield Finding("version-conflict", "error", message, _ONE_BUILD)
+    yield from islice(_torch_conflicts(named), 1)
+    wheels = [each for each in named if each.tags]
+    if not any(all(not _refusal(each, python) for each in wheels) for python in _PYTHONS):
+        claims = (f"{each.origin} ({_tags(each)}, Python {_supported(each) or 'any'})" for each in wheels)
+        message = f"No CPython can install {' together with '.join(claims)}."
+        yield Finding("python-abi", "error", message, "Correct the tag, or use the wheels of one build.")
+
+
+def _torch_conflicts(packages: Sequence[Package]) -> Iterator[Finding]:
+    for package, other in product(packages, repeat=2):
+        wanted, torch = _wanted(package, "torch"), pinned_torch(other.metadata) or other.torch
         # As with the installed torch, a pin alone may have outlived a build by hand.
-        if package.torch and other.torch and series(package.torch) < series(other.torch):
+        severity: Severity = "error" if package.tags else "warning"
+        if torch and not _admits(_without_labels(wanted, torch), torch):
+            message = f"{package.origin} requires torch{wanted}, but {other.origin} is for torch {torch}."
+            yield Finding("version-conflict", severity, message, _ONE_BUILD)
+        elif package.torch and other.torch and series(package.torch) < series(other.torch):
             message = f"{package.origin} is for torch {package.torch}, but {other.origin} for {other.torch}."
-            yield Finding("version-conflict", "error" if package.tags else "warning", message, _ONE_BUILD)
+            yield Finding("version-conflict", severity, message, _ONE_BUILD)
 
 
 def check_tags(package: Package, libraries: Sequence[Library], python: str) -> Iterator[Finding]:
@@ -54,8 +70,9 @@ def check_tags(package: Package, libraries: Sequence[Library], python: str) -> I
         if all(suffix for _, suffix in files):
             served = {f"cp{found[1]}" for _, suffix in files if (found := _HERE.fullmatch(suffix or ""))}
             yield from _check_served(package, files[0][0], served, several=len(files) > 1)
-    if python:
-        yield from _check_python(package, python)
+    if python and (wanted := _refusal(package, python)):
+        message = f"{package.origin} is for {wanted}, but the target has Python {python}."
+        yield Finding("python-abi", "error", message, "Use a build for that Python.")
 
 
 def _check_served(
@@ -75,25 +92,50 @@ def _check_served(
         )
 
 
-def _check_python(package: Package, python: str) -> Iterator[Finding]:
+def supports(package: Package, python: str) -> bool:
+    return _admits(_supported(package), python)
+
+
+def _refusal(package: Package, python: str) -> str:
+    """What the package asks for instead, if that Python's installer would not take it."""
+    if not supports(package, python):
+        return f"Python {_supported(package)}"
     version = tuple(map(int, series(python).split(".")))
-    abi = f"cp{version[0]}{version[1]}"
-    taken = {*cpython_tags(version, [abi, f"{abi}t"], ["any"]), *compatible_tags(version, abi, ["any"])}
-    wanted = ""
-    if package.tags and taken.isdisjoint(Tag(each.interpreter, each.abi, "any") for each in package.tags):
-        wanted = some(f"{each.interpreter}-{each.abi}" for each in package.tags)
-    with suppress(InvalidSpecifier):
-        supported = SpecifierSet(package.metadata.core.get("requires_python", ""))
-        wanted = wanted if supported.contains(python, prereleases=True) else f"Python {supported}"
-    if wanted:
-        message = f"{package.origin} is for {wanted}, but the target has Python {python}."
-        yield Finding("python-abi", "error", message, "Use a build for that Python.")
+    abis = [f"cp{version[0]}{version[1]}{flag}" for flag in ("", "t", "m")]
+    taken = {*cpython_tags(version, abis, ["any"]), *compatible_tags(version, abis[0], ["any"])}
+    suits = not package.tags or any(Tag(each.interpreter, each.abi, "any") in taken for each in package.tags)
+    return "" if suits else _tags(package)
 
 
-def _needs(package: Package) -> dict[str, Requirement]:
-    needs: dict[str, Requirement] = {}
+def _tags(package: Package) -> str:
+    return some(f"{each.interpreter}-{each.abi}" for each in package.tags)
+
+
+def _supported(package: Package) -> SpecifierSet:
+    try:
+        return SpecifierSet(package.metadata.core.get("requires_python", ""))
+    except InvalidSpecifier:  # Installers pass over it.
+        return SpecifierSet()
+
+
+def _wanted(package: Package, name: str) -> SpecifierSet:
+    """All that the package asks of the named one, on this machine and with no extra."""
+    wanted = SpecifierSet()
     for need in package.metadata.requirements:
         with suppress(UndefinedComparison, UndefinedEnvironmentName):
-            if not need.marker or need.marker.evaluate({"extra": ""}):
-                needs[canonicalize_name(need.name)] = need
-    return needs
+            applies = not need.marker or need.marker.evaluate({"extra": ""})
+            if applies and canonicalize_name(need.name) == canonicalize_name(name):
+                wanted &= need.specifier
+    return wanted
+
+
+def _without_labels(wanted: SpecifierSet, version: str) -> SpecifierSet:
+    """A version with no local label leaves open which build is meant, so `+rocm6.3` can serve for it."""
+    return wanted if "+" in version else SpecifierSet(re.sub(r"\+[^,]*", "", str(wanted)))
+
+
+def _admits(wanted: SpecifierSet, version: str) -> bool:
+    try:
+        return wanted.contains(Version(version), prereleases=True)
+    except InvalidVersion:  # A pattern such as 2.9.*, or damage that has a finding of its own.
+        return True

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from rocbuild.base.findings import Finding
 from rocbuild.binary import Library
 from rocbuild.fallbacks import MODULE_NAME
 from rocbuild.verify.expected import Expectations
 from rocbuild.verify.imports import Breach, Import, Modules, extension_module
+from rocbuild.verify.metadata import supports
 from rocbuild.verify.package import Package
 from rocbuild.verify.wording import some
 
@@ -27,7 +26,7 @@ def check_python(
 
     Each fault is an error if the profile shows that the engine cannot work with it, and else `unchecked`.
     """
-    installed = [package for package in packages if package.metadata.text("RECORD")]
+    installed = [package for package in packages if {"RECORD", "WHEEL"} & package.metadata.files.keys()]
     held = {name for package in installed for name in package.libraries}
     native = [each for each in libraries if each.name in held and (each.ops or each.bundles)]
     if not any(map(_is_extension, native)):
@@ -49,7 +48,9 @@ def check_python(
     for breach in dict.fromkeys(
         modules.breaches([*(roots or sorted(loaders)), *_commands(installed)], left_out)
     ):
-        certain = bool(expect.required) and (not breach.is_syntax or all(map(_parses_here, installed)))
+        # A package for a newer Python may use syntax that the running one does not know.
+        parses_here = all(supports(each, platform.python_version()) for each in installed)
+        certain = bool(expect.required) and (parses_here or not breach.is_syntax)
         yield _broken(breach, certain)
     if whole:
         yield from _lost_wrappers(modules, expect)
@@ -92,17 +93,20 @@ def _lost_wrappers(modules: Modules, expect: Expectations) -> Iterator[Finding]:
         for owner, name in re.findall(rb"ops\.(\w+)(?:\.(\w+)|\(|\n)", modules.text(module)):
             named.add((owner.decode(), name.decode()))
             called.update(() if name else [owner.decode()])
-    ops = (op.split("::") for op in expect.required if "::" in op)
+    ops = [op.split("::") for op in expect.required.difference(expect.demanded) if "::" in op]
     # A namespace with no op after it has been given another name.
-    if lost := [
-        name
-        for space, name in ops
-        if name in called - {space} and named.isdisjoint([(space, name), (space, "")])
-    ]:
+    unused = [(space, name) for space, name in ops if named.isdisjoint([(space, name), (space, "")])]
+    if lost := [name for space, name in unused if name in called - {space}]:
         message = (
             f"Python calls ops.{min(lost)}(), but no function leads to the op of that name: {some(lost)}."
         )
         yield Finding("import-broken", "error", message, _REBUILD)
+    # A package of kernels alone names none of its ops, and leaves the calls to others.
+    elif len(unused) < len(ops) and (
+        unnamed := [name for _, name in unused if not any(modules.mentions(re.escape(name)))]
+    ):
+        message = f"No Python file names {some(unnamed)}, which the profile requires. One may be cut short."
+        yield Finding("unchecked", "warning", message, _REBUILD)
 
 
 def _broken(breach: Breach, certain: bool) -> Finding:
@@ -124,15 +128,6 @@ def _commands(packages: Sequence[Package]) -> Iterator[str]:
             for command, target in package.metadata.entry_points.get("console_scripts", {}).items():
                 if re.match(rf"{re.escape(command.replace('-', '_'))}[.:]", target):
                     yield target.partition(":")[0].strip()
-
-
-def _parses_here(package: Package) -> bool:
-    """False for a package that may use newer syntax than the running Python knows."""
-    try:
-        supported = SpecifierSet(package.metadata.core.get("requires_python", ""))
-    except InvalidSpecifier:
-        return True
-    return supported.contains(platform.python_version(), prereleases=True)
 
 
 def _stem(library: Library) -> str:

@@ -46,5 +46,5 @@ class Report:
         }
         for op in self.ops:
             owners = [each for each in self.libraries if any(o.name == op and o.keys for o in each.ops)]
-            table[op] = {arch: op_state(op, owners, self.op_kernels.get(op, ()), arch) for arch in archs}
+            table[op] = {arch: op_state(op, owners, self.op_kernels, arch) for arch in archs}
         return dict(sorted(table.items()))

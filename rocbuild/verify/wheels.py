@@ -1,6 +1,8 @@
 """Wheels as targets. Only libraries are unpacked; the rest is read from the archive when it is needed."""
 
+import configparser
 import io
+import re
 import shutil
 import zipfile
 from collections import Counter
@@ -11,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, cast
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import (
     InvalidWheelFilename,
     canonicalize_name,
@@ -31,6 +34,7 @@ KEPT_TEXT_BYTES = 64 << 20
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM = 64 << 20
+_UNKNOWN_SCHEME = re.compile(r"[^/]+\.data/(?!(scripts|headers|data)/)")
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
@@ -73,7 +77,11 @@ def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
         findings += check_listing(path.name, record, open_member, names)
     try:  # Installers go by the file's name, which is often changed after the build.
         name, version, _, tags = parse_wheel_filename(path.name)
-    except InvalidWheelFilename:
+    except InvalidWheelFilename as error:
+        if path.suffix == ".whl":
+            message = f"Installers refuse a wheel of this name: {error}."
+            fix = "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl again."
+            findings.append(Finding("wheel-damaged", "error", message, fix))
         return replace(package, findings=tuple(findings))
     if (name, canonicalize_version(version)) != (
         canonicalize_name(package.name),
@@ -94,8 +102,16 @@ def _check_form(wheel: Path, package: Package, metadata: list[str], names: list[
         yield damaged(f"The metadata of {wheel.name} lacks its name, its version or a known Wheel-Version.")
     elif not canonicalize_name(metadata[0]).startswith(canonicalize_name(package.name)):
         yield damaged(f"{wheel.name} holds {package.name}, but keeps its metadata in {metadata[0]}.")
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+    try:
+        _ = [*map(Requirement, own.core.get("requires_dist", ())), own.entry_points]
+    except (InvalidRequirement, configparser.Error) as error:
+        reason = " ".join(str(error).split("\n")[:2]).strip()
+        yield damaged(f"A requirement or an entry point of {wheel.name} does not parse: {reason}")
+    folders = {name.rpartition("/")[0] for name in names}
+    if repeated := [name for name, times in Counter(names).items() if times > 1 or name in folders]:
         yield damaged(f"{wheel.name} holds two files for one place: {some(repeated)}.")
+    if astray := list(filter(_UNKNOWN_SCHEME.match, names)):
+        yield damaged(f"{wheel.name} holds files for no place that installers know: {some(astray)}.")
     if own.text("top_level.txt").strip() and all(".dist-info/" in name for name in names):
         yield damaged(f"{wheel.name} holds nothing but its metadata.")
 

@@ -124,6 +124,21 @@ def overwrite_kernel(members, random):
     return "the op is optional" if "soft_cap" in symbol.name and filling.startswith(END_PROGRAM) else None
 
 
+def blank_host_part(members, random):
+    data = members[LIBRARY]
+    host = Elf(Span.of(data))
+    text, entry = host.by_name[".text"], next(s for s in host.dynamic_symbols if s.name == "PyInit__C")
+    sections = [host.by_name[name] for name in (".gnu.hash", ".eh_frame", ".hipFatBinSegment")]
+    places = [
+        *(host.contents(section) for section in sections),
+        host.data.part(text.offset + random.randrange(text.size - 512), 512),
+        host.at_address(entry.value, entry.size),
+        host.data.part(20, 4),  # the header's version
+    ]
+    place = random.choice(places)
+    members[LIBRARY] = data[: place.start] + bytes(place.size) + data[place.start + place.size :]
+
+
 def change_version(members, random):
     name = metadata(members, "METADATA")
     members[name] = members[name].replace(
@@ -133,5 +148,5 @@ def change_version(members, random):
 
 DAMAGES = (
     *(delete, move, truncate, garble, keep_only_metadata, break_python, hide_library),
-    *(rename_library, rename_in_library, overwrite_kernel, change_version),
+    *(rename_library, rename_in_library, overwrite_kernel, blank_host_part, change_version),
 )

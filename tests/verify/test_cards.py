@@ -1,6 +1,10 @@
+from itertools import chain
+
 import pytest
 
+from rocbuild.binary import read_library
 from rocbuild.verify import verify
+from rocbuild.verify.ties import kernels_of
 from tests.binary.samples import newest, write_wheel
 from tests.verify.support import PROFILE, faults, only, profile
 
@@ -98,6 +102,40 @@ def test_a_template_may_be_empty_for_some_instances(samples, tmp_path, empty, se
     library = samples.library("shared.hip", "-nogpuinc", "-nogpulib", f'-DEMPTY="{empty}"')
     report = verify(library, profile=profile(tmp_path, PROFILE.replace('"scale_kernel"', '"map_kernel"')))
     assert faults(report) == ([("kernel-stub", severity)] if severity else [])
+
+
+@pytest.mark.parametrize(
+    ("hidden", "unlaunched", "expected"),
+    [(2, "*Lb1EEv*", "cannot run on float16 tensors"), (0, "none", "partly built"), (0, "*Lb1EEv*", None)],
+)
+def test_a_required_op_must_work_for_each_dtype(samples, tmp_path, hidden, unlaunched, expected):
+    library = samples.library("shared.hip", "-nogpuinc", "-nogpulib", '-DEMPTY="x"', f"-DHIDDEN={hidden}")
+    text = f'[ops]\nunlaunched = "{unlaunched}"\n' + PROFILE.replace('"scale_kernel"', '"typed_kernel"')
+    report = verify(library, profile=profile(tmp_path, text))
+    assert report.ok is (hidden == 0)
+    assert expected in only(report, "kernel-stub").message if expected else faults(report) == []
+
+
+def test_an_op_is_not_served_by_the_instances_that_name_another(samples):
+    library = read_library(
+        samples.library("shared.hip", "-nogpuinc", "-nogpulib", '-DEMPTY="x"', "-DHIDDEN=0")
+    )
+    named = dict.fromkeys(("_C::scale", "_C::scale_by_int", "_C::shift", "_C::clamp"), ("map_kernel",))
+    found = {op: sorted(chain(*kernels_of(op, named, [library]))) for op in named}
+    assert found["_C::scale"] == ["_Z10map_kernelI14scale_by_floatEvPf"]
+    assert found["_C::scale_by_int"] == ["_Z10map_kernelI12scale_by_intEvPf"]
+    assert found["_C::clamp"] == []
+
+
+def test_spirv_alone_is_not_passed(samples, tmp_path):
+    """The managed toolchain cannot emit SPIR-V. Only its label is read, so a real bundle is given that."""
+    relabelled = tmp_path / "_C.so"
+    labels = (b"hipv4-amdgcn-amd-amdhsa--gfx906", b"hip-spirv64-amdhsa--amdgcnspirv")
+    relabelled.write_bytes(samples.bare().read_bytes().replace(*labels))
+    for archs in ("gfx906", ()):
+        report = verify(relabelled, archs=archs, profile=profile(tmp_path))
+        assert (report.archs, report.ok, report.complete) == (("amdgcnspirv",), False, False)
+        assert faults(report) == [("unchecked", "warning")]
 
 
 def test_a_stub_of_an_optional_op_is_a_note(samples, tmp_path):

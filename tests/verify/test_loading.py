@@ -34,6 +34,25 @@ def test_a_shipped_helper_may_define_it_but_another_extension_may_not(samples, t
     assert not verify(write(tmp_path / "b", {"_C.so": samples.snippet(BINDING), "_moe_C.so": helper})).ok
 
 
+def test_a_call_of_cuda_that_was_not_translated(samples):
+    library = samples.snippet('extern "C" void cudaFree(); void use() { cudaFree(); }')
+    assert only(verify(library), "unguarded-binding").quote == "cudaFree"
+
+
+def test_a_library_that_auditwheel_copied_must_be_in_the_wheel(samples, tmp_path):
+    name = "libextra-0a1b2c3d.so.1"
+    copied = samples.stand_in(name)
+    files = {"demo/_C.so": samples.snippet("", "-Wl,--no-as-needed,-rpath,$ORIGIN/../demo.libs", copied)}
+    assert faults(verify(write_wheel(tmp_path, files | {f"demo.libs/{name}": copied}))) == []
+    assert faults(verify(write_wheel(tmp_path, files))) == [("library-missing", "error")]
+
+
+def test_the_hip_runtimes_soname_against_the_records_rocm(samples, tmp_path):
+    newer = user_of(samples, "libamdhip64.so.7", "hipMalloc", "hip_4.2")
+    wheel = write_wheel(tmp_path, {"demo/_C.so": samples.bare(), "demo/_x.so": newer}, record=record())
+    assert faults(verify(wheel)) == TORCH_ABI
+
+
 def test_what_torch_and_python_define_is_not_the_engines_own(samples):
     code = """
         namespace c10 { void warn(); }

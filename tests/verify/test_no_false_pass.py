@@ -1,17 +1,20 @@
 """A real build's wheel, damaged or mixed with others. None of it may pass."""
 
+import re
 import zipfile
 from pathlib import Path
 from random import Random
 
 import pytest
 
+from rocbuild.base import process
 from rocbuild.base.errors import InputError
 from rocbuild.verify import verify
 from tests.binary.samples import write_wheel
 from tests.builds import Site
+from tests.toolchains import managed
 from tests.verify.damage import CALLER, DAMAGES, LIBRARY, PACKAGE, members_of, metadata, pack
-from tests.verify.support import faults, only, profile
+from tests.verify.support import faults, only, profile, write
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
 
@@ -88,6 +91,60 @@ def test_a_pin_of_another_torch_than_it_was_built_for(check, members):
 
 def test_two_files_for_one_place(check, members):
     assert faults(check(members, extra=[(CALLER, members[CALLER])])) == [DAMAGED]
+    assert faults(check(members | {f"{CALLER}/notes.txt": b""})) == [DAMAGED]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        (b"Requires-Dist: packaging", b"Requires-Dist: packaging >=>1", "wheel-damaged"),
+        (b"Requires-Python: .*", b"Requires-Python: <3.9", "python-abi"),
+        (b"Requires-Dist: torch==.*", b"Requires-Dist: torch<2", "version-conflict"),
+    ],
+)
+def test_metadata_that_no_installer_can_satisfy(check, members, old, new, kind):
+    name = metadata(members, "METADATA")
+    assert faults(check(members | {name: re.sub(old, new, members[name])})) == [(kind, "error")]
+
+
+def test_what_else_installers_refuse(check, members, site):
+    info = metadata(members, "RECORD").partition("/")[0]
+    for added in (f"{info}/entry_points.txt", f"{info.removesuffix('dist-info')}data/nowhere/file"):
+        assert faults(check(members | {added: b"[console_scripts"})) == [DAMAGED]
+    assert faults(check(members, site.wheel().name.replace("+", " "))) == [DAMAGED]
+
+
+def unpacked(site, environment, installer):
+    environment.install(site.wheel())
+    (info,) = environment.site.glob("*.dist-info")
+    return write(info, {"INSTALLER": f"{installer}\n"})
+
+
+@pytest.mark.parametrize(("installer", "ok"), [("debian", True), ("pip", False)])
+def test_only_a_systems_package_may_have_no_record(site, active, installer, ok):
+    (unpacked(site, active, installer) / "RECORD").unlink()
+    report = verify("tiny-engine", profile=site.profile)
+    assert (report.ok, DAMAGED in faults(report), len(report.ops)) == (ok, not ok, 2)
+    (active.site / CALLER).unlink()
+    assert BROKEN in faults(verify("tiny-engine", profile=site.profile))
+
+
+def test_an_install_that_was_stripped_and_shares_a_folder_of_tests(site, active, members):
+    with (unpacked(site, active, "pip") / "RECORD").open("a") as record:
+        record.write("tests/__init__.py,,\n")
+    assert process.run([managed().compiler.with_name("llvm-strip"), active.site / LIBRARY], env={}).ok
+    report = verify("tiny-engine", profile=site.profile)
+    assert (report.ok, sum("RECORD" in each.message for each in report.findings)) == (True, 2)
+
+    (active.site / LIBRARY).write_bytes(members[LIBRARY][:-100])
+    assert DAMAGED in faults(verify("tiny-engine"))
+
+
+@pytest.mark.parametrize("module", ["_C", "_custom_ops"])
+def test_a_package_left_from_an_earlier_install_hides_a_module(site, active, module):
+    unpacked(site, active, "pip")
+    write(active.site, {f"tiny_engine/{module}/__init__.py": ""})
+    assert BROKEN in faults(verify("tiny-engine", profile=site.profile))
 
 
 @pytest.mark.parametrize("change", [Path.unlink, Path.touch, lambda path: path.write_text("#\n")])
@@ -103,7 +160,9 @@ def test_record_is_held_against_an_install(site, active, change):
     ("changes", "said"),
     [
         ({CALLER: None}, "is imported by no Python file"),
+        ({CALLER: b"# was: import tiny_engine._C\n"}, "is imported by no Python file"),
         ({CALLER: b"import tiny_engine._C\ndef f(:\n"}, "does not parse"),
+        ({PACKAGE: b"raise ImportError\n"}, "always raises"),
         (
             {LIBRARY: None, "_C.abi3.so": LIBRARY},
             "imports tiny_engine._C, but that library lies at _C.abi3.so",
@@ -125,6 +184,7 @@ def test_python_that_cannot_reach_the_ops(check, members, changes, said):
     "text",
     [
         '"""An example:\n\nimport tiny_engine.gone\n"""\n',
+        '"""It may\nraise an error.\n"""\n',
         "try:\n    import tiny_engine.gone\nexcept ImportError:\n    pass\n",
         "import absent_dependency\nfrom . import _custom_ops as ops, _C\n",
     ],
@@ -148,6 +208,14 @@ def test_a_wrapper_that_was_cut_off(check, members):
     assert faults(check(members | cut)) == [BROKEN]
 
 
+def test_a_required_op_that_python_no_longer_names(check, members, site, tmp_path):
+    both = f'extends = "{site.profile}"\nops.required._C = ["_C::silu_and_mul", "_C::soft_cap"]'
+    assert check(members, profile=profile(tmp_path, both)).ok
+    cut = {CALLER: members[CALLER].partition(b"def soft_cap")[0]}
+    report = check(members | cut, profile=profile(tmp_path, both))
+    assert (report.complete, "soft_cap" in only(report, "unchecked").message) == (False, True)
+
+
 @pytest.mark.parametrize(
     ("tag", "suffix", "ok"),
     [
@@ -157,6 +225,8 @@ def test_a_wrapper_that_was_cut_off(check, members):
         ("cp312-cp312-linux_x86_64", "cpython-312-aarch64-linux-gnu", False),
         ("cp312-cp312-linux_x86_64", "cpython-312-x86_64-linux-gnu", True),
         ("cp310-abi3-win_amd64", "abi3", False),
+        ("cp311-cp312-linux_x86_64", "abi3", False),
+        ("pp310-pypy310_pp73-linux_x86_64", "abi3", False),
     ],
 )
 def test_the_tag_against_the_extension(check, members, site, tag, suffix, ok):
@@ -170,12 +240,30 @@ def test_the_tag_against_the_extension(check, members, site, tag, suffix, ok):
     [
         ("Demo_Kernels==0.9.1", False),
         ("demo-kernels==0.10.0+other", False),
+        ("demo-kernels<0.10\nRequires-Dist: demo-kernels", False),
+        ("torch==2.9.0", False),
+        ("torch==2.9.1+rocm6.4", False),
+        ("torch>=2.10", False),
+        ("torch==2.9.1", True),
+        ("torch==2.9.*", True),
         ("demo-kernels>=0.10,<0.11", True),
         ("demo-kernels==0.9.1; extra == 'old'", True),
     ],
 )
 def test_wheels_that_do_not_belong_together(samples, tmp_path, requirement, ok):
     kernels = write_wheel(tmp_path, {"kernels/_C.so": samples.bare()}, "demo_kernels", "0.10.0+rocm")
+    pinned = members_of(kernels)
+    pinned[metadata(pinned, "METADATA")] += b"Requires-Dist: torch==2.9.1+rocm6.3\n"
+    pack(kernels, pinned)
     engine = members_of(path := write_wheel(tmp_path, {"demo/__init__.py": ""}))
     engine[metadata(engine, "METADATA")] += f"Requires-Dist: {requirement}\n".encode()
     assert faults(verify([kernels, pack(path, engine)])) == ([] if ok else [("version-conflict", "error")])
+
+
+def test_wheels_for_different_pythons(tmp_path):
+    wheels = [write_wheel(tmp_path, {f"{name}.py": ""}, name) for name in ("one", "other")]
+    named = [
+        wheel.rename(wheel.with_name(wheel.name.replace("py3-none", tag)))
+        for wheel, tag in zip(wheels, ("cp311-cp311", "cp312-abi3"), strict=True)
+    ]
+    assert "together with" in only(verify(named), "python-abi").message

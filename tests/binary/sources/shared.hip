@@ -14,3 +14,15 @@ __attribute__((global)) void map_kernel(float* x) {
 template __attribute__((global)) void map_kernel<scale_by_float>(float*);
 template __attribute__((global)) void map_kernel<scale_by_int>(float*);
 template __attribute__((global)) void map_kernel<shift>(float*);
+
+// Empty for each dtype of HIDDEN bytes, and wherever it is `wide`.
+#ifdef HIDDEN
+template <typename scalar_t, bool wide>
+__attribute__((global)) void typed_kernel(scalar_t* x) {
+  if constexpr (sizeof(scalar_t) != HIDDEN && !wide) *x *= 2;
+}
+
+template __attribute__((global)) void typed_kernel<float, false>(float*);
+template __attribute__((global)) void typed_kernel<float, true>(float*);
+template __attribute__((global)) void typed_kernel<_Float16, false>(_Float16*);
+#endif

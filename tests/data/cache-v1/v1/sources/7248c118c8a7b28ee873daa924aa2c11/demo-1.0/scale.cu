@@ -1,0 +1,1 @@
+__global__ void scale_kernel(float* x) { *x *= 2; }
