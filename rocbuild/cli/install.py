@@ -21,6 +21,7 @@ from rocbuild.cli import output
 from rocbuild.cli.build import announce_plan
 from rocbuild.cli.options import build_options
 from rocbuild.cli.progress import duration, reporting
+from rocbuild.cli.verify import show_findings
 from rocbuild.deploy.engine import Engine, find_wheels, read_engine
 from rocbuild.deploy.environment import Installed, Options, install
 from rocbuild.deploy.folder import Folder
@@ -141,7 +142,7 @@ def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) 
         output.table(([each] for each in installed.proof.passed), indent="  ")
     if installed.findings:
         output.line()
-        output.findings(installed.findings)
+        show_findings(installed.findings)
     if installed.proof and engine.profile.serve.command:
         output.line()
         output.line("Serve with", bold=True)
