@@ -1,0 +1,135 @@
+"""Real releases, built and emulated: what passes, what the patches mend, and a model that answers."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+
+import pytest
+
+from rocbuild.base import process
+
+pytestmark = [pytest.mark.engine, pytest.mark.network, pytest.mark.timeout(7200)]
+
+ROCBUILD = (sys.executable, "-m", "rocbuild")
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MESSAGES = [{"role": "user", "content": "What is the capital of France?"}]
+TOKENS = 8
+REFERENCE = f"""
+import json, transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained({MODEL!r})
+prompt = tokenizer.apply_chat_template({MESSAGES!r}, add_generation_prompt=True, return_tensors="pt")
+model = transformers.AutoModelForCausalLM.from_pretrained({MODEL!r})
+print(json.dumps(model.generate(prompt, max_new_tokens={TOKENS}, do_sample=False)[0, prompt.shape[1]:].tolist()))
+"""
+
+
+def output_of(*command):
+    result = process.run(command, env=os.environ, separate_errors=True)
+    assert result.ok, result.errors
+    return result.output
+
+
+@pytest.fixture
+def build(tmp_path_factory):
+    def run(engine, version, arch, *options, without=()):
+        folder = tmp_path_factory.mktemp("build")
+        profile = folder / f"{engine}.toml"
+        profile.write_text(
+            f'extends = "{engine}"\nbuild.patches = {json.dumps([f"!{id}" for id in without])}\n'
+        )
+        target = (profile, "--version", version, "--arch", arch, "--toolchain", "managed")
+        output_of(*ROCBUILD, *target, *options, "-o", folder / "dist")
+        return folder / "dist"
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "arch", "passed"),
+    [
+        ("aphrodite", "0.10.0", "gfx906", 32),
+        ("aphrodite", "0.10.0", "gfx1100", 33),
+        ("vllm", "0.7.3", "gfx908", 31),
+    ],
+)
+def test_every_case_passes(build, cli, engine, version, arch, passed):
+    report = cli("selftest", "--emulate", build(engine, version, arch), "--json").json
+    assert (report["findings"], report["required"]["not_run"]) == ([], [])
+    assert sum(row["status"] == "passed" for row in report["ops"]) == passed
+
+
+@pytest.mark.parametrize(
+    ("patch", "target", "op", "kind", "case"),
+    [
+        ("gptq-race", "aphrodite 0.10.0 gfx906 --ext _C", "gptq_gemm", "wrong-result", "descending order"),
+        ("llmm1-waves", "vllm 0.26.0 gfx1151 --ext _rocm_C", "LLMM1", "wrong-result", "1 x 6144 x 8"),
+        ("rdna-card-lists", "vllm 0.19.1 gfx1103 --ext _rocm_C", "wvSplitK", "kernel-stub", "wvSplitK_hf"),
+    ],
+)
+def test_an_op_fails_without_its_patch_and_passes_with_it(build, cli, patch, target, op, kind, case):
+    unpatched = cli("selftest", "--emulate", build(*target.split(), without=[patch]), "--op", op, "--json")
+    (finding,) = unpatched.json["findings"]
+    assert (unpatched.code, finding["kind"]) == (1, kind)
+    assert case in finding["message"]
+    assert cli("selftest", "--emulate", build(*target.split()), "--op", op).code == 0
+
+
+def ask(server, port):
+    body = {
+        "model": MODEL,
+        "messages": MESSAGES,
+        "max_tokens": TOKENS,
+        "temperature": 0,
+        "return_token_ids": True,
+    }
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/v1/chat/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json"},
+    )
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while server.poll() is None:
+        try:
+            with direct.open(request) as response:
+                return json.load(response)["choices"][0]
+        except urllib.error.URLError as error:
+            if not isinstance(error.reason, ConnectionRefusedError):
+                raise
+            time.sleep(1)
+    pytest.fail("The server ended before it answered.")
+
+
+def test_a_model_answers_as_it_does_in_transformers(aphrodite_wheels, tmp_path):
+    output_of(*ROCBUILD, "install", aphrodite_wheels[0], "--emulate", "--into", tmp_path / "env")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        *ROCBUILD,
+        "serve",
+        MODEL,
+        "--emulate",
+        "--python",
+        tmp_path / "env",
+        "--",
+        "--port",
+        str(port),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            answer = ask(server, port)
+        finally:
+            server.send_signal(signal.SIGINT)
+        report = server.communicate()[0]
+
+    assert answer["token_ids"] == json.loads(output_of(tmp_path / "env/bin/python", "-c", REFERENCE))
+    launches = {name: int(count) for name, count in re.findall(r"(?m)^(\S+) .* (\d+)$", report)}
+    # One in each of 30 layers, for each token.
+    for kernel in ("aphrodite::rotary_embedding_kernel", "aphrodite::act_and_mul_kernel"):
+        assert launches[kernel] >= 30 * TOKENS
