@@ -73,9 +73,8 @@ def _emulate(launch: Launch) -> None:
             )
         finally:
             ran = journal.read_journal(Path(file.name))
-            rows = [(name, "emulator", str(n)) for name, n in ran.emulated.most_common()]
-            rows += [(name, "Triton's interpreter", str(n)) for name, n in ran.interpreted.most_common()]
-            output.table(rows, header=("Kernel", "Ran in", "Emulated launches"))
+            rows = [(name, str(count)) for name, count in ran.launches.most_common()]
+            output.table(rows, header=("Kernel", "Emulated launches"))
             output.findings(ran.faults)
     if not result.ok or ran.faults:
         raise CheckError(f"The emulated server ended with status {result.code}.")

@@ -54,5 +54,5 @@ def emulator_variables(
     return {
         **host.environment(arch),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), os.environ.get("PYTHONPATH")))),
-        "TRITON_INTERPRET": "1",
+        "TRITON_LIBHIP_PATH": str(host.runtime.folder / "libamdhip64.so"),
     }

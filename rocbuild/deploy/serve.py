@@ -199,6 +199,7 @@ def _question(request: Request, engine: _Installed, devices: Devices, flags: Map
         dtype=flags.get("--dtype"),
         vram="4096" if shared else f"{min(sizes) >> 20}M" if sizes else None,
         python=engine.python.executable,
+        emulated=request.emulate,
     )
 
 

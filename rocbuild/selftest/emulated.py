@@ -82,10 +82,12 @@ def emulate(
             *sites,
             ensure_requirements(python.executable, _TORCH_NEEDS, store, progress),
         )
+        # Each worker would compile the cache's torch anew, which triples its start.
+        environ = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         inherited = filter(None, [os.environ.get("PYTHONPATH")])
         for arch in runnable:
             env = {
-                **os.environ,
+                **environ,
                 **host.environment(arch),
                 "PYTHONPATH": ":".join([*map(str, path), *inherited]),
             }

@@ -26,7 +26,8 @@ import json, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained({MODEL!r})
 prompt = tokenizer.apply_chat_template({MESSAGES!r}, add_generation_prompt=True, return_tensors="pt")
 model = transformers.AutoModelForCausalLM.from_pretrained({MODEL!r})
-print(json.dumps(model.generate(prompt, max_new_tokens={TOKENS}, do_sample=False)[0, prompt.shape[1]:].tolist()))
+tokens = model.generate(prompt, max_new_tokens={TOKENS}, do_sample=False)
+print(json.dumps(tokens[0, prompt.shape[1]:].tolist()))
 """
 
 
@@ -129,7 +130,11 @@ def test_a_model_answers_as_it_does_in_transformers(aphrodite_wheels, tmp_path):
         report = server.communicate()[0]
 
     assert answer["token_ids"] == json.loads(output_of(tmp_path / "env/bin/python", "-c", REFERENCE))
-    launches = {name: int(count) for name, count in re.findall(r"(?m)^(\S+) .* (\d+)$", report)}
+    launches = {name: int(count) for name, count in re.findall(r"(?m)^(\S+) +(\d+)$", report)}
     # One in each of 30 layers, for each token.
-    for kernel in ("aphrodite::rotary_embedding_kernel", "aphrodite::act_and_mul_kernel"):
+    for kernel in (
+        "aphrodite::rotary_embedding_kernel",
+        "aphrodite::act_and_mul_kernel",
+        "reshape_and_cache_kernel_flash",
+    ):
         assert launches[kernel] >= 30 * TOKENS

@@ -36,6 +36,8 @@ class Question:
     vram: str | None = None
     wheels: tuple[Path, ...] = ()
     python: Path | None = None
+    emulated: bool = False
+    """Whether that Python's torch is the CPU one to which the emulator adds what the libraries link to."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def _engine_on(card: Card, question: Question) -> Target:
     if question.wheels or question.python:
         from rocbuild.advice.models.installed import inspect_engine
 
-        return inspect_engine(card, name, version, question.wheels, question.python)
+        return inspect_engine(card, name, version, question.wheels, question.python, question.emulated)
     if not version:
         raise InputError(
             "The engine's release is not named.",

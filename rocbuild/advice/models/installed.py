@@ -19,7 +19,7 @@ _DEAD_STATES = ("stub", "none", "unimplemented")
 
 
 def inspect_engine(
-    card: Card, name: str, version: str, wheels: Sequence[Path], python: Path | None
+    card: Card, name: str, version: str, wheels: Sequence[Path], python: Path | None, emulated: bool = False
 ) -> Target:
     """`name` and `version` may be empty, since the build says which engine it is."""
     facts = probe_python(python) if python else None
@@ -40,7 +40,9 @@ def inspect_engine(
         packages=facts.distributions if facts else None,
         folders=facts.site_dirs if facts else None,
         torch=torch.version if torch else toolchain.torch if toolchain else "",
-        findings=tuple(_findings(report, card)),
+        findings=tuple(
+            each for each in _findings(report, card) if not (emulated and each.kind == "torch-abi")
+        ),
     )
     rocm = (torch.rocm if torch else None) or (toolchain.rocm if toolchain else "")
     engine = find_engine(name or report.engine, report.version or version)

@@ -14,21 +14,17 @@ VARIABLE = "ROCBUILD_EMULATOR_JOURNAL"
 
 @dataclass(frozen=True)
 class Journal:
-    emulated: Counter[str]
-    """The launches of each of the wheels' kernels, over all its template arguments."""
-    interpreted: Counter[str]
-    """Those of each Triton kernel."""
+    launches: Counter[str]
+    """Of each kernel, over all its template arguments."""
     faults: list[Finding]
 
 
 def read_journal(path: Path) -> Journal:
-    journal = Journal(Counter(), Counter(), [])
+    journal = Journal(Counter(), [])
     # A last line without its end was cut short by a kill.
     for entry in map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1]):
         for symbol, kernel in entry.get("launches", {}).items():
-            journal.emulated[readable(symbol)] += kernel["launches"]
-        if "triton" in entry:
-            journal.interpreted[entry["triton"]] += 1
+            journal.launches[readable(symbol)] += kernel["launches"]
         if fault := entry.get("fault"):
             message = ": ".join(filter(None, (fault["kernel"], fault["message"])))
             if fault["unchecked"]:

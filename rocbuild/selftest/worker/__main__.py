@@ -29,6 +29,7 @@ EXTENSIONS = ("_C", "_C_stable_libtorch", "_moe_C", "_moe_C_stable_libtorch", "_
 
 def load(packages: Sequence[str]) -> None:
     """Import the extensions, but not their packages: those take seconds, and need every dependency."""
+    sys.dont_write_bytecode = True  # the engine's folder is only read
     for package in packages:
         spec = importlib.util.find_spec(package)
         if spec is None or spec.submodule_search_locations is None:

@@ -10,7 +10,7 @@ from typing import Any
 ORDERS = {"workgroups in ascending order": 0, "workgroups in descending order": 1, "workgroups shuffled": 2}
 
 _KINDS = {
-    **dict.fromkeys(("memory", "lds", "scratch"), "kernel-bad-access"),
+    **dict.fromkeys(("memory", "lds", "scratch", "register"), "kernel-bad-access"),
     **dict.fromkeys(("trap", "assert"), "kernel-stub"),
     "budget": "kernel-endless",
     "launch": "kernel-bad-launch",

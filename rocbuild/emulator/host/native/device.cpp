@@ -73,7 +73,7 @@ struct Guard : impl::DeviceGuardImplInterface {
   void setDevice(Device) const {}
   void uncheckedSetDevice(Device) const noexcept {}
   void synchronizeDevice(DeviceIndex) const {}
-  Stream getStream(Device) const { return only(); }
+  Stream getStream(Device) const noexcept { return only(); }
   Stream getDefaultStream(Device) const { return only(); }
   Stream getNewStream(Device, int) const { return only(); }
   Stream exchangeStream(Stream) const noexcept { return only(); }

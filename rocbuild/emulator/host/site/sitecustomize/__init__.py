@@ -12,19 +12,19 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 
-class _AfterImport:
-    """Has `load` run one module's code, so that a process which never imports it pays nothing."""
+class _TorchFinder:
+    """Waits for the import, so that a process which needs no torch pays nothing."""
 
-    def __init__(self, name: str, load: Callable[[ModuleType, Callable[[ModuleType], None]], None]) -> None:
-        self.name, self.load, self.searching = name, load, False
+    searching = False
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name != self.name or self.searching:
+        if name != "torch" or self.searching:
             return None
         self.searching = True
         try:
@@ -32,12 +32,11 @@ class _AfterImport:
         finally:
             self.searching = False
         if spec and spec.loader:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: self.load(module, execute)  # type: ignore[method-assign]
+            spec.loader.exec_module = partial(_load_torch, spec.loader.exec_module)  # type: ignore[method-assign]
         return spec
 
 
-def _load_torch(torch: ModuleType, execute: Callable[[ModuleType], None]) -> None:
+def _load_torch(execute: Callable[[ModuleType], None], torch: ModuleType) -> None:
     # torch asks only once whether it has a GPU back end, so the stand-ins come first.
     runtime, stand_ins, *stubs = json.loads(os.environ["ROCBUILD_EMULATOR_LIBRARIES"])
     hip = ctypes.CDLL(runtime, ctypes.RTLD_GLOBAL)
@@ -53,21 +52,4 @@ def _load_torch(torch: ModuleType, execute: Callable[[ModuleType], None]) -> Non
     replace_cuda(hip, json.loads(describe_card()))
 
 
-def _load_triton(interpreter: ModuleType, execute: Callable[[ModuleType], None]) -> None:
-    execute(interpreter)
-    launch = interpreter.GridExecutor.__call__
-
-    def counted(executor: object, *arguments: object, **keywords: object) -> object:
-        with Path(os.environ.get("ROCBUILD_EMULATOR_JOURNAL", os.devnull)).open(
-            "a", encoding="utf-8"
-        ) as journal:
-            journal.write(json.dumps({"triton": executor.fn.__name__}) + "\n")  # type: ignore[attr-defined]
-        return launch(executor, *arguments, **keywords)
-
-    interpreter.GridExecutor.__call__ = counted
-
-
-sys.meta_path[:0] = [
-    _AfterImport("torch", _load_torch),
-    _AfterImport("triton.runtime.interpreter", _load_triton),
-]
+sys.meta_path.insert(0, _TorchFinder())

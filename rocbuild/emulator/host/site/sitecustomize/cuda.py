@@ -44,28 +44,32 @@ class Stream(torch.Stream):  # type: ignore[misc]
 
 
 def replace_cuda(hip: ctypes.CDLL, card: dict[str, Any]) -> None:
-    def memory_info(*_: object) -> tuple[int, int]:
+    def memory_info(device: object = None) -> tuple[int, int]:
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
         hip.hipMemGetInfo(ctypes.byref(free), ctypes.byref(total))
         return free.value, total.value
 
-    def allocated(*_: object, **__: object) -> int:
+    def allocated() -> int:
         free, total = memory_info()
         return total - free
 
-    nothing, stream = _always(None), Stream()
-    memory = {
-        **dict.fromkeys(("memory_allocated", "max_memory_allocated"), allocated),
-        **dict.fromkeys(("memory_reserved", "max_memory_reserved"), allocated),
-        **dict.fromkeys(("empty_cache", "reset_peak_memory_stats", "synchronize"), nothing),
-        "memory_stats": lambda *_, **__: defaultdict(allocated),
-    }
+    def answers(value: object, *names: str) -> dict[str, Callable[..., Any]]:
+        return {name: _always(value) for name in names}  # torch._dynamo wants a function for each name
+
+    def memory() -> dict[str, Callable[..., Any]]:
+        sizes = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+        return {
+            **{name: lambda *_, **__: allocated() for name in sizes},
+            **answers(None, "empty_cache", "reset_peak_memory_stats", "synchronize"),
+            "memory_stats": lambda *_, **__: defaultdict(allocated),
+        }
+
     vars(torch.cuda).update(
-        memory,
-        **dict.fromkeys(("_lazy_init", "_lazy_call", "init", "set_device", "set_stream"), nothing),
-        **dict.fromkeys(("device_count", "_device_count_amdsmi"), _always(1)),
-        **dict.fromkeys(("current_device", "_exchange_device", "_maybe_exchange_device"), _always(0)),
-        **dict.fromkeys(("current_stream", "default_stream"), _always(stream)),
+        **memory(),
+        **answers(None, "_lazy_init", "_lazy_call", "init", "set_device", "set_stream"),
+        **answers(1, "device_count", "_device_count_amdsmi"),
+        **answers(0, "current_device", "_exchange_device", "_maybe_exchange_device"),
+        **answers(Stream(), "current_stream", "default_stream"),
         is_available=_always(True),
         is_current_stream_capturing=_always(False),
         get_device_properties=_always(SimpleNamespace(**card)),
@@ -75,7 +79,11 @@ def replace_cuda(hip: ctypes.CDLL, card: dict[str, Any]) -> None:
         Stream=Stream,
     )
     if hasattr(torch, "accelerator"):
-        vars(torch.accelerator).update(memory, get_memory_info=memory_info)
+        vars(torch.accelerator).update(memory(), get_memory_info=lambda *_: memory_info())
+    vars(torch._C).update(
+        **answers(0, "_cuda_getCurrentRawStream", "_cuda_getCurrentBlasHandle"),
+        **answers(None, "_cuda_setStream", "_cuda_clearCublasWorkspaces", "_host_emptyCache"),
+    )
     torch.version.hip = os.environ["ROCBUILD_EMULATOR_HIP"]
     # The engines then take gloo for their group of one.
     torch.distributed.distributed_c10d._NCCL_AVAILABLE = False
