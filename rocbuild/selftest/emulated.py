@@ -1,7 +1,7 @@
 """selftest with no card: the engine's own libraries, on a CPU torch and the emulator."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from packaging.utils import canonicalize_name
 
 from rocbuild import __version__
-from rocbuild.base.errors import InputError
+from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import in_range
@@ -62,43 +62,33 @@ def emulate(
                 fix="Only what rocbuild built can be emulated.",
             )
         wanted = list(dict.fromkeys(map(processor, archs or engine.record.archs)))
-        pair = pair_of(engine.record)
+        report = Report({}, on_card=False, emulated=True, required=engine.required)
+        try:
+            pair = pair_of(engine.record)
+        except UnavailableError as error:
+            return replace(report, obstacles=(Finding("op-unchecked", "warning", error.message, error.fix),))
         if wheels and not in_range(python.version, pair.python):
             python = _other_python(python, pair, store, progress)
-        report = Report(
-            _setup(engine, wanted, pair, python),
-            on_card=False,
-            emulated=True,
-            required=engine.required,
-            obstacles=tuple(_not_emulated(wanted)),
-        )
-        if not (runnable := [arch for arch in wanted if arch in ARCHS]):
-            return report
+        setup = _setup(engine, wanted, pair, python)
+        report = replace(report, setup=setup, obstacles=tuple(_not_emulated(wanted)))
 
-        host = prepare_host(pair, python.version, engine.libraries, store, progress)
-        path = (
-            SITE,
-            host.torch,
-            *sites,
-            ensure_requirements(python.executable, _TORCH_NEEDS, store, progress),
-        )
-        # Each worker would compile the cache's torch anew, which triples its start.
-        environ = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-        inherited = filter(None, [os.environ.get("PYTHONPATH")])
-        for arch in runnable:
-            env = {
-                **environ,
-                **host.environment(arch),
-                "PYTHONPATH": ":".join([*map(str, path), *inherited]),
-            }
-            with (
-                progress.stage(f"Emulating {arch}"),
-                start_worker(
+        for arch in (arch for arch in wanted if arch in ARCHS):
+            with progress.stage(f"Emulating {arch}"):
+                host = prepare_host(pair, python.version, engine.libraries, store, progress)
+                needs, _ = ensure_requirements(python.executable, _TORCH_NEEDS, store, progress)
+                env = _environment(host.environment(arch), (SITE, host.torch, *sites, needs))
+                with start_worker(
                     python.executable, env, timeout, packages=engine.packages, emulated=True
-                ) as worker,
-            ):
-                report = _joined(report, check_ops(worker, engine, only, progress)[0], arch)
+                ) as worker:
+                    report = _joined(report, check_ops(worker, engine, only, progress)[0], arch)
     return report
+
+
+def _environment(emulator: Mapping[str, str], path: Sequence[Path]) -> dict[str, str]:
+    # With that variable each worker would compile the cache's torch anew, which triples its start.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    folders = filter(None, (*map(str, path), env.get("PYTHONPATH")))
+    return {**env, **emulator, "PYTHONPATH": os.pathsep.join(folders)}
 
 
 def _unpack(wheels: Sequence[Path], stack: ExitStack) -> Path:

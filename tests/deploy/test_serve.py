@@ -197,3 +197,8 @@ def test_a_dry_run_prints_the_command_that_a_real_one_becomes(cli, vllm, tmp_pat
 def test_a_python_without_an_engine_is_refused(cli):
     outcome = cli("serve", "org/model", "--python", sys.executable)
     assert (outcome.code, "has no engine installed" in outcome.err) == (2, True)
+
+
+def test_an_install_for_a_card_is_not_emulated(launch):
+    with pytest.raises(InputError, match="was not installed with --emulate"):
+        launch([], emulate=True)

@@ -3,7 +3,7 @@
 from rocbuild.catalog.record import BuildRecord
 
 
-def add_distribution(site, name, version="1.0", files=None, record=None):
+def add_distribution(site, name, version="1.0", files=None, record=None, torch="2.9.1"):
     info = f"{name.replace('-', '_')}-{version}.dist-info"
     files = {
         **(files or {}),
@@ -14,7 +14,7 @@ def add_distribution(site, name, version="1.0", files=None, record=None):
             rocbuild="1",
             version=version,
             source={"kind": "tree", "digest": "0"},
-            toolchain={"kind": "managed", "rocm": "6.3", "torch": "2.9.1", "cxx11_abi": True},
+            toolchain={"kind": "managed", "rocm": "6.3", "torch": torch, "cxx11_abi": True},
             archs=["gfx906"],
             extensions=["_C"],
             **record,

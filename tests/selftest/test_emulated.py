@@ -88,11 +88,20 @@ def wheel_of(folder, name, version="1.0", **more):
     return Path(archive).rename(folder / f"{name}-{version}-py3-none-any.whl")
 
 
-def test_an_arch_that_is_not_emulated_could_not_run(cli, tmp_path):
-    wheel = wheel_of(tmp_path, "fork", record={"profile": "fork"})
-    run = cli("selftest", "--emulate", wheel, "--arch", "gfx1010", "--json")
-    assert (run.code, run.json["ok"], run.json["ran"]) == (3, False, False)
-    assert run.json["findings"][0]["message"] == "gfx1010 is not emulated, so nothing was checked for it."
+@pytest.mark.parametrize(
+    ("arch", "torch", "words"),
+    [
+        ("gfx1010", "2.9.1", "gfx1010 is not emulated"),
+        ("gfx906", "2.6.0", "another C++ string ABI"),
+        ("gfx906", "2.99.0", "a release that rocbuild cannot emulate"),
+    ],
+)
+def test_what_cannot_be_emulated_is_neither_passed_nor_failed(cli, tmp_path, arch, torch, words):
+    wheel = wheel_of(tmp_path, "fork", record={"profile": "fork"}, torch=torch)
+    run = cli("selftest", "--emulate", wheel, "--arch", arch, "--json")
+    (finding,) = run.json["findings"]
+    assert (run.code, run.json["ok"], run.json["ran"], finding["severity"]) == (3, False, False, "warning")
+    assert words in finding["message"]
 
 
 def test_bad_input_names_its_cause(cli, tmp_path):

@@ -57,6 +57,7 @@ def build(tmp_path_factory):
     [
         ("aphrodite", "0.10.0", "gfx906", 32),
         ("aphrodite", "0.10.0", "gfx1100", 33),
+        ("vllm", "0.26.0", "gfx1151", 29),
         ("vllm", "0.7.3", "gfx908", 31),
     ],
 )

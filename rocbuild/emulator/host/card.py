@@ -9,6 +9,7 @@ from pathlib import Path
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import Progress
+from rocbuild.base.versions import in_range
 from rocbuild.binary import read_linkage
 from rocbuild.catalog.pairs import Pair, find_pair, pairs_for
 from rocbuild.catalog.pins import entry_name
@@ -17,12 +18,12 @@ from rocbuild.emulator.host.cpu_torch import AREA, cpu_torch, libraries_in
 from rocbuild.emulator.host.linking import link
 from rocbuild.emulator.host.stubs import write_stubs
 from rocbuild.emulator.runtime import Runtime, ensure_runtime
-from rocbuild.host.python import read_torch
 from rocbuild.store import Store
 
 SITE = Path(__file__).with_name("site")
 """On PYTHONPATH, it gives the emulated card to every process that imports torch."""
 
+_INDEX_HAS_CXX11_ABI = ">=2.7"
 _SOURCES = sorted(Path(__file__).with_name("native").glob("*.cpp"))
 
 
@@ -39,6 +40,7 @@ class Host:
         """The variables to set, beside PYTHONPATH."""
         return {
             **self.runtime.environment(arch),
+            "OMP_WAIT_POLICY": "passive",  # else torch's idle threads spin while a kernel is emulated
             "ROCBUILD_EMULATOR_HIP": f"{self.pair.rocm}.0",
             "ROCBUILD_EMULATOR_LIBRARIES": json.dumps([*map(str, (self.runtime.library, *self.libraries))]),
         }
@@ -52,6 +54,12 @@ def pair_of(record: BuildRecord) -> Pair:
             f"The wheel is for torch {built.torch}, a release that rocbuild cannot emulate.",
             fix="Build for a released torch, or upgrade rocbuild.",
         )
+    if built.cxx11_abi != in_range(built.torch, _INDEX_HAS_CXX11_ABI):
+        raise UnavailableError(
+            f"torch {built.torch} for ROCm {built.rocm} has another C++ string ABI than the package index's "
+            "build of it, so its extensions cannot be emulated.",
+            fix="Build with another --rocm or --torch.",
+        )
     return replace(published, rocm=built.rocm, cxx11_abi=built.cxx11_abi)
 
 
@@ -60,7 +68,6 @@ def prepare_host(
 ) -> Host:
     """`python` is a version, and `libraries` are the engine's."""
     torch = cpu_torch(pair, python, store, progress)
-    _check_abi(pair, torch / "torch")
     runtime = ensure_runtime(pair.rocm, store, progress)
     stand_ins = _stand_ins(pair, torch / "torch", runtime.rocm_root, store, progress)
     linkages = [read_linkage(path) for path in libraries]
@@ -72,16 +79,6 @@ def prepare_host(
     needs = {name for each in linkages for name in (*each.needed, *(symbol.name for symbol in each.imports))}
     stubs = store.ensure(AREA, entry_name("stubs", (), stand_ins.parent.name, *sorted(needs)), fill, progress)
     return Host(pair, torch, runtime, (stand_ins, *sorted(stubs.iterdir())))
-
-
-def _check_abi(pair: Pair, torch: Path) -> None:
-    facts = read_torch(torch)
-    if facts and facts.cxx11_abi != pair.cxx11_abi:
-        raise UnavailableError(
-            f"torch {pair.torch} for ROCm {pair.rocm} has another C++ string ABI than the package index's "
-            f"torch {pair.torch}, so its extensions cannot be emulated.",
-            fix="Build with another --rocm or --torch.",
-        )
 
 
 def _stand_ins(pair: Pair, torch: Path, rocm: Path, store: Store, progress: Progress) -> Path:
