@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.driver.records import check_locked, load_record, locked_request
 from rocbuild.plan.model import Request
+from rocbuild.store import Store
+from rocbuild.toolchain.python import ensure_requirements
 from tests.patching.engines import Engine
 from tests.store.support import isolated, read_tree  # noqa: F401
 
@@ -67,3 +70,12 @@ def test_a_cache_serves_offline(tmp_path, monkeypatch, cli, pruned):
 
     assert cli("cache", "prune", "--all").code == 0
     assert not list(cache.glob("v1/[!.]*/*"))
+
+
+def test_the_build_requirements_of_an_older_cache_serve_offline(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(tmp_path))
+    store, python = Store.default(offline=True), tmp_path / "python3.11"
+    entry = store.path("toolchains", "requirements-f41a7a3e")
+    (entry / "wheel-0.45.dist-info").mkdir(parents=True)
+    (entry / "wheel-0.45.dist-info/METADATA").write_text("Name: wheel\nVersion: 0.45\n")
+    assert ensure_requirements(python, ["wheel"], store, SILENT) == (entry, {"wheel==0.45": ""})

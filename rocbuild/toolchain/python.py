@@ -16,6 +16,7 @@ from rocbuild.base import process
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.base.versions import in_range
+from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.pins import AREA, entry_name, load_pins
 from rocbuild.host.python import PythonFacts
 from rocbuild.store import Store
@@ -60,15 +61,17 @@ def ensure_requirements(
             result = process.run((*command, "--", *requirements), env=env)
         _check(result, "Cannot install the engine's build requirements")
 
-    entry = entry_name("requirements", (), python.resolve().name, as_of, *requirements)
+    interpreter = python.resolve().name
+    entry = entry_name("requirements", (), interpreter, as_of, *requirements)
+    undated = store.path(AREA, entry_name("requirements", (), interpreter, *requirements))  # from 0.1.0
+    if store.offline and undated.is_dir() and not store.path(AREA, entry).is_dir():
+        held = map(Distribution.in_folder, metadata_folders([undated]).values())
+        return undated, dict.fromkeys(sorted(f"{canonicalize_name(d.name)}=={d.version}" for d in held), "")
     folder = store.ensure(AREA, entry, fill)
     lock = {}
     for item in json.loads((folder / _REPORT).read_bytes())["install"]:
-        name, file = (
-            canonicalize_name(item["metadata"]["name"]),
-            item["download_info"].get("archive_info", {}),
-        )
-        lock[f"{name}=={item['metadata']['version']}"] = file.get("hashes", {}).get("sha256", "")
+        pin = f"{canonicalize_name(item['metadata']['name'])}=={item['metadata']['version']}"
+        lock[pin] = item["download_info"].get("archive_info", {}).get("hashes", {}).get("sha256", "")
     return folder, dict(sorted(lock.items()))
 
 
