@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -166,7 +166,11 @@ def _fill(venv: Path, lock: Path, wanted: Wanted, run: uv.Uv) -> None:
     index = wanted.supplies.torch_index
     env = {"UV_INDEX": f"{os.environ.get('UV_INDEX', '')} torch={index}".strip()} if "@" in index else {}
     env |= {name: str(venv / path) for name, path in paths.items() if name in ("CC", "CXX")}
-    synced = run.run("pip", "sync", "--python", venv, "--require-hashes", lock, env=env)
+    sync = ("pip", "sync", "--python", venv, "--require-hashes", lock)
+    # Online, uv fetches a cached file again unless its server allowed keeping it, and many mirrors do not.
+    synced = replace(run, offline=True).run(*sync, env=env)
+    if not (synced.ok or run.offline):
+        synced = run.run(*sync, env=env)
     if not synced.ok:
         raise uv.failure("uv could not install the lock", synced, "Put that right, and run this again.")
     site = next(venv.glob("lib/python3*/site-packages"))

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import entry_name
 from rocbuild.deploy.engine import read_engine
@@ -136,4 +137,6 @@ def _publish_triton(pair, index):
                 data = f"{linker.filename},,\n".encode() + data
             member.filename = re.sub("^triton-", f"{name}-", member.filename)
             target.writestr(member, data, zipfile.ZIP_STORED)
-    (renamed.parent / "index.html").write_text(f'<a href="{renamed.name}">{renamed.name}</a>')
+    (renamed.parent / "index.html").write_text(
+        f'<a href="{renamed.name}#sha256={sha256_of(renamed)}">wheel</a>'
+    )

@@ -46,8 +46,10 @@ def test_the_folder_is_a_virtual_environment_and_a_rebuild_replaces_it(cli, site
 
 @pytest.mark.usefixtures("installed")
 def test_a_second_run_installs_from_the_lock_and_checks_its_hashes(cli, site, index, monkeypatch):
-    monkeypatch.setenv("UV_NO_CACHE", "1")
     index.requests.clear()
+    assert (cli(*site.arguments()).code, index.requests) == (0, [])
+
+    monkeypatch.setenv("UV_NO_CACHE", "1")
     assert cli(*site.arguments()).code == 0
     assert {path.split("/")[1] for path, *_ in index.requests} == {"files"}
 
