@@ -4,6 +4,7 @@ import bisect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from packaging.version import Version
 
@@ -41,17 +42,21 @@ class Registry:
         return next((name for name in names if name in self.models), None)
 
 
+@lru_cache(maxsize=8)
 def read_registry(release: Release) -> Registry:
     walker = Walker(release)
     name = release.registry or ""
 
     def table(*names: str) -> dict[str, object]:
-        values = (walker.find(walker.module(name), each) for each in names)
-        return next((value for value in values if isinstance(value, dict)), {})
+        try:
+            values = (walker.find(walker.module(name), each) for each in names)
+            return next((value for value in values if isinstance(value, dict)), {})
+        except Exception:  # a source that cannot be followed settles nothing
+            return {}
 
     models = {}
     for architecture, entry in table(f"_{release.name.upper()}_MODELS", "_MODELS").items():
-        if isinstance(entry, tuple):
+        if isinstance(entry, tuple) and list(map(type, (architecture, *entry))) == [str] * 3:
             inside = entry[0].startswith(f"{release.name}.")
             models[architecture] = (
                 entry[0] if inside else f"{name.removesuffix('.registry')}.{entry[0]}",

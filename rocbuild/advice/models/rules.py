@@ -64,7 +64,10 @@ class Rules(Model):
     kinds: dict[str, str]
     returns: dict[str, Any]
     passed_over: Strings
+    process_state: str
     config_defaults: dict[str, Any]
+    type_defaults: dict[str, dict[str, int]]
+    config_aliases: dict[str, Strings]
     settings: dict[str, dict[str, Any]]
     remedies: tuple[Remedy, ...]
     hazards: tuple[Hazard, ...]

@@ -9,19 +9,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rocbuild.advice.models.checkpoint import Checkpoint
-from rocbuild.advice.models.config import Config, sections
+from rocbuild.advice.models.config import Config
 from rocbuild.advice.models.registry import Registry
 from rocbuild.advice.models.rules import rules
 from rocbuild.advice.models.surroundings import DType, furnish, hf_config, tensor
 from rocbuild.advice.models.target import Target
 from rocbuild.advice.models.tracer import Trace, Tracer, describe
-from rocbuild.advice.models.walk.objects import MISHAPS
-from rocbuild.advice.models.walk.statements import MAX_DEPTH, TooLongError
+from rocbuild.advice.models.walk.statements import MAX_DEPTH
 from rocbuild.advice.models.walk.values import MISSING, UNKNOWN, Class, Instance, RaisedError, Unknown
+from rocbuild.base.errors import InputError
 
 # A model's own check of a key that transformers may have supplied.
 _LACKS_A_KEY = re.compile(r"AssertionError: `(?!.*tp_).*` does not hold")
-_LOST = (TooLongError, RecursionError, *MISHAPS)
+# A value that a part of the start-up which is not followed may have set.
+_LACKS_A_VALUE = re.compile(
+    r"AssertionError: `(?!.*(quant|scheme|kernel|experts))[\w.]+ is not None` does not hold"
+)
 _KERNEL = re.compile(
     r"(?!Unquantized|\w*Routed|Shared)(\w+?)(LinearKernel|LinearMethod|(?<=MoE)Method|(?<=WNA16)Method|(?<=Experts))"
 )
@@ -57,11 +60,14 @@ class Startup:
         except RaisedError as error:
             self.trace.sure &= self.walk.passed_by is None
             error = self.walk.passed_by or error
-            if "/models/" in error.file and _LACKS_A_KEY.fullmatch(said := describe(error)):
+            said = describe(error)
+            if ("/models/" in error.file and _LACKS_A_KEY.fullmatch(said)) or _LACKS_A_VALUE.fullmatch(said):
                 self.trace.gaps = {f"whether the config is whole ({said})": None}
             else:
                 self.trace.refusal = error
-        except _LOST as error:
+        except InputError:
+            raise
+        except Exception as error:  # any source may meet any config, and no list of errors covers that
             self.trace.gaps[f"its start-up, which could not be followed to the end ({error!r})"] = None
         return self.trace
 
@@ -70,7 +76,7 @@ class Startup:
         self.replaced["round_up"] = lambda size, *_, **__: size
         try:
             self._build()
-        except (RaisedError, *_LOST):
+        except Exception:
             return 0
         return 0 if self.trace.gaps else self.trace.weight_bytes
 
@@ -118,7 +124,13 @@ class Startup:
         if (name := self.registry.find(config)) is None:
             return UNKNOWN
         module, class_name = self.registry.models[name]
-        return self.walk.get(self.walk.module(module), class_name)
+        if not class_name.startswith("Transformers"):
+            return self.walk.get(self.walk.module(module), class_name)
+        # That code is not read, but is given the same layers as the engine's own model of that name.
+        own = self._find(name, f"model_executor.models.{config.model_type}")
+        if own is UNKNOWN:
+            self.trace.gaps[f"{name}, which it leaves to the code in transformers"] = None
+        return own
 
     def _inner_model(self, model_config: Instance) -> tuple[Any, Any]:
         """A multimodal model makes its language model through the registry."""
@@ -166,7 +178,7 @@ class Startup:
             parts["cache_config"].attributes["cache_dtype"] = kv_dtype
         pooling = walk.find(model_class, "is_pooling_model") is True
         config, hf = parts["model_config"], self._hf_config()
-        flags = {
+        flags: dict[str, Any] = {
             name: walk.find(model_class, name) is True
             for name in (
                 "is_hybrid",
@@ -176,6 +188,8 @@ class Startup:
                 "has_noops",
             )
         }
+        for name, usual in (("default_seq_pooling_type", "LAST"), ("attn_type", "decoder")):
+            flags[name] = usual if (found := walk.find(model_class, name)) is MISSING else found
         config.attributes |= {
             "hf_config": hf,
             "hf_text_config": walk.method(hf, "get_text_config"),
@@ -229,11 +243,6 @@ class Startup:
             model.data | ({"quantization_config": model.quantization} if model.quantization else {})
         )
         data |= dict.fromkeys(("dtype", "torch_dtype"), model.dtype or "bfloat16")
-        if len(sections(data)) == 1:
-            sizes = model.config.model_dump(
-                include={"hidden_size", "num_hidden_layers", "num_attention_heads"}
-            )
-            data = {name: size for name, size in sizes.items() if size} | data
         data["architectures"] = list(model.config.architectures or [self.registry.find(model.config)])
         classes = self._find("_CONFIG_REGISTRY", "transformers_utils.config")
         of = classes.get(model.config.model_type) if isinstance(classes, dict) else None
@@ -264,7 +273,7 @@ class Startup:
 
     def _note_layers(self) -> None:
         layers = [made for made, _, sure in self.walk.made if sure and "quant_method" in made.attributes]
-        if len(layers) < 3 or not any("Embedding" in str(made.of) for made in layers):
+        if len(layers) < 3 or not any(re.search("Embedding|LMHead", str(made.of)) for made in layers):
             self.trace.gaps["the making of its layers"] = None
         elif self.model.quantization and all(
             "Unquantized" in str(made.attributes["quant_method"])

@@ -11,6 +11,7 @@ from typing import Any
 from packaging.version import Version
 
 from rocbuild.advice.models.config import DTYPES, TEXT_SECTIONS
+from rocbuild.advice.models.rules import rules
 from rocbuild.advice.models.target import Target
 from rocbuild.advice.models.walk.objects import Plain
 from rocbuild.advice.models.walk.values import NOT_NONE, UNKNOWN, Instance, Unknown
@@ -89,6 +90,7 @@ def furnish(walker: Walker, target: Target, env: dict[str, str]) -> None:
     walker.stand_ins |= _torch(walker, target) | _compressed_tensors()
     walker.stand_ins |= {"os.environ": env, "os.getenv": lambda key, default=None: env.get(key, default)}
     walker.stand_ins |= {"platform.machine": lambda: "x86_64", "sys.platform": "linux"}
+    walker.stand_ins["transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"] = {}
     walker.inherited = {
         **walker.inherited,
         **{f"Module.{name}": walker.put for name in ("register_parameter", "add_module")},
@@ -184,14 +186,38 @@ def hf_config(data: dict[str, Any]) -> Instance:
     made = Instance()
     made.kinds = {"PretrainedConfig", "PreTrainedConfig"}
     made.attributes = {name: partial(method, made) for name, method in _CONFIG_METHODS.items()}
-    _set_fields(made, **{"architectures": None} | data)
+    aliases = {
+        name: data[key] for name, keys in rules().config_aliases.items() for key in keys if key in data
+    }
+    _set_fields(made, **{"architectures": None} | aliases | data)
     return made
+
+
+def left_out(config: Instance, name: str, layers: int) -> Any:
+    """What transformers gives for a key that the file lacks."""
+    given = config.attributes
+
+    def periodic(kind: str, there: Any, elsewhere: Any) -> list[Any]:
+        period, offset = given[f"{kind}_layer_period"], given[f"{kind}_layer_offset"]
+        return [there if index % period == offset else elsewhere for index in range(layers)]
+
+    match name:
+        case "layer_types":
+            slides = given.get("sliding_window") and given.get("use_sliding_window", True)
+            return (["sliding_attention" if slides else "full_attention", "full_attention"] * layers)[:layers]
+        case "layers_block_type":
+            return given.get("layer_types") or periodic("attn", "attention", "mamba")
+        case "layers_num_experts":
+            return periodic("expert", given["num_experts"], 1)
+    return rules().config_defaults.get(name, UNKNOWN)
 
 
 def _set_fields(config: Instance, /, **fields: Any) -> None:
     for key, value in fields.items():
         is_section = isinstance(value, dict) and key.endswith("_config") and key not in _DATA_SECTIONS
-        config.attributes[key] = hf_config(value) if is_section else copy.copy(value)
+        if is_section:
+            value = hf_config(rules().type_defaults.get(str(value.get("model_type")), {}) | value)
+        config.attributes[key] = value if is_section else copy.copy(value)
         if key in ("dtype", "torch_dtype") and isinstance(value, str):
             config.attributes[key] = DType(DTYPES[value]) if value in DTYPES else None
 

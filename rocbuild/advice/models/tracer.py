@@ -7,7 +7,7 @@ from typing import Any
 
 from rocbuild.advice.models.checkpoint import Checkpoint
 from rocbuild.advice.models.rules import rules
-from rocbuild.advice.models.surroundings import size_of
+from rocbuild.advice.models.surroundings import left_out, size_of
 from rocbuild.advice.models.target import Target
 from rocbuild.advice.models.walk.values import (
     MISSING,
@@ -65,14 +65,17 @@ class Tracer(Walker):
 
     def get(self, value: Any, name: str) -> Any:
         found = super().get(value, name)
-        is_config = found is UNKNOWN and isinstance(value, Instance) and "PretrainedConfig" in value.kinds
-        if is_config and name == "layer_types":
-            slides = value.attributes.get("sliding_window") and value.attributes.get(
-                "use_sliding_window", True
-            )
-            kinds = ["sliding_attention" if slides else "full_attention", "full_attention"]
-            return (kinds * self._model.config.num_hidden_layers)[: self._model.config.num_hidden_layers]
-        return rules().config_defaults.get(name, UNKNOWN) if is_config else found
+        if found is UNKNOWN and isinstance(value, Instance) and "PretrainedConfig" in value.kinds:
+            return self.attempt(left_out, value, name, self._model.config.num_hidden_layers)
+        return found
+
+    def invoke(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        try:
+            return super().invoke(function, arguments, keywords)
+        except RaisedError as error:
+            if re.search(rules().process_state, error.file):
+                return UNKNOWN
+            raise
 
     def is_instance(self, value: Any, kind: Any) -> Any:
         """transformers names a config's class after its `model_type`."""

@@ -1,12 +1,18 @@
+import gc
+import io
+import zipfile
 from dataclasses import dataclass
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
+from packaging.version import Version
 
 from rocbuild.advice.models import check as checking
-from rocbuild.advice.models import suggest
+from rocbuild.advice.models import registry, suggest
 from rocbuild.advice.models.release import published
 from rocbuild.base.errors import UnavailableError
+from rocbuild.catalog.profiles import load_profile
 from tests.advice.models import checkpoints
 from tests.downloads import STORE
 
@@ -29,9 +35,30 @@ def pinned_releases(monkeypatch):
             raise UnavailableError(f"{version} is not pinned.")
         return published(profile.model_copy(update={"source": source}), version, STORE)
 
+    def later(engine, _store):
+        versions = (Version(version) for version in PINS)
+        return [SimpleNamespace(version=each) for each in versions if each > Version(engine.version)]
+
+    def open_wheel(file):
+        """A range of a wheel cannot be held to a hash, so this has the pinned source's registry."""
+        release = pinned(load_profile("vllm"), file.version.public, STORE)
+        name, wheel = release.file_of(release.registry), zipfile.ZipFile(io.BytesIO(), "w")
+        wheel.writestr(name, release.read(name))
+        return wheel
+
+    monkeypatch.setattr(registry, "later_releases", later)
+    monkeypatch.setattr(registry, "Index", lambda _store: SimpleNamespace(open_wheel=open_wheel))
     monkeypatch.setattr(checking, "published", pinned)
     monkeypatch.setattr(suggest, "published", pinned)
     monkeypatch.setattr(suggest, "later_releases", lambda *_: [])
+
+
+@pytest.fixture(autouse=True)
+def parsed_releases_stay():
+    """Their syntax trees are shared by all tests, and each full collection would search them again."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Faults that people reported, each found in the release's own source. The labels are model-labelled."""
 
+import json
+
 import pytest
 
 from rocbuild.advice.models import check as checking
@@ -14,6 +16,11 @@ BRAIN = NEMO | {"num_hidden_layers": 2}
 EXPERTS, OSS, SPARSE = (
     MODELS[name] | {"num_hidden_layers": 1} for name in ("qwen3-30b", "gpt-oss-20b", "deepseek-v4-flash")
 )
+
+
+def wide(*values):
+    """One more release or family for a mechanism that a cheaper case covers."""
+    return pytest.param(*values, marks=pytest.mark.engine)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +40,7 @@ EXPERTS, OSS, SPARSE = (
             "Unknown quantization",
         ),
         (BRAIN, FP8, "gfx1100", "0.13.0", "fp8-unsupported", "gfx1100 has no FP8 hardware"),
-        (BRAIN, QUANTS["block-fp8"], "gfx90a", "0.7.3", "fp8-unsupported", "no such FP8 type"),
+        wide(BRAIN, QUANTS["block-fp8"], "gfx90a", "0.7.3", "fp8-unsupported", "no such FP8 type"),
         (BRAIN, compressed(group_size=32), "gfx908", "0.16.0", "wna16-no-kernel", "only supports float16"),
     ],
 )
@@ -46,10 +53,10 @@ def test_refusals(model, check, config, quantization, arch, release, kind, reaso
 @pytest.mark.parametrize(
     ("config", "quantization", "arch", "engine", "kernel"),
     [
-        (EXPERTS, QUANTS["block-fp8"], "gfx942", "vllm==0.19.0", "TritonExperts"),
-        (BRAIN, compressed(), "gfx1100", "vllm==0.35.0", "RDNA3W4A16"),
-        (MODELS["qwen3.5-35b"], None, "gfx1151", "vllm==0.26.0", "TritonExperts"),
-        (HALF, GPTQ, "sm_80", "vllm==0.16.0", "Marlin"),
+        wide(EXPERTS, QUANTS["block-fp8"], "gfx942", "vllm==0.19.0", "TritonExperts"),
+        wide(BRAIN, compressed(), "gfx1100", "vllm==0.35.0", "RDNA3W4A16"),
+        wide(MODELS["qwen3.5-35b"], None, "gfx1151", "vllm==0.26.0", "TritonExperts"),
+        wide(HALF, GPTQ, "sm_80", "vllm==0.16.0", "Marlin"),
         (HALF, AWQ, "gfx906", "aphrodite==0.10.0", "AWQ"),
     ],
 )
@@ -63,10 +70,10 @@ def test_their_neighbours_run(model, check, config, quantization, arch, engine, 
     ("config", "quantization", "arch", "release", "fix"),
     [
         (EXPERTS, GPTQ, "gfx1201", "0.27.1", "VLLM_DISABLED_KERNELS=RDNAHybridW4A16LinearKernel"),
-        (HALF, compressed(), "gfx908", "0.7.3", "VLLM_DISABLED_KERNELS=MacheteLinearKernel"),
-        (OSS, QUANTS["mxfp4"], "gfx942", "0.19.0", "Install triton_kernels"),
+        wide(HALF, compressed(), "gfx908", "0.7.3", "VLLM_DISABLED_KERNELS=MacheteLinearKernel"),
+        wide(OSS, QUANTS["mxfp4"], "gfx942", "0.19.0", "Install triton_kernels"),
         (BRAIN, QUANTS["bnb"], "gfx1100", "0.13.0", "Install bitsandbytes"),
-        (SPARSE, QUANTS["block-fp8"], "gfx942", "0.26.0", "VLLM_ROCM_USE_AITER=1 --kv-cache-dtype fp8"),
+        wide(SPARSE, QUANTS["block-fp8"], "gfx942", "0.26.0", "VLLM_ROCM_USE_AITER=1 --kv-cache-dtype fp8"),
     ],
 )
 def test_what_runs_only_with_a_setting(model, check, config, quantization, arch, release, fix):
@@ -79,6 +86,7 @@ def test_what_runs_only_with_a_setting(model, check, config, quantization, arch,
     )
 
 
+@pytest.mark.engine
 def test_a_small_layer_split_in_two_has_no_kernel(model, check):
     result = check(
         model(QWEN_NEXT | {"num_experts": 64}, AUTO_ROUND, shards=0), "sm_89", "vllm==0.13.0", "--tp", 2
@@ -87,6 +95,30 @@ def test_a_small_layer_split_in_two_has_no_kernel(model, check):
     assert "model.layers.0.linear_attn.in_proj_ba" in result.problems[0]["message"]
     assert result.problems[0]["file"].endswith("mixed_precision/__init__.py")
     assert result.suggestions == ["--tp 1", "--dtype float16"]
+
+
+@pytest.mark.parametrize(
+    ("name", "release"),
+    [
+        ("whisper-tiny", "0.16.0"),
+        ("jamba-two-layers", "0.16.0"),
+        wide("bert-one-layer", "0.26.0"),
+        wide("gemma-3-two-layers", "0.26.0"),
+        wide("mistral-3-one-layer", "0.26.0"),
+        wide("llama-8b", "0.35.0"),
+    ],
+)
+def test_what_is_left_to_transformers_does_not_unsettle_a_common_model(tmp_path, check, name, release):
+    (tmp_path / "config.json").write_text(json.dumps(MODELS[name]))
+    assert check(tmp_path, "gfx942", f"vllm=={release}").outcome == ("ok",)
+
+
+@pytest.mark.parametrize("release", [wide("0.26.0"), wide("0.35.0")])
+def test_a_worker_that_was_never_started_is_no_refusal(model, check, release):
+    sparse = {"architectures": ["DeepseekV32ForCausalLM"], "model_type": "deepseek_v32"}
+    sizes = {"num_hidden_layers": 1, "index_topk": 2048, "index_n_heads": 64, "index_head_dim": 128}
+    folder = model(MODELS["deepseek-r1"] | sparse | sizes, QUANTS["block-fp8"], shards=0)
+    assert check(folder, "gfx942", f"vllm=={release}").verdict in ("ok", "warn")
 
 
 def test_gptq_has_the_race_until_0_14(model, check):
@@ -105,11 +137,11 @@ def test_newer_fp8_cards_need_rocm_7(model, check):
 def test_a_model_newer_than_the_release(model, check):
     result = check(model(MODELS["qwen3.5-35b"], shards=0), "gfx1151", "vllm==0.16.0")
     assert result.outcome == ("fail", "model-unsupported")
-    assert "The first release that has it is 0.17.0." in result.problems[0]["fix"]
+    assert "The first release that has it is 0.19.0." in result.problems[0]["fix"]
 
 
 def test_a_model_that_no_release_has(model, check):
-    result = check(model(BRAIN | {"architectures": ["NoSuchForCausalLM"]}), "gfx942", "vllm==0.35.0")
+    result = check(model(BRAIN | {"architectures": ["NoSuchForCausalLM"]}), "gfx942", "vllm==0.16.0")
     assert result.outcome == ("fail", "model-unsupported")
     assert "No later release has it" in result.problems[0]["fix"]
 

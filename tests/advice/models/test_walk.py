@@ -88,10 +88,15 @@ def test_it_agrees_with_python(body):
     [
         "return 1 if elsewhere.ask() else 2",
         "reasons = []\nif elsewhere.ask():\n    reasons.append('no')\nreturn bool(reasons)",
+        "return [0] * 2**31",
+        "return 2 ** 2**31",
+        "return sum(range(2**40))",
+        "def visit(node):\n    for child in node:\n        visit(child)\n        visit(child)\n"
+        "    return node\nreturn visit(elsewhere.tree())",
         "made = Base()\nif elsewhere.ask():\n    made.trail = None\nreturn made.trail",
     ],
 )
-def test_what_depends_on_an_unknown_is_unknown(body):
+def test_what_is_vast_or_depends_on_an_unknown_is_unknown(body):
     assert walk(body) is UNKNOWN
 
 
@@ -121,7 +126,8 @@ def test_the_source_has_no_effects(tmp_path, action):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_walk_that_never_ends_is_stopped(monkeypatch):
+@pytest.mark.parametrize("body", ["while True:\n    pass", "[0 for a in range(9999) for b in range(9999)]"])
+def test_a_walk_that_never_ends_is_stopped(monkeypatch, body):
     monkeypatch.setattr(statements, "MAX_STEPS", 1000)
     with pytest.raises(statements.TooLongError):
-        walk("while True:\n    pass")
+        walk(body)

@@ -9,6 +9,7 @@ from typing import Any
 
 from rocbuild.advice.models.walk.objects import Objects
 from rocbuild.advice.models.walk.values import (
+    MAX_ITEMS,
     MISSING,
     UNKNOWN,
     Class,
@@ -22,7 +23,6 @@ from rocbuild.advice.models.walk.values import (
     truth,
 )
 
-MAX_ITEMS = 20_000
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "Div": operator.truediv,
     "FloorDiv": operator.floordiv, "Mod": operator.mod, "Pow": operator.pow, "BitOr": operator.or_,
@@ -35,6 +35,17 @@ _MUTATORS = ("append", "extend", "add", "update", "insert", "remove", "pop")
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
+def _is_vast(operation: str, operands: tuple[Any, ...]) -> bool:
+    """Whether the result could fill the memory, as a config's sizes can make it."""
+    if operation in ("Pow", "LShift"):
+        return isinstance(operands[1], int) and operands[1] > MAX_ITEMS
+    if operation not in ("Mult", "Add"):
+        return False
+    lengths = [len(each) for each in operands if isinstance(each, str | bytes | list | tuple)]
+    times = [each for each in operands if isinstance(each, int)]
+    return bool(lengths) and sum(lengths) * max(times, default=1) > MAX_ITEMS
+
+
 class Expressions(Objects):
     @abstractmethod
     def lookup(self, scope: Scope, name: str) -> Any: ...
@@ -44,6 +55,9 @@ class Expressions(Objects):
 
     @abstractmethod
     def invoke(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def count_step(self) -> None: ...
 
     def value(self, node: ast.expr | None, scope: Scope) -> Any:
         match node:
@@ -123,6 +137,8 @@ class Expressions(Objects):
         if name == "BitOr" and isinstance(operands[0], Instance):
             return self.call(operands[0].method("__or__") or UNKNOWN, operands[1])
         if name not in _OPERATORS or any(isinstance(operand, Unknown) for operand in operands):
+            return UNKNOWN
+        if _is_vast(name, operands):
             return UNKNOWN
         if name in ("Lt", "LtE", "Gt", "GtE"):
             operands = tuple(each.key if isinstance(each, Instance) else each for each in operands)
@@ -219,6 +235,7 @@ class Expressions(Objects):
         if (items := self.items(self.value(clause.iter, scope))) is None:
             raise UndecidedError
         for item in items:
+            self.count_step()
             self.assign(clause.target, item, scope)
             if all(self.value(condition, scope) for condition in clause.ifs):
                 yield from self._comprehend(node, depth + 1, scope)

@@ -1,5 +1,6 @@
 """The part of Python's own library that a walk can use. None of it touches a file or the network."""
 
+import ast
 import builtins
 import collections
 import collections.abc
@@ -17,7 +18,16 @@ from typing import TYPE_CHECKING, Any
 from packaging.version import Version
 
 from rocbuild.advice.models.walk.objects import Plain
-from rocbuild.advice.models.walk.values import MISSING, UNKNOWN, Class, Default, Function, Instance, Unknown
+from rocbuild.advice.models.walk.values import (
+    MAX_ITEMS,
+    MISSING,
+    UNKNOWN,
+    Class,
+    Default,
+    Function,
+    Instance,
+    Unknown,
+)
 from rocbuild.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +35,7 @@ if TYPE_CHECKING:
 
 MAX_MATCH_SECONDS = 5
 _BUILTINS = (
-    "abs all any bool dict divmod enumerate float frozenset int len list max min pow range reversed round "
+    "abs all any bool dict divmod enumerate float frozenset int len list max min reversed round "
     "set slice sorted str sum tuple zip object repr"
 )
 _WHOLE = {
@@ -87,6 +97,8 @@ def library(walker: "Walker") -> dict[str, Any]:
         "issubclass": walker.is_subclass,
         "type": _Type,
         "callable": lambda value: UNKNOWN if isinstance(value, Unknown) else callable(value),
+        "range": lambda *ends: whole if len(whole := range(*ends)) < MAX_ITEMS else UNKNOWN,
+        "pow": partial(walker.operate, ast.Pow()),
         "iter": list,
         "next": lambda items, *default: next(iter(items), *default),
         "map": lambda function, *lists: [walker.call(function, *each) for each in zip(*lists, strict=False)],

@@ -24,6 +24,7 @@ from rocbuild.advice.models.walk.values import (
     Scope,
     UndecidedError,
     Unknown,
+    text_of,
 )
 
 
@@ -223,7 +224,7 @@ class Objects(ABC):
             for each in node.body
             if isinstance(each, ast.AnnAssign)
             and isinstance(each.target, ast.Name)
-            and "ClassVar" not in ast.unparse(each.annotation)
+            and "ClassVar" not in text_of(each.annotation)
         }
         made = body.owner = Class(node.name, body, fields)
         # Keeping each class's last place gives Python's order wherever bases form plain diamonds.
@@ -232,7 +233,7 @@ class Objects(ABC):
         for base in bases:
             name = base.path if isinstance(base, Unknown) else getattr(base, "__name__", "")
             made.foreign |= base.foreign if isinstance(base, Class) else {name.rpartition(".")[2]}
-        decorators = " ".join(map(ast.unparse, node.decorator_list))
+        decorators = " ".join(map(text_of, node.decorator_list))
         made.foreign |= {"dataclass"} if re.search(r"dataclass|\bconfig\b", decorators) else set()
         made.foreign |= {"frozen"} if "frozen=True" in decorators else set()
         if made.foreign & {"Enum", "IntEnum", "StrEnum"}:

@@ -2,13 +2,15 @@
 
 import ast
 import operator
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from rocbuild.advice.models.walk.expressions import MAX_ITEMS, Expressions
+from rocbuild.advice.models.walk.expressions import Expressions
 from rocbuild.advice.models.walk.values import (
+    MAX_ITEMS,
     UNKNOWN,
     Class,
     Function,
@@ -16,19 +18,17 @@ from rocbuild.advice.models.walk.values import (
     Member,
     RaisedError,
     Scope,
+    TooLongError,
     Unknown,
     merged,
+    text_of,
     truth,
 )
 
-MAX_STEPS = 3_000_000
+MAX_STEPS = 1_000_000
 MAX_DEPTH = 48
 Jump = type[ast.Return | ast.Break | ast.Continue] | None
 _MEMBERS = ("classmethod", "staticmethod", "property", "cached_property")
-
-
-class TooLongError(Exception):
-    """The walk took more steps than any model needs."""
 
 
 @cache
@@ -52,11 +52,14 @@ class Statements(Expressions):
     @abstractmethod
     def body(self, statements: list[ast.stmt], scope: Scope) -> Scope: ...
 
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise TooLongError
+
     def run(self, statements: Sequence[ast.stmt], scope: Scope) -> Jump:
         for node in statements:
-            self.steps += 1
-            if self.steps > MAX_STEPS:
-                raise TooLongError
+            self.count_step()
             if jump := self._step(node, scope):
                 return jump
         return None
@@ -217,7 +220,7 @@ class Statements(Expressions):
         for item in node.items:
             if item.optional_vars:
                 self.assign(item.optional_vars, UNKNOWN, scope)
-            if isinstance(call := item.context_expr, ast.Call) and "suppress" in ast.unparse(call.func):
+            if isinstance(call := item.context_expr, ast.Call) and "suppress" in text_of(call.func):
                 kinds += [self.value(argument, scope) for argument in call.args]
         return self._guarded(node.body, kinds, scope)[0]
 
@@ -243,7 +246,7 @@ class Statements(Expressions):
         closure = scope.parent if scope.is_body and scope.parent else scope
         value: Any = Function(node, closure, self.invoke, scope.owner if scope.is_body else None)
         for decorator in reversed(node.decorator_list):
-            name = ast.unparse(getattr(decorator, "func", decorator)).rpartition(".")[2]
+            name = text_of(getattr(decorator, "func", decorator)).rpartition(".")[2]
             if name in ("setter", "overload"):
                 return
             if name in _MEMBERS:
@@ -261,17 +264,20 @@ class Statements(Expressions):
         body = self.body(node.body, Scope(scope.module, scope.file, scope))
         made = scope.names[node.name] = self.define(node, body, [self.value(b, scope) for b in node.bases])
         for decorator in node.decorator_list:
-            if ".register(" in ast.unparse(decorator):
+            if re.search(r"\.register\(|_type\(", text_of(decorator)):  # those that tag or list it
                 self.call(self.value(decorator, scope), made)
 
     def invoke(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if len(self.calls) >= MAX_DEPTH:
+        entered = function.entered
+        # Recursion over an unknown tree would branch at every level.
+        if len(self.calls) >= MAX_DEPTH or (entered is not None and self.forks > entered):
             return UNKNOWN
         scope = Scope(function.scope.module, function.scope.file, function.scope, owner=function.owner)
         scope.names = self._parameters(function, arguments, dict(keywords))
         scope.receiver = arguments[0] if arguments and isinstance(arguments[0], Instance | Class) else None
         doubts, body = self.doubts, function.node.body
         self.calls.append(scope)
+        function.entered = self.forks
         try:
             if not isinstance(body, list):
                 return self.value(body, scope)
@@ -282,7 +288,7 @@ class Statements(Expressions):
                 raise
             return UNKNOWN
         finally:
-            self.doubts = doubts
+            self.doubts, function.entered = doubts, entered
             self.calls.pop()
         return scope.yielded if _is_generator(function.node) else merged(scope.returned or [UNKNOWN])
 

@@ -3,13 +3,20 @@
 import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NoReturn
 
 MISSING: Any = object()
+MAX_ITEMS = 20_000
+text_of = cache(ast.unparse)
 
 
 class UndecidedError(Exception):
     """One of Python's own operations met an unknown value."""
+
+
+class TooLongError(Exception):
+    """The walk took more steps than any model needs."""
 
 
 class Unknown:
@@ -75,6 +82,8 @@ class Function:
     scope: Scope
     invoke: Callable[["Function", tuple[Any, ...], dict[str, Any]], Any]
     owner: "Class | None" = None
+    entered: int | None = None
+    """While it runs, how many undecided conditions were open when it was called."""
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.invoke(self, arguments, keywords)

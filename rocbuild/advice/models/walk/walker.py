@@ -3,7 +3,7 @@
 import ast
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from rocbuild.advice.models.walk.library import library
@@ -75,7 +75,7 @@ class Walker(Statements):
     def body(self, statements: list[ast.stmt], scope: Scope) -> Scope:
         scope.is_body = True
         for statement in statements:
-            for name in _bound(statement):
+            for name in _names(statement):
                 scope.pending.setdefault(name, []).append(statement)
         return scope
 
@@ -160,6 +160,11 @@ class Walker(Statements):
 def _from(node: ast.ImportFrom, scope: Scope) -> str:
     folders = scope.file.split("/")[: -node.level] if node.level else []
     return ".".join(filter(None, [*folders, node.module]))
+
+
+@cache
+def _names(statement: ast.stmt) -> tuple[str, ...]:
+    return tuple(_bound(statement))
 
 
 def _bound(node: ast.AST) -> Iterator[str]:
