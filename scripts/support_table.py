@@ -4,7 +4,7 @@
     support_table.py --plan [ROW]    first plan the newest patch release of each vLLM minor version
     support_table.py --build [ROW]   first build the rows in BUILDS; each takes minutes to an hour
 
-ROW is a glob over names such as `vllm-0.7.3-gfx908`; --list prints them. Results accumulate in
+ROW is a glob over names such as `vllm-0.11.2-gfx906`; --list prints them. Results accumulate in
 docs/support.toml, so rows can be done one at a time.
 """
 
@@ -30,7 +30,6 @@ from rocbuild.store import Store, atomic_write
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 RESULTS = DOCS / "support.toml"
 OLDEST = Version("0.6.3")
-NEWEST = "newest"
 PLANNED_ARCHS = ("gfx906", "gfx1100")
 
 Result = dict[str, Any]
@@ -63,9 +62,15 @@ BUILDS = (
     Row("aphrodite", "0.10.0", ("gfx906",)),
     Row("aphrodite", "0.10.0", ("gfx942", "gfx1100")),
     Row("vllm", "0.6.3.post1", ("gfx1100",)),
-    Row("vllm", "0.7.3", ("gfx908",)),
+    Row("vllm", "0.7.3", ("gfx908", "gfx1100")),
+    Row("vllm", "0.8.5.post1", ("gfx1030",)),
+    Row("vllm", "0.11.2", ("gfx906",)),
     Row("vllm", "0.16.0", ("gfx908",)),
-    Row("vllm", NEWEST, ("gfx906",)),
+    Row("vllm", "0.16.0", ("gfx906", "gfx1100")),
+    Row("vllm", "0.20.2", ("gfx1030",)),
+    Row("vllm", "0.26.0", ("gfx1151",)),
+    Row("vllm", "0.34.0", ("gfx1201",)),
+    Row("vllm", "0.35.0", ("gfx906",)),
 )
 
 PAGE = """# Supported releases
@@ -89,7 +94,7 @@ every Aphrodite release that exists only in git.
 
 ```sh
 python scripts/support_table.py --plan                  # downloads about 1 GB of sources
-python scripts/support_table.py --build 'vllm-0.7.3-*'  # one row; without a pattern, all six
+python scripts/support_table.py --build 'vllm-0.7.3-*'  # one row; without a pattern, all
 ```
 """
 
@@ -104,15 +109,17 @@ def main() -> int:
     ok = True
     if arguments.plan or arguments.build or arguments.list:
         releases = vllm_releases()
-        newest = max((release for release in releases if releases[release]), key=Version)
-        builds = [Row(row.engine, row.release.replace(NEWEST, newest), row.archs) for row in BUILDS]
-        plans = [*builds, *(Row("vllm", release, PLANNED_ARCHS) for release in releases)]
+        built = {row.release for row in BUILDS if row.engine == "vllm"}
+        plans = [
+            *BUILDS,
+            *(Row("vllm", release, PLANNED_ARCHS) for release in releases if release not in built),
+        ]
         if arguments.list:
-            print("\n".join(row.name + (" (can be built)" if row in builds else "") for row in plans))
+            print("\n".join(row.name + (" (can be built)" if row in BUILDS else "") for row in plans))
         for row in select(plans, arguments.plan):
-            has_archive = row in builds or releases[row.release]
+            has_archive = row in BUILDS or releases[row.release]
             ok &= record(row, plan(row) if has_archive else {"result": "untried: no source archive"})
-        for row in select(builds, arguments.build):
+        for row in select(BUILDS, arguments.build):
             ok &= record(row, build(row, arguments.output))
     (DOCS / "support.md").write_text(page(recorded().values()))
     return 0 if ok else 1
