@@ -1,6 +1,6 @@
 """Build and verify inference engines for AMD GPUs.
 
-The public Python API is `rocbuild.verify`. Every other module is internal.
+The public Python API is `rocbuild.verify` and `rocbuild.errors`. Every other module is internal.
 """
 
 __version__ = "0.1.0"

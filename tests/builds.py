@@ -157,7 +157,7 @@ def finish(started):
 
 @cache
 def _warm_compile_cache():
-    """Kept in the developer's cache between sessions, and brought up to date by one build in each."""
+    """Kept in the developer's cache between runs, and brought up to date by one build in each."""
     kept = STORE.path("ccache", "tests")
     with STORE.lock("ccache", "tests"), tempfile.TemporaryDirectory() as scratch:
         site = Site.create(Path(scratch), warm=False)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+import rocbuild.errors
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.driver.records import check_locked, load_record, locked_request
 from rocbuild.plan.model import Request
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_requirements
+from rocbuild.verify import verify
 from tests.patching.engines import Engine
 from tests.store.support import isolated, read_tree  # noqa: F401
 
@@ -79,3 +81,8 @@ def test_the_build_requirements_of_an_older_cache_serve_offline(tmp_path, monkey
     (entry / "wheel-0.45.dist-info").mkdir(parents=True)
     (entry / "wheel-0.45.dist-info/METADATA").write_text("Name: wheel\nVersion: 0.45\n")
     assert ensure_requirements(python, ["wheel"], store, SILENT) == (entry, {"wheel==0.45": ""})
+
+
+def test_a_program_still_catches_the_documented_error(tmp_path):
+    with pytest.raises(rocbuild.errors.InputError):
+        verify([tmp_path / "absent.whl"])

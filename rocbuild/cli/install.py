@@ -119,6 +119,7 @@ def _build(request: Request, folder: Path, store: Store, progress: Progress) -> 
 def _fields(installed: Installed) -> dict[str, object]:
     return {
         "ok": True,
+        "complete": all(found.kind != "unchecked" for found in installed.findings),
         "lock": installed.folder.lock,
         "python": installed.folder.python if installed.proof else None,
         "as_of": installed.lock.origin.as_of,

@@ -186,4 +186,6 @@ def _verdict(report: Report) -> str:
     counts = ", ".join(f"{report.count(status)} {status}" for status in statuses)
     ran, required = len(report.required_ran), len(report.required)
     share = f" {ran} of the engine's {required} required ops ran ({ran / required:.0%})." if required else ""
-    return f"{title} {'passed' if report.ok else 'did not pass'}: {counts}.{share}"
+    result = "did not pass" if not report.ok else "passed" if report.complete else "is incomplete"
+    untried = " Not every arch could be tried." if report.obstacles else ""
+    return f"{title} {result}: {counts}.{share}{untried}"

@@ -67,20 +67,23 @@ def install(engine: Engine, options: Options, store: Store, progress: Progress) 
         with progress.stage("Locking"):
             suitable = engine.python & (stack.pair.python if stack.pair else "")
             if options.emulate:
-                python = _choose_base(options.python, suitable, has_compiler, store, progress).series
+                python = _choose_base(options, suitable, has_compiler, store, progress).series
                 supplies = emulated_supplies(stack, engine.record, python, store, progress)
             else:
                 supplies = find_supplies(stack, options.torch_index, store, progress)
             wheels = [folder.keep_wheel(wheel) for wheel in (*engine.wheels, *supplies.wheels)]
             wanted = Wanted(engine, supplies, wheels)
-            lock = _reusable(read_lock(folder.lock), wanted, options)
+            earlier, installed = read_lock(folder.lock), folder.manifest()
+            lock = _reusable(earlier, wanted, options)
             if lock and not options.python:
                 suitable &= f"=={lock.origin.python}.*"
-            base = _choose_base(options.python, suitable, has_compiler, store, progress)
+            base = _choose_base(options, suitable, has_compiler, store, progress)
             if lock and lock.origin.python == base.series:
                 progress.note(f"Using {folder.lock}")
             else:
-                as_of = options.as_of or release_date(engine, Index(store, progress)) or today()
+                is_rebuild = installed and installed.version == engine.record.version
+                chosen = options.as_of or (earlier.origin.as_of if earlier and is_rebuild else None)
+                as_of = chosen or release_date(engine, Index(store, progress)) or today()
                 lock = resolve(wanted, base.python, base.series, as_of, folder.pending_lock, run)
             lock.write(folder.pending_lock)
         findings = [*lock.origin.findings, *supplies.findings, *_age(lock, options)]
@@ -118,9 +121,9 @@ def _reusable(lock: Lock | None, wanted: Wanted, options: Options) -> Lock | Non
 
 
 def _choose_base(
-    named: Path | None, suitable: SpecifierSet, has_compiler: bool, store: Store, progress: Progress
+    options: Options, suitable: SpecifierSet, has_compiler: bool, store: Store, progress: Progress
 ) -> _Base:
-    own = probe_python(named)
+    named, own = options.python, probe_python(options.python)
     suits = suitable.contains(own.version, prereleases=True)
     if named and not suits:
         raise InputError(
@@ -128,7 +131,9 @@ def _choose_base(
             fix="Leave out --python, and rocbuild fetches one that suits.",
         )
     # The managed compiler cannot read the headers of Debian's Python.
-    if named or (suits and own.has_headers and has_compiler):
+    serves = named or (suits and own.has_headers and has_compiler)
+    # A Python that was lent to the earlier environment goes when that does.
+    if serves and not own.executable.resolve().is_relative_to(options.into.resolve()):
         return _Base(own.executable, series(own.version), lent=False)
     managed = ensure_managed_python(own.version, str(suitable), store, progress)
     return _Base(managed, managed.name.removeprefix("python"), lent=True)
@@ -140,7 +145,8 @@ def _age(lock: Lock, options: Options) -> Iterator[Finding]:
         yield Finding("lock-dated", "info", message, "--as-of now takes the newest, which may not work.")
     elif options.as_of is None:
         message = "The package index gives no date for this release, so the dependencies are today's."
-        yield Finding("lock-dated", "info", message, "If they are too new for it, pass --as-of YYYY-MM-DD.")
+        fix = "If they are too new for it, use an index with dates, or a profile's [install.constrain]."
+        yield Finding("lock-dated", "info", message, fix)
 
 
 def _create(venv: Path, base: _Base, run: uv.Uv, store: Store, progress: Progress) -> None:

@@ -93,6 +93,8 @@ def _add(engine: Engine, target: PythonFacts, torch: Distribution, limits: Limit
         limits.constraints += [str(need) for need in torch.requirements if not need.marker]
     # Here the user's project may well hold the environment's index settings.
     run = uv.Uv(load_settings(prefix=prefix), Path.cwd())
+    options += [f"--constraints={file}" for file in run.settings.constraints]
+    options += ["--break-system-packages"] * run.settings.break_system_packages
     result = limits.attempt(
         lambda: run.run("pip", "install", *options, *limits.options(scratch), *engine.wheels),
         engine.requirements,

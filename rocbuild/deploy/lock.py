@@ -102,6 +102,8 @@ def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path
     (run.cwd / "pyproject.toml").write_text(tomli_w.dumps(_project(wanted)), encoding="utf-8")
     limits = wanted.limits()
     options = ["--python", str(python), "--quiet", *_cutoff(wanted, as_of)]
+    if wanted.supplies.index_has_more:  # Its old copies of common packages must not hide the newer ones.
+        options.append("--index-strategy=unsafe-best-match")
 
     def compile_once() -> process.Result:
         output.unlink(missing_ok=True)  # uv would prefer the versions in it.

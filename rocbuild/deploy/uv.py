@@ -1,6 +1,7 @@
 """Running uv with the network settings that the rest of rocbuild obeys. uv itself knows nothing of pip's."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,7 @@ def variables(settings: Settings, environ: Mapping[str, str] = os.environ) -> di
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
         "UV_HTTP_RETRIES": str(settings.retries),
+        "UV_KEYRING_PROVIDER": "subprocess" if shutil.which("keyring", path=environ.get("PATH")) else "",
     }
     is_known = main == DEFAULT_INDEX or main in environ.get("UV_DEFAULT_INDEX", "")
     chosen = {

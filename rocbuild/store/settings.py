@@ -12,6 +12,7 @@ from rocbuild.base.text import decode
 
 DEFAULT_INDEX = "the default package index"
 """Stands for the index that pip uses when it is told of none."""
+_YES = ("1", "true", "yes", "on", "y", "t")
 
 
 @dataclass(frozen=True, repr=False)  # the URLs may hold passwords
@@ -24,6 +25,8 @@ class Settings:
     proxy: str = ""
     timeout: float = 30
     retries: int = 3
+    constraints: tuple[str, ...] = ()
+    break_system_packages: bool = False
 
 
 def load_settings(environ: Mapping[str, str] = os.environ, prefix: Path = Path(sys.prefix)) -> Settings:
@@ -31,7 +34,7 @@ def load_settings(environ: Mapping[str, str] = os.environ, prefix: Path = Path(s
     options = _from_files(_config_files(environ, prefix)) | _from_uv(environ) | _from_variables(environ)
     extra = f"{options.get('extra-index-url', '')} {_uv_extra_indexes(environ)}".split()
     indexes = [options.get("index-url", DEFAULT_INDEX), *extra]
-    no_index = options.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
+    no_index = options.get("no-index", "").lower() in _YES
     return Settings(
         indexes=() if no_index else tuple(dict.fromkeys(indexes)),
         find_links=tuple(options.get("find-links", "").split()),
@@ -41,6 +44,8 @@ def load_settings(environ: Mapping[str, str] = os.environ, prefix: Path = Path(s
         proxy=options.get("proxy", ""),
         timeout=_number(options, "timeout", Settings.timeout) or Settings.timeout,
         retries=int(_number(options, "retries", Settings.retries)),
+        constraints=tuple(options.get("constraint", "").split()),
+        break_system_packages=options.get("break-system-packages", "").lower() in _YES,
     )
 
 

@@ -74,7 +74,7 @@ def _unreachable(library: Library, imports: Sequence[Import], modules: Modules, 
             return f"{library.name} cannot be imported: it does not define PyInit_{stem}."
     elif astray := [each for each in imports if not modules.has(each.module)]:
         return f"{astray[0].file} imports {astray[0].module}, but that library lies at {library.name}."
-    elif (vital or stem.startswith("_")) and not imports:
+    elif library.ops and (vital or stem.startswith("_")) and not imports:  # Without ops, its users import it.
         parts = re.escape(stem.strip("_").partition("_")[0])
         if not any(
             re.search(parts.encode(), modules.text(each)) for each in modules.mentions(_LOADS_BY_PATH)

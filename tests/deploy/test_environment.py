@@ -130,6 +130,8 @@ def test_a_machine_without_a_suitable_python_or_a_compiler_is_lent_both(
     assert [path.startswith(str(site.into)) for path in paths] == [True] * 3
     trial = ["-shared", f"-I{paths[2]}", "-include", "Python.h", "-xc", os.devnull, "-o", tmp_path / "x.so"]
     assert subprocess.run([paths[1], *trial], env={}).returncode == 0
+    again = cli(*site.arguments("--python", site.into))  # whose own Python goes with the earlier environment
+    assert again.code == 0, again.err
     assert site.evaluate("__import__('ssl').create_default_context().cert_store_stats()['x509_ca']") > 0
 
 

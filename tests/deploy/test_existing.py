@@ -86,6 +86,16 @@ def test_dependencies_come_while_torch_and_triton_stay(environment, index, tmp_p
 
 
 @only_venv
+def test_pips_constraints_hold(environment, index, tmp_path, monkeypatch):
+    for version in ("1.13", "1.14"):
+        publish(index, "sympy", version)
+    (tmp_path / "pins.txt").write_text("sympy==1.13\n")
+    monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "pins.txt"))
+    environment.add_rocm_torch()
+    install(engine_wheels(tmp_path, "sympy"), plan_for(environment))
+    assert environment.facts().distributions["sympy"] == "1.13"
+
+
 def test_a_rebuild_replaces_the_same_version_beside_a_forked_triton(environment, index, tmp_path):
     for version in ("1.13", "1.14"):
         publish(index, "sympy", version)

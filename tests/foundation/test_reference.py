@@ -20,6 +20,7 @@ def test_every_variable_that_the_code_reads_is_described():
         line for path in reference.ROOT.glob("rocbuild/**/*.py") for line in path.read_bytes().splitlines()
     ]
     read = {name.decode() for line in lines for name in re.findall(rb'\w[(\[]"(ROCBUILD_\w+)"', line)}
+    read = {name for name in read if "_EMULATOR_" not in name}  # rocbuild sets those for its own children
     assert read == reference.VARIABLES.keys()
 
 

@@ -126,6 +126,12 @@ ABSENT = Outcome("_C::gelu_new", "absent")
         (True, (PASSED, ABSENT), 0, "selftest passed: 1 passed, 1 absent."),
         (True, (PASSED, FAILED), 1, "selftest did not pass: 1 passed, 1 failed."),
         (True, (ABSENT,), 1, "selftest did not pass: 1 absent."),
+        (
+            True,
+            (PASSED, Outcome("_C::LLMM1", "unchecked")),
+            0,
+            "selftest is incomplete: 1 passed, 1 unchecked.",
+        ),
         (False, (PASSED,), 3, "selftest did not pass: 1 passed."),
     ],
 )
