@@ -139,7 +139,7 @@ def test_a_debug_build_without_ninja_packages_or_a_literal_name(first, site):
     ("old", "new", "message"),
     [
         ("setup(\n", 'raise RuntimeError("CUDA 12 is required")\nsetup(\n', "CUDA 12 is required"),
-        ("[kernels, host]", "[host]", "builds no extension _C"),
+        ("[kernels, host]", "[host]", "As configured, the build has small_host and"),
     ],
 )
 def test_a_fault_in_setup_py_is_named(site, old, new, message):
