@@ -164,7 +164,7 @@ def test_the_system_toolchain_builds_it_too(first, tmp_path):
 
 def test_the_managed_torch_serves_the_imports_of_torch_2_14():
     toolchain = managed("7.2", "2.14.1")
-    needs = ensure_requirements(toolchain.python, ["packaging", "typing-extensions"], STORE, SILENT)
+    needs, _ = ensure_requirements(toolchain.python, ["packaging", "typing-extensions"], STORE, SILENT)
     script = "from torch.utils import cpp_extension; print(cpp_extension.include_paths()[0])"
     env = {"PYTHONPATH": os.pathsep.join(map(str, (*toolchain.python_path, needs)))}
     asked = process.run((toolchain.python, "-Bc", script), env=env)

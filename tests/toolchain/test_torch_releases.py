@@ -31,7 +31,7 @@ HEADERS = ("ATen/hip/HIPContext.h", "c10/hip/HIPGuard.h", "c10/hip/HIPStream.h",
 def test_it_answers_build_scripts_and_its_headers_need_no_cuda(torch):
     rocm = "6.3" if Version(torch) < Version("2.10") else "7.2"
     toolchain = managed(rocm, torch)
-    needs = ensure_requirements(
+    needs, _ = ensure_requirements(
         toolchain.python, ["packaging", "setuptools", "typing-extensions"], STORE, SILENT
     )
     env = {
