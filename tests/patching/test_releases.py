@@ -68,6 +68,7 @@ def test_aphrodite_names_no_dropped_op_while_it_is_imported():
         ("0.16.0", ("gfx908", "gfx1100"), "7.0", ()),
         ("0.16.0", ("gfx908",), "7.13", ("half-atomics",)),
         ("0.16.0", ("gfx1103",), "7.0", ("arch-not-listed", "rdna-card-lists")),
+        ("0.16.0", ("gfx906", "gfx1100"), "6.3", ("top-k-memory",)),
         ("0.35.0", ("gfx906",), "7.2", ()),
         ("0.35.0", ("gfx1103",), "7.2", ("llmm1-waves",)),
     ],
