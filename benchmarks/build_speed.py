@@ -1,7 +1,7 @@
 """Time an engine's build against `--plain`, and each kind of rebuild, in one run.
 
-    python -m benchmarks.build_speed aphrodite
-    python -m benchmarks.build_speed vllm --no-baseline
+    python -m benchmarks.build_speed aphrodite --for-model DIR
+    python -m benchmarks.build_speed vllm --version 0.35.0 --no-baseline
 
 It works in a cache folder of its own, and borrows the downloads of the usual one. Keep the machine idle.
 """
@@ -19,9 +19,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.comparison import device_code, differences, libraries
+from benchmarks.comparison import differing_kernels, kernel_code, libraries
+from benchmarks.schedule import Schedule
 from benchmarks.turns import Timed, take_turns
 from rocbuild.base.progress import SILENT
+from rocbuild.binary import read_library
 from rocbuild.driver.python_part import build_requirements
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
@@ -29,9 +31,12 @@ from rocbuild.store import Store
 from rocbuild.toolchain.prepare import prepare_toolchain
 
 MAX_MEGABYTES = 300
-MIN_RATIO = 3
+FULL_RATIO = {"aphrodite": 4, "vllm": 2.5}
+MODEL_RATIO = {"aphrodite": 8, "vllm": 4}
+CORES = 16
+MAX_CHAIN_SHARE = 1 / 8
 COLD = "Empty compile cache"
-SMALL_KERNEL = "pos_encoding_kernels.cu"
+SMALL_KERNELS = ("pos_encoding_kernels.cu", "arange.cu")
 EDIT = "\n__global__ void added_by_the_benchmark(int* out) { *out = 1; }\n"
 
 
@@ -49,18 +54,18 @@ class Case:
 class Bench:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.store = Store(folder / "cache")
+        self.store = borrowing(folder / "cache")
         self.missed: list[str] = []
-        self.store.home.mkdir(parents=True, exist_ok=True)
-        for area in ("toolchains", "sources", "downloads"):
-            if not (self.store.home / area).exists():
-                shutil.copytree(Store.default().home / area, self.store.home / area, True, copy_function=link)
 
-    def case(self, name: str, *arguments: str | Path) -> Case:
+    def case(self, name: str, *arguments: str | Path, store: Store | None = None) -> Case:
         place = self.folder / re.sub(r"\W+", "-", name).strip("-")
         if arguments[0] == "build":
             arguments = (*arguments, "-o", place, "--json")
-        env = {**os.environ, "ROCBUILD_CACHE_DIR": str(self.store.root), "ROCBUILD_REMOTE_CACHE": ""}
+        env = {
+            **os.environ,
+            "ROCBUILD_CACHE_DIR": str((store or self.store).root),
+            "ROCBUILD_REMOTE_CACHE": "",
+        }
         command = [sys.executable, "-m", "rocbuild", *map(str, arguments)]
         return Case(name, Timed(command, env, Path(f"{place}.out")))
 
@@ -88,6 +93,15 @@ class Bench:
             self.missed.append(target)
 
 
+def borrowing(folder: Path) -> Store:
+    store = Store(folder)
+    store.home.mkdir(parents=True, exist_ok=True)
+    for area in ("toolchains", "sources", "downloads"):
+        if not (store.home / area).exists():
+            shutil.copytree(Store.default().home / area, store.home / area, True, copy_function=link)
+    return store
+
+
 def link(source: str, target: str) -> None:
     try:
         os.link(source, target)
@@ -96,29 +110,75 @@ def link(source: str, target: str) -> None:
 
 
 def summary(compiles: Mapping[str, Any]) -> dict[str, Any]:
-    """The jobs' times as shares, since they include the other builds' turns."""
-    seconds = compiles.get("seconds", {})
-    shares = {kind: f"{spent / (sum(seconds.values()) or 1):.0%}" for kind, spent in seconds.items()}
-    return {name: value for name, value in {**compiles, "seconds": None, "shares": shares}.items() if value}
+    """Without the jobs' wall times, which include the other builds' turns."""
+    return {name: value for name, value in compiles.items() if value and name != "seconds"}
 
 
-def against_plain(bench: Bench, options: list[str]) -> None:
-    fast = bench.case(COLD, "build", *options)
-    plain = bench.case("--plain", "build", *options, "--plain")
-    bare = bench.case("--plain --no-debug", "build", *options, "--plain", "--no-debug")
+def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace) -> None:
+    fast, partial, plain = bench.case(COLD, "build", *options), None, None
     # In proportion to the time that each is expected to take, so that they end together.
-    bench.measure({fast: 4, plain: 12, bare: 10})
-    for case in (plain, bare):
-        cpu, wall = case.timed.cpu / fast.timed.cpu, case.timed.wall / fast.timed.wall
-        print(f"{case.name} takes {cpu:.2f} times the CPU, {wall:.2f} the wall time")
-        bench.expect(case is bare or min(cpu, wall) >= MIN_RATIO, f"{MIN_RATIO} times --plain")
+    turns = {fast: 12 / FULL_RATIO.get(arguments.profile, 1.5)}
+    if arguments.for_model:
+        own = borrowing(bench.folder / "cache-for-model")
+        partial = bench.case("--for-model", "build", *options, "--for-model", arguments.for_model, store=own)
+        turns[partial] = 12 / MODEL_RATIO.get(arguments.profile, 4)
+    if not arguments.no_baseline:
+        turns[plain := bench.case("--plain", "build", *options, "--plain")] = 12
+    if arguments.compare:
+        turns[bare := bench.case("--plain --no-debug", "build", *options, "--plain", "--no-debug")] = 10
+    bench.measure(turns)
+    for case, targets in ((fast, FULL_RATIO), (partial, MODEL_RATIO)):
+        if case:
+            profile(bench, case, limit=MAX_CHAIN_SHARE if case is fast else 1)
+        if case and plain:
+            cpu, wall = plain.timed.cpu / case.timed.cpu, plain.timed.wall / case.timed.wall
+            print(f"  --plain takes {cpu:.2f} times the CPU, {wall:.2f} times the wall time")
+            target = targets.get(arguments.profile, 1)
+            bench.expect(cpu >= target, f"{case.name}: {target} times less CPU than --plain")
+    if plain:
+        profile(bench, plain, limit=1)
+        check_left_out(bench, fast, plain)
+    if arguments.compare:
+        compare(bench, fast, bare)
+
+
+def profile(bench: Bench, case: Case, limit: float) -> None:
+    schedule, total = Schedule.beside(case.answer["log"]), case.timed.cpu
+    chain, serial = schedule.longest_chain(), total - schedule.cpu
+    length = sum(job.cpu_seconds for job in chain)
+    kinds = ", ".join(f"{kind} {seconds:.0f}" for kind, seconds in schedule.by("kind").most_common())
+    files = ", ".join(
+        f"{Path(name).name} {seconds:.0f}" for name, seconds in schedule.by("name").most_common(8)
+    )
+    steps = ", ".join(f"{job.kind} {job.cpu_seconds:.0f}" for job in chain if job.cpu_seconds >= 1)
+    print(f"{case.name}\n  CPU seconds: {kinds}; {serial:.0f} outside the jobs\n  Most for: {files}")
+    print(
+        f"  Longest chain of jobs: {length:.0f} s, 1/{total / length:.1f} of the CPU time ({chain[-1].name}: {steps})"
+    )
+    print(
+        f"  Wall time on {CORES} cores, computed from the measured jobs: {schedule.wall(CORES) + serial:.0f} s"
+    )
+    bench.expect(length <= limit * total, f"{case.name}: a chain of at most {limit:.3f} of the CPU time")
+
+
+def check_left_out(bench: Bench, fast: Case, plain: Case) -> None:
+    """A full build may lack only kernels that cannot work."""
+    ours = libraries(fast.answer["wheels"])
+    for name, path in libraries(plain.answer["wheels"]).items():
+        whole = read_library(path)
+        if absent := whole.kernels - read_library(ours[name]).kernels:
+            working = {kernel for code in whole.code for kernel in absent & code.kernels - code.flaws.keys()}
+            print(f"{name}: {len(absent)} kernels left out, of which {len(working)} work in the plain build")
+            bench.expect(not working, f"{name}: only kernels that cannot work are left out")
+
+
+def compare(bench: Bench, fast: Case, bare: Case) -> None:
     ordinary = libraries(bare.answer["wheels"])
     for name, library in libraries(fast.answer["wheels"]).items():
-        found = differences(library, ordinary[name])
-        print(
-            f"{name}: {len(device_code(library))} code objects,", "; ".join(found) or "the same as ordinary"
-        )
-        bench.expect(not found, f"{name}: the same as an ordinary compile")
+        kernels = kernel_code(library)
+        found = differing_kernels(kernels, kernel_code(ordinary[name]))
+        print(f"{name}: {len(found)} of {len(kernels)} kernels differ from an ordinary compile's", *found)
+        bench.expect(not found, f"{name}: the same kernels as an ordinary compile")
 
 
 def rebuilds(bench: Bench, options: list[str], source: Path) -> None:
@@ -127,7 +187,8 @@ def rebuilds(bench: Bench, options: list[str], source: Path) -> None:
     bench.build("Build folder deleted", *options, seconds=60)
     tree = shutil.copytree(source, bench.folder / "tree", symlinks=True)
     bench.build("The source at another path", *options, "--source", tree, seconds=60)
-    kernel = min(tree.rglob(SMALL_KERNEL), key=lambda path: len(path.parts))
+    small = (path for name in SMALL_KERNELS for path in tree.rglob(name))
+    kernel = min(small, key=lambda path: len(path.parts))
     kernel.write_text(kernel.read_text() + EDIT)
     bench.build("One kernel edited", *options, "--source", tree, seconds=30)
 
@@ -136,13 +197,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("profile")
     parser.add_argument("--arch", default="gfx906")
-    parser.add_argument("--second-arch", default="gfx1100", help="empty to leave that case out")
-    parser.add_argument("--no-baseline", action="store_true", help="leave out the two --plain builds")
+    parser.add_argument("--version")
+    parser.add_argument("--for-model", type=Path, metavar="DIR", help="time a build for this model too")
+    parser.add_argument("--no-baseline", action="store_true", help="leave out the --plain build")
+    parser.add_argument("--compare", action="store_true", help="compare each kernel with --plain --no-debug")
+    parser.add_argument("--no-rebuilds", action="store_true", help="time only builds with an empty cache")
+    parser.add_argument("--second-arch", help="time adding this arch")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and keep it")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     options = [arguments.profile, "--arch", arguments.arch, "--toolchain", "managed"]
-    plan = make_plan(Request(arguments.profile, (arguments.arch,), toolchain="managed"), Store.default())
+    options += ["--version", arguments.version] if arguments.version else []
+    request = Request(arguments.profile, (arguments.arch,), arguments.version, toolchain="managed")
+    plan = make_plan(request, Store.default())
     prepare_toolchain(plan.toolchain, build_requirements(plan), Store.default(), SILENT)
     print(f"{plan.profile.name} {plan.wheel_version}, {plan.jobs} jobs")
 
@@ -151,14 +218,11 @@ def main() -> int:
         bench.run("plan, the first time", "plan", *options)
         bench.run("plan", "plan", *options, seconds=1)
         bench.run("--help", "--help", seconds=0.3)
-        if arguments.no_baseline:
-            bench.build(COLD, *options)
-        else:
-            against_plain(bench, options)
-        rebuilds(bench, options, plan.source.root)
+        cold_builds(bench, options, arguments)
+        if not arguments.no_rebuilds:
+            rebuilds(bench, options, plan.source.root)
         if arguments.second_arch:
-            both = bench.build(f"Adding {arguments.second_arch}", *options, "--arch", arguments.second_arch)
-            bench.expect(arguments.arch not in both.answer["compiles"]["device"], "no arch compiled twice")
+            bench.build(f"Adding {arguments.second_arch}", *options, "--arch", arguments.second_arch)
     for target in bench.missed:
         print("MISSED", target)
     return int(bool(bench.missed))

@@ -1,17 +1,28 @@
 """Whether two builds of a library hold the same ops, kernels, device code and host code."""
 
+import re
 import zipfile
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from rocbuild.binary import read_library
 from rocbuild.binary.bundles import PLAIN, split_bundles
-from rocbuild.binary.elf import Elf, mapped
+from rocbuild.binary.elf import Elf, SectionType, Span, Symbol, mapped
+from rocbuild.binary.encodings import family_of
+from rocbuild.binary.instructions import notable_instructions
+from rocbuild.binary.kernels import described_kernels
+from rocbuild.verify.package import is_library
 
 # The instructions; the kernel descriptors and constants; each kernel's arguments and registers.
 SECTIONS = (".text", ".rodata", ".note")
 LOADED = 2  # SHF_ALLOC
 NOT_HOST_CODE = (".hip_fatbin", ".note.gnu.build-id")
+_ADDS_A_LITERAL = (0x8000FF00, 0x8200FF00)  # s_add_u32 and s_addc_u32
+_ADDING_WORDS = 6
+_MAX_CALL_DEPTH = 3
+
+Kernels = Mapping[tuple[str, str], set[tuple]]
 
 
 def libraries(wheels: Iterable[str | Path]) -> dict[str, Path]:
@@ -19,7 +30,7 @@ def libraries(wheels: Iterable[str | Path]) -> dict[str, Path]:
     found = {}
     for path in map(Path, wheels):
         with zipfile.ZipFile(path) as wheel:
-            names = (name for name in wheel.namelist() if name.endswith(".so"))
+            names = (name for name in wheel.namelist() if is_library(name))
             found |= {name: Path(wheel.extract(name, path.parent)) for name in names}
     return found
 
@@ -37,23 +48,59 @@ def differences(one: Path, other: Path) -> list[str]:
         for name in sorted({*ours, *theirs})
         if ours.get(name) != theirs.get(name)
     ]
-    codes = [device_code(path) for path in (one, other)]
-    if len(codes[0]) != len(codes[1]):
-        return [*found, "its code objects differ in number"]
-    for number, (left, right) in enumerate(zip(*codes, strict=True)):
-        found += [f"{name} of code object {number} differs" for name in SECTIONS if left[name] != right[name]]
+    return found + [f"{name} differs" for name in differing_kernels(kernel_code(one), kernel_code(other))]
+
+
+def differing_kernels(ours: Kernels, theirs: Kernels) -> list[str]:
+    return sorted({name for (arch, name), code in ours.items() if theirs.get((arch, name)) != code})
+
+
+def kernel_code(binary: Path) -> Kernels:
+    """For each arch and kernel, the forms that it has in the binary, wherever in a code object they lie."""
+    found = defaultdict(set)
+    for target, code in _code_objects(binary):
+        elf = Elf(Span.of(code))
+        defined = [each for each in elf.symbols(SectionType.SYMTAB) if each.defined]
+        symbols = {each.name: each for each in defined}
+        for kernel in described_kernels(elf):
+            descriptor = elf.at_address(symbols[kernel[".symbol"]].value, 64).read()
+            instructions = _instructions(elf, target, symbols[kernel[".name"]], defined)
+            resources = descriptor[:16] + descriptor[24:]  # between them lies the distance to the code
+            found[target, kernel[".name"]].add((instructions, resources, repr(kernel)))
     return found
+
+
+def _instructions(
+    elf: Elf, target: str, function: Symbol, symbols: Collection[Symbol], depth: int = 0
+) -> tuple:
+    """Its words, with each distance from the program counter replaced by the function that it leads to."""
+    code = elf.at_address(function.value, function.size & ~3).read()
+    raw = memoryview(code).cast("I")
+    words: list[object] = list(raw)
+    for after, effect in notable_instructions(family_of(re.findall(r"gfx\w+", target)[0]), code).items():
+        if effect == "locate":
+            following = range(after, min(after + _ADDING_WORDS, len(words)))
+            for place in (each + 1 for each in following if raw[each] & 0xFF80FF00 in _ADDS_A_LITERAL):
+                address = (function.value + 4 * after + raw[place]) & 0xFFFFFFFF
+                callee = next((s for s in symbols if s.value == address and s.size and not s.is_data), None)
+                is_new = callee and callee != function and depth < _MAX_CALL_DEPTH
+                words[place] = _instructions(elf, target, callee, symbols, depth + 1) if is_new else 0
+    return tuple(words)
 
 
 def device_code(binary: Path) -> list[dict[str, bytes]]:
     """The sections of each code object in a library, an object file or a bare bundle, in link order."""
+    return [_sections(Elf(Span.of(code))) for _, code in _code_objects(binary)]
+
+
+def _code_objects(binary: Path) -> list[tuple[str, bytes]]:
     with mapped(binary) as data:
         if not data.starts_with(PLAIN):
             elf = Elf(data)
             if ".hip_fatbin" not in elf.by_name:
                 return []
             data = elf.contents(elf.by_name[".hip_fatbin"])
-        return [_sections(Elf(code)) for entries in split_bundles(data) for _, code in entries]
+        return [(target, code.read()) for entries in split_bundles(data) for target, code in entries]
 
 
 def host_code(binary: Path) -> dict[str, bytes]:

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ _WATCHDOG = ("/bin/sh", "-c", f"trap '' TERM; read _; kill -TERM 0; sleep {_GRAC
 
 _groups: set[int] = set()
 _log_lock = threading.Lock()
+_spent = threading.local()
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ def run(
         finally:
             _kill(watchdog.pid)
             _groups.discard(watchdog.pid)
+
+
+def cpu_seconds() -> float:
+    """What this thread has used so far, with the programs that it has run."""
+    return time.thread_time() + float(getattr(_spent, "seconds", 0))
 
 
 def kill_all() -> None:
@@ -123,7 +130,7 @@ def _collect(
                 append_log(log, line)
                 if on_line:
                     on_line(line)
-            child.wait()
+            _wait(child)
         finally:
             timer.cancel()
             _stop(child, group)
@@ -131,6 +138,14 @@ def _collect(
                 error_reader.join()
     append_log(log, "".join(errors))
     return Result(child.returncode, "".join(lines), "".join(errors), expired.is_set())
+
+
+def _wait(child: subprocess.Popen[str]) -> None:
+    with contextlib.suppress(ChildProcessError):  # the timer has stopped it
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        _spent.seconds = getattr(_spent, "seconds", 0) + usage.ru_utime + usage.ru_stime
+    child.wait()
 
 
 def _stop(child: subprocess.Popen[str], group: int) -> None:

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import Literal
+from typing import Any, Literal
 
 import msgpack
 
@@ -26,7 +26,7 @@ def find_flaws(elf: Elf, family: str) -> Iterator[tuple[str, Flaw]]:
     """Each kernel that has a flaw, by its mangled name."""
     code = _Code(elf, family)
     symbols = {each.name: each for each in elf.dynamic_symbols or code.symbols if each.defined}
-    described = _described(elf)
+    described = {kernel[".symbol"] for kernel in described_kernels(elf)}
     for name, descriptor in symbols.items():
         if name.endswith(".kd"):
             kernel = symbols.get(name.removesuffix(".kd"))
@@ -116,9 +116,9 @@ class _Code:
         return "aborts"
 
 
-def _described(elf: Elf) -> set[str]:
-    """The descriptors that the metadata names. The runtime can launch no other."""
-    names = set()
+def described_kernels(elf: Elf) -> list[dict[str, Any]]:
+    """Each kernel's entry in the metadata. The runtime can launch no other."""
+    kernels = []
     for segment in elf.segments:
         notes = elf.data.part(segment.offset, segment.file_size if segment.type == _NOTE_SEGMENT else 0)
         while notes.size:
@@ -127,8 +127,10 @@ def _described(elf: Elf) -> set[str]:
             if kind == _METADATA_NOTE:
                 try:
                     metadata = msgpack.unpackb(notes.part(start, size).read())
-                    names |= {kernel[".symbol"] for kernel in metadata["amdhsa.kernels"]}
+                    kernels += [
+                        {**kernel, ".symbol": str(kernel[".symbol"])} for kernel in metadata["amdhsa.kernels"]
+                    ]
                 except (msgpack.UnpackException, ValueError, LookupError, TypeError) as error:
                     raise FormatError("the metadata of its GPU code is damaged") from error
             notes = notes.part(min(notes.size, start + (size + 3 & ~3)))
-    return names
+    return kernels

@@ -1,4 +1,4 @@
-"""The qualified name in a mangled C++ symbol, without its template arguments and parameters."""
+"""What a mangled C++ symbol says: its qualified name, and the type that a kernel's instance is for."""
 
 import re
 from functools import lru_cache
@@ -6,6 +6,11 @@ from functools import lru_cache
 _PREFIX = re.compile(r"_Z(?:T[VISTHW]|GV|Z)*(N[rVKRO]*)?")
 _PART = re.compile(r"L?(\d{1,4})|(S[tsaiod])|([CD])[0-3]")
 _STANDARD = {"St": "std", "Ss": "std::string", "Sa": "std::allocator", "So": "std::ostream"}
+_FIRST_TYPE = {
+    "float32": re.compile(r"If"),
+    "float16": re.compile(r"I(N3c104HalfE|6__half|DF16_)"),
+    "bfloat16": re.compile(r"I(N3c108BFloat16E|14__hip_bfloat16|DF16b)"),
+}
 
 
 @lru_cache(maxsize=1 << 16)
@@ -31,3 +36,14 @@ def qualified(symbol: str) -> tuple[str, ...]:
 
 def readable(symbol: str) -> str:
     return "::".join(qualified(symbol))
+
+
+def after_name(kernel: str) -> str:
+    name = qualified(kernel)[-1]
+    return kernel.partition(f"{len(name)}{name}")[2]
+
+
+def dtype_of(kernel: str) -> str:
+    """Its first template argument, if that is one of the types that models compute in."""
+    arguments = after_name(kernel)
+    return next((dtype for dtype, first in _FIRST_TYPE.items() if first.match(arguments)), "")

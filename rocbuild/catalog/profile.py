@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -128,6 +129,17 @@ class OptionalOps(Model):
     """Why a ROCm build may lack them."""
 
 
+class AbortingOps(Model):
+    ops: Words
+    """The ops, as `namespace::name`."""
+    archs: Words
+    """The archs on which all their kernels only abort (globs allowed)."""
+    file: str
+    """The source file that makes it so. Only sources in its folder are left out."""
+    sha256: Annotated[str, AfterValidator(_check_hash)]
+    """That file's hash. Where a release, fork or patch of yours changes it, everything is compiled."""
+
+
 class OpsSettings(Model):
     required: dict[str, Words] = {}
     """For each extension, the ops without which the engine cannot serve a model."""
@@ -141,6 +153,13 @@ class OpsSettings(Model):
     """Python modules without which the engine cannot serve; by default, those that import an extension."""
     cards: dict[str, Words] = {}
     """For an op that the engine calls only on some cards, their archs (globs allowed)."""
+    aborting: Annotated[tuple[AbortingOps, ...], OneOrMany] = ()
+    """Ops that are not compiled for archs on which they could only abort."""
+    implied: dict[str, Words] = {}
+    """For `--for-model`: what the engine calls outside a model's layers, by the op that brings it (globs)."""
+
+    def is_called(self, op: str, arch: str) -> bool:
+        return any(fnmatchcase(arch, pattern) for pattern in self.cards.get(op, ("*",)))
 
 
 class InstallSettings(Model):

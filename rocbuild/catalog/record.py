@@ -42,6 +42,15 @@ class RecordedToolchain(Model):
     """Each part of the toolchain, with its SHA-256 or, for a system toolchain, its version."""
 
 
+class ModelNeeds(Model):
+    models: tuple[str, ...]
+    """The names of the models' folders."""
+    ops: tuple[str, ...]
+    """The ops that the engine can reach with them (globs allowed)."""
+    dtypes: tuple[str, ...]
+    """The dtypes in which it can run them."""
+
+
 class BuildRecord(Model):
     format: Literal[1] = 1
     """The version of this format."""
@@ -62,7 +71,9 @@ class BuildRecord(Model):
     extensions: tuple[str, ...]
     """The extensions built."""
     partial: bool = False
-    """Whether `--ext` left extensions out."""
+    """Whether `--ext` left extensions out, or `--for-model` ops."""
+    for_models: ModelNeeds | None = None
+    """What `--for-model` asked for."""
     plain: bool = False
     """Whether `--plain` was given."""
     debug: bool = False
@@ -79,6 +90,20 @@ class BuildRecord(Model):
     """The ops whose bindings the patches removed."""
     fallback_ops: tuple[str, ...] = ()
     """The dropped ops that plain PyTorch code replaces."""
+    absent_ops: tuple[str, ...] = ()
+    """The ops that are registered but were not compiled. Calling one raises an error."""
+    absent_dtypes: tuple[str, ...] = ()
+    """The dtypes for which some kernels were not compiled. Launching one raises an error."""
+
+    @property
+    def lacks_extensions(self) -> bool:
+        return self.partial and self.for_models is None
+
+    @property
+    def whole_build(self) -> str:
+        """The command that builds everything."""
+        version = f" --version {self.version}" if self.source.kind == "index" else " --source SOURCE"
+        return f"rocbuild {self.profile}{version} --arch {','.join(self.archs)}"
 
 
 def parse_record(text: str, origin: str) -> BuildRecord:

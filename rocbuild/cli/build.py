@@ -15,13 +15,13 @@ from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
+from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import on_github, reporting
 from rocbuild.cli.selftest import report_fields, selftest_build
 from rocbuild.cli.summary import show_summary
 from rocbuild.deploy import existing
 from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
-from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
 from rocbuild.publish import github
 from rocbuild.store import Store
@@ -90,7 +90,7 @@ def command(
 
 def announce_plan(request: Request, store: Store, progress: Progress) -> Plan:
     with progress.stage("Planning"):
-        plan = make_plan(request, store, progress)
+        plan = plan_for(request, store, progress)
         choice = plan.toolchain
         progress.note(
             f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}, "
@@ -122,6 +122,7 @@ def _fields(outcome: Outcome) -> dict[str, object]:
         "patches": outcome.plan.patches.ids,
         "dropped_ops": outcome.record.dropped_ops,
         "fallback_ops": outcome.record.fallback_ops,
+        "absent_ops": outcome.record.absent_ops,
         "saved_patch": outcome.saved_patch,
         "ops": outcome.report.ops if outcome.report else (),
         "compiles": vars(outcome.tally),

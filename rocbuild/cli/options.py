@@ -53,6 +53,10 @@ def _read_options(
     extensions: Annotated[
         list[str] | None, Option("--ext", metavar="NAME", help="Build only this extension. Repeatable.")
     ] = None,
+    for_model: Annotated[
+        list[Path] | None,
+        Option("--for-model", metavar="DIR", help="Compile only what this model can reach. Repeatable."),
+    ] = None,
     toolchain: Annotated[
         Literal["auto", "system", "managed"],
         Option("--toolchain", help="auto takes the installed ROCm when it is complete."),

@@ -10,7 +10,7 @@ from rocbuild.base.text import redact, redact_variables
 from rocbuild.catalog.stack import Stack
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
-from rocbuild.plan.gather import make_plan
+from rocbuild.cli.planning import plan_for
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 
@@ -23,7 +23,7 @@ _LACKING = {"tensile-missing": "rocBLAS", "triton-target": "Triton"}
 @build_options
 def command(request: Request, store: Store, as_json: output.JsonFlag = False) -> None:
     """Show what a build would do, and why. This reads the source; it installs and compiles nothing."""
-    plan = make_plan(replace(request, command=("plan",)), store)
+    plan = plan_for(replace(request, command=("plan",)), store)
     if as_json:
         output.json_object(_fields(plan))
         return

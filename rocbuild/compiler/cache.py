@@ -1,11 +1,12 @@
 """ccache as the store of finished passes.
 
 ccache is shown the command without its precompiled header, which a prefix program adds on a miss. So the key
-is that of the real inputs, and a header is only precompiled once something needs compiling.
+is that of the real inputs, and a header is only precompiled once something needs compiling. What is no compile
+is shown as the assembling of a file that holds its key, and the prefix program runs the real commands.
 """
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +20,22 @@ _PREFIX_NAME = "rocbuild-compile"
 # With nothing to add it only fails, which makes the call a lookup.
 # No `exec`: on seeing its child killed, ccache would run the compiler again at once, beside the others.
 _PREFIX = b"""#!/bin/sh
+[ -z "$ROCBUILD_INSTEAD" ] || { . "./$ROCBUILD_INSTEAD"; exit $?; }
 [ -n "$ROCBUILD_EXTRA" ] || exit 1
 eval "set -- \\"\\$@\\" $ROCBUILD_EXTRA"
 "$@"
 exit $?
 """
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Commands that make one file. The key covers all that they read."""
+
+    compiler: str
+    key: str
+    output: str
+    commands: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,20 @@ class CompileCache:
         extra = (*listing_includes(step.depfile), *(("-include-pch", str(header)) if header else ()))
         return self._run(step, {"ROCBUILD_EXTRA": shlex.join(extra), **self.heap}, log)
 
+    def fetch_made(self, recipe: Recipe) -> process.Result:
+        return self._pretend(recipe, {}, log=None)
+
+    def make(self, recipe: Recipe, log: Path) -> process.Result:
+        script = f"{recipe.output}.sh"
+        (self.build / script).write_text(" &&\n".join(map(shlex.join, recipe.commands)), encoding="utf-8")
+        return self._pretend(recipe, {"ROCBUILD_INSTEAD": script, **self.heap}, log)
+
+    def _pretend(self, recipe: Recipe, variables: Mapping[str, str], log: Path | None) -> process.Result:
+        source = f"{recipe.output}.s"
+        (self.build / source).write_text(f"# {recipe.key}\n")
+        command = (self.ccache, recipe.compiler, "-x", "assembler", "-c", source, "-o", recipe.output)
+        return process.run(command, env={**self.env, **variables}, cwd=self.build, log=log)
+
     def _run(self, step: Pass, variables: Mapping[str, str], log: Path | None) -> process.Result:
         # The embedded device code is no include, so the dependency file does not list it.
         env = {**self.env, **variables, "CCACHE_EXTRAFILES": step.bundle or ""}
@@ -54,7 +80,7 @@ class CompileCache:
 
 def compiling_code() -> str:
     """Changes with whatever of rocbuild's own decides how a command is compiled."""
-    return own_code("compiler", "project/cpp") + sha256_of(data_file("precompile.toml"))
+    return own_code("compiler", "project/cpp", "binary/names.py") + sha256_of(data_file("precompile.toml"))
 
 
 def open_cache(

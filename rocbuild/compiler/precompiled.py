@@ -1,6 +1,5 @@
 """Choosing each pass's precompiled header: only ever one that cannot alter the source."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from rocbuild.compiler.precompiler import PrecompileError, Precompiler
 from rocbuild.compiler.sharing import SharedHeaders, assign_headers, defined_by
 from rocbuild.compiler.slots import Job
 from rocbuild.compiler.survey import Headers, Survey, Surveyor
+from rocbuild.compiler.timeline import fork
 from rocbuild.compiler.unit import Pass, Unit
 
 Run = Callable[[Job], Awaitable[process.Result]]
@@ -24,8 +24,8 @@ class PrecompiledHeaders:
         self._precompiler = precompiler
         self._surveyor = surveyor
         self._run = run
-        self._surveyed = cache(lambda headers: asyncio.create_task(self._survey(headers)))
-        self._made = cache(lambda headers: asyncio.create_task(self._make(headers)))
+        self._surveyed = cache(lambda headers: fork(self._survey(headers)))
+        self._made = cache(lambda headers: fork(self._make(headers)))
 
     async def for_pass(self, step: Pass) -> Path | None:
         """The precompiled header for a pass, made at the first request. None where there must be none."""
@@ -35,7 +35,7 @@ class PrecompiledHeaders:
         best = None
         for count, (_, preamble) in enumerate(assigned.chain, 1):
             safe = await self._is_safe(headers.first(count), preamble)
-            if not (made := safe and await self._made(headers.first(count))):
+            if not (made := safe and await self._made(headers.first(count))()):
                 break
             best = made
         return best
@@ -49,7 +49,7 @@ class PrecompiledHeaders:
             return Headers(tuple(name for name, _ in assigned.chain), command)
 
         unused = assigned.own_macros
-        while survey := await self._surveyed(without(unused)):
+        while survey := await self._surveyed(without(unused))():
             # A macro that matters can bring in more files, which may mention another.
             if not (used := set(filter(survey.mentions, unused))):
                 return survey.headers
@@ -58,7 +58,7 @@ class PrecompiledHeaders:
 
     async def _is_safe(self, headers: Headers, preamble: Preamble) -> bool:
         """Whether the last of the headers can come before the source's first line without effect."""
-        before, after = await self._surveyed(headers.first(-1)), await self._surveyed(headers)
+        before, after = await self._surveyed(headers.first(-1))(), await self._surveyed(headers)()
         if not (before and after):
             return False
         if after.reads_from(self._surveyor.build.parent):
@@ -74,8 +74,8 @@ class PrecompiledHeaders:
         return self._surveyor.earlier(headers)
 
     async def _make(self, headers: Headers) -> Path | None:
-        survey = await self._surveyed(headers)
-        upon = await self._made(headers.first(-1)) if headers.names[1:] else None
+        survey = await self._surveyed(headers)()
+        upon = await self._made(headers.first(-1))() if headers.names[1:] else None
         made: list[Path] = []
 
         def job() -> process.Result:

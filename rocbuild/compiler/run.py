@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
-from rocbuild.compiler import bundle
+from rocbuild.compiler import bundle, codegen
 from rocbuild.compiler.cache import CompileCache
 from rocbuild.compiler.preamble import Outliner
 from rocbuild.compiler.precompiled import PrecompiledHeaders
@@ -19,9 +19,12 @@ from rocbuild.compiler.precompiler import Precompiler
 from rocbuild.compiler.slots import Job, Slots, ran_out_of_memory
 from rocbuild.compiler.stamps import Stamps
 from rocbuild.compiler.survey import Surveyor
+from rocbuild.compiler.timeline import Timeline, fork, together
 from rocbuild.compiler.unit import Pass, Unit
 
-_FIRST = float("inf")
+_FIRST = 1e12
+_BRIEF = ("cache", "bundle", "listing", "link")
+_ON_DEVICE = ("listing", "code", "part", "link")
 _BYTES_PER_SMALL_FILE = 30_000
 """What any source costs before its own code, in the unit of the progress estimate."""
 
@@ -40,6 +43,11 @@ class Settings:
     only_arch: str | None = None
     """Compile this arch's device code into the cache, and nothing else."""
     keep_going: bool = False
+    omitted_dtypes: tuple[str, ...] = ()
+    """Those whose kernels are left out, where a file is compiled in parts."""
+    timeline: Timeline = field(default_factory=Timeline)
+    absent: dict[Unit, set[str]] = field(default_factory=dict)
+    """Receives the kernels that were left out of each unit."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,10 @@ class Tally:
     cached: int = 0
     whole: int = 0
     """Units compiled with one ordinary command."""
+    parts: int = 0
+    """The jobs into which long device passes were split."""
+    left_out: int = 0
+    """Units that the build does without."""
     precompiled_headers: int = 0
     without_header: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -84,7 +96,7 @@ class _Run:
         self._cost = {unit: outline.size + _BYTES_PER_SMALL_FILE for unit, outline in outlines.items()}
         self._settings = settings
         self._stamps = Stamps(settings.build, settings.identity)
-        self._dry_run = cache(lambda what: asyncio.create_task(self._bundling(what, "a dry run", None)))
+        self._dry_run = cache(lambda what: fork(self._bundling(what, "a dry run", None)))
         self._tally = tally
         self._progress = progress
         self._slots = Slots(settings.jobs, pool, progress.note)
@@ -94,6 +106,7 @@ class _Run:
 
     async def all(self) -> list[Failure]:
         started, done, failures = time.monotonic(), [], []
+        headers_before = self._settings.precompiler.made
         tasks = {asyncio.create_task(self._unit(unit)): unit for unit in self._cost}
         self._progress.advance(0, len(tasks), "files")
         for next_done in asyncio.as_completed(tasks):
@@ -105,7 +118,7 @@ class _Run:
             done.append(self._cost[unit])
             left = (time.monotonic() - started) * (sum(self._cost.values()) / sum(done) - 1)
             self._progress.advance(len(done), len(tasks), unit.name, left)
-        self._tally.precompiled_headers += self._settings.precompiler.made
+        self._tally.precompiled_headers += self._settings.precompiler.made - headers_before
         return failures
 
     async def _unit(self, unit: Unit) -> tuple[Unit, process.Result | None]:
@@ -135,63 +148,87 @@ class _Run:
     async def _in_passes(self, unit: Unit, cache: CompileCache) -> process.Result | None:
         """The first failure, else the last result; None when there is nothing to do."""
         only = self._settings.only_arch
-        devices = [unit.device(arch) for arch in unit.archs if only in (None, arch)]
-        results = await asyncio.gather(*(self._pass(step, cache) for step in devices))
+        archs = [arch for arch in unit.archs if only in (None, arch)]
+        self._settings.absent.pop(unit, None)
+        results = await together(self._device(unit, arch, cache) for arch in archs)
         failure = next((result for result in results if not result.ok), None)
         if failure or only:
             return failure
-        if not devices:
-            return await self._pass(unit.whole(), cache)
+        if not archs:
+            return await self._host(unit.whole(), cache)
 
-        printed = await self._dry_run(bundle.dry_run(unit))
-        path = f"{unit.output}.hipfb"
-        command = bundle.bundler_command(printed.output, {str(s.arch): s.output for s in devices}, path)
+        printed = await self._dry_run(bundle.dry_run(unit))()
+        path, code_objects = f"{unit.output}.hipfb", {arch: unit.device(arch).output for arch in archs}
+        command = bundle.bundler_command(printed.output, code_objects, path)
         if command is None:
             return await self._whole(unit)
         bundled = await self._bundling(command, unit.name, self._settings.log)
-        return await self._pass(unit.host(path), cache) if bundled.ok else bundled
+        return await self._host(unit.host(path), cache) if bundled.ok else bundled
 
-    async def _pass(self, step: Pass, cache: CompileCache) -> process.Result:
-        # A remote cache may still lack what this folder has.
-        if not cache.is_shared and self._stamps.is_current(step):
-            self._tally.cached += 1
-            return process.Result(0, "")
-        result = await self._through_cache(step, cache)
-        if result.ok:
-            self._stamps.record(step)
+    async def _device(self, unit: Unit, arch: str, cache: CompileCache) -> process.Result:
+        backend = codegen.Backend.read((await self._dry_run(codegen.dry_run(unit, arch))()).output)
+        result, compiled = await self._pass(unit.bitcode(arch) if backend else unit.device(arch), cache)
+        if backend and result.ok:
+
+            async def run(job: Job, kind: str) -> process.Result:
+                return await self._job(job, kind, unit.name, _FIRST if kind in _BRIEF else self._cost[unit])
+
+            code = codegen.CodeGeneration(unit, arch, backend, cache, self._settings.log, run)
+            result = await code.generate(self._settings.omitted_dtypes)
+            compiled |= code.compiled
+            self._tally.parts += code.parts
+            if code.absent:
+                self._settings.absent.setdefault(unit, set()).update(code.absent)
+        self._tally.device += Counter({arch: compiled})
+        self._tally.cached += not compiled
         return result
 
-    async def _through_cache(self, step: Pass, cache: CompileCache) -> process.Result:
+    async def _host(self, step: Pass, cache: CompileCache) -> process.Result:
+        result, compiled = await self._pass(step, cache)
+        self._tally.host += compiled
+        self._tally.cached += not compiled
+        return result
+
+    async def _pass(self, step: Pass, cache: CompileCache) -> tuple[process.Result, bool]:
+        """The result, and whether it took a compile."""
+        # A remote cache may still lack what this folder has.
+        if not cache.is_shared and self._stamps.is_current(step):
+            return process.Result(0, ""), False
+        result = await self._job(partial(cache.fetch, step), "cache", step.unit.name, _FIRST)
+        if missed := not result.ok:
+            result = await self._compile(step, cache)
+        if result.ok:
+            self._stamps.record(step)
+        return result, missed
+
+    async def _compile(self, step: Pass, cache: CompileCache) -> process.Result:
         unit = step.unit
-        if (found := await self._job(partial(cache.fetch, step), "cache", unit.name, _FIRST)).ok:
-            self._tally.cached += 1
-            return found
+        if step.arch and not self._settings.only_arch:
+            fork(self._headers.for_pass(unit.host("")))  # so that the host pass need not wait for it
         header = await self._headers.for_pass(step)
         if header is None and unit.name not in self._tally.without_header:
             self._tally.without_header.append(unit.name)
         job = partial(cache.compile, step, header, self._settings.log)
-        result = await self._job(job, "device" if step.arch else "host", unit.name, self._cost[unit])
-        if step.arch:
-            self._tally.device[step.arch] += 1
-        else:
-            self._tally.host += 1
-        return result
+        return await self._job(job, "device" if step.arch else "host", unit.name, self._cost[unit])
 
     async def _bundling(self, command: process.Command, name: str, log: Path | None) -> process.Result:
         job = partial(process.run, command, env=self._settings.env, cwd=self._settings.build, log=log)
         return await self._job(job, "bundle", name, _FIRST)
 
     async def _job(self, job: Job, kind: str, name: str, priority: float) -> process.Result:
-        elapsed = []
+        elapsed, spent = [], []
 
         def timed() -> process.Result:
-            started = time.monotonic()
+            started, before = time.monotonic(), process.cpu_seconds()
             result = job()
             elapsed.append(time.monotonic() - started)
+            spent.append(process.cpu_seconds() - before)
             return result
 
         result = await self._slots.run(timed, name, priority)
-        self._tally.seconds[kind] = round(self._tally.seconds.get(kind, 0) + sum(elapsed), 2)
-        if kind not in ("cache", "bundle"):
+        self._settings.timeline.add(kind, name, sum(spent), priority)
+        stage = "device" if kind in _ON_DEVICE else kind
+        self._tally.seconds[stage] = round(self._tally.seconds.get(stage, 0) + sum(elapsed), 2)
+        if kind not in _BRIEF:
             process.append_log(self._settings.log, f"# {kind}: {name} took {sum(elapsed):.1f} s\n")
         return result

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 _ARCH = "--offload-arch="
@@ -39,6 +39,11 @@ class Unit:
     def arch_flags(self) -> tuple[str, ...]:
         return tuple(_ARCH + arch for arch in self.archs)
 
+    @property
+    def passes(self) -> list["Pass"]:
+        """Each way in which its source may be read."""
+        return [self.whole(), *map(self.device, self.archs), *map(self.bitcode, self.archs)]
+
     def whole(self) -> "Pass":
         """The command as the engine's build would run it."""
         return Pass(self, self.arch_flags, self.output)
@@ -46,6 +51,12 @@ class Unit:
     def device(self, arch: str) -> "Pass":
         side = ("--offload-device-only", "--no-gpu-bundle-output", _ARCH + arch)
         return Pass(self, side, f"{self.output}.{arch.replace(':', '_')}.hsaco", arch=arch)
+
+    def bitcode(self, arch: str) -> "Pass":
+        """The first half of a device pass. The order of uses is kept, since optimisation depends on it."""
+        whole = self.device(arch)
+        stop = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-Xclang", "-emit-llvm-uselists")
+        return replace(whole, output=f"{whole.output}.bc", stop=stop)
 
     def host(self, bundle: str) -> "Pass":
         return Pass(self, ("--offload-host-only",), self.output, bundle=bundle)
@@ -60,6 +71,8 @@ class Pass:
     arch: str | None = None
     bundle: str | None = None
     """The device code that a host pass embeds."""
+    stop: tuple[str, ...] = ()
+    """The flags that end it early."""
 
     @property
     def depfile(self) -> str:
@@ -72,7 +85,7 @@ class Pass:
         frontend = ("-fcuda-include-gpubinary", self.bundle, unit.cuid) if self.bundle else ()
         embed = (word for argument in frontend for word in ("-Xclang", argument))
         files = ("-MD", "-MF", self.depfile, "-o", self.output, "-c", unit.source)
-        return (unit.compiler, *unit.flags, *self.side, *unit.mode, *embed, *files)
+        return (unit.compiler, *unit.flags, *self.side, *unit.mode, *embed, *self.stop, *files)
 
 
 def parse_unit(argv: Sequence[str], source: str, moves: Mapping[str, str]) -> Unit:

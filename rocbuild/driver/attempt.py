@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,11 +21,13 @@ from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.hipified import original_source
+from rocbuild.driver.leaving_out import Absent, Selection
 from rocbuild.driver.native import NativeBuild, header_names, supplied_folders, unit_macros
 from rocbuild.driver.python_part import python_part
 from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.setuptools import SetuptoolsBuild
+from rocbuild.driver.stand_ins import StandIns
 from rocbuild.driver.wheel import Part, write_wheels
 from rocbuild.driver.workspace import Workspace, content_digest, digest
 from rocbuild.fallbacks import add_fallbacks
@@ -35,7 +37,7 @@ from rocbuild.project.layout import Project
 from rocbuild.project.listing import Configured, Listed
 from rocbuild.project.tree import patched_paths
 from rocbuild.source import mirror
-from rocbuild.store import Store, remove
+from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
 
 _DRIVERS: dict[str, type[NativeBuild]] = {"cmake": CMakeBuild, "setuptools": SetuptoolsBuild}
@@ -55,6 +57,7 @@ class Attempt:
         self.files = patched_paths(self.plan.source.files(), self.plan.patches.overlay)
         driver = _DRIVERS[self.plan.profile.build.driver]
         self._native = driver(self.plan, self.toolchain, self.workspace, self.files)
+        self._absent = Absent()
 
     @property
     def record(self) -> BuildRecord:
@@ -66,7 +69,13 @@ class Attempt:
         settings = {name: value for name, value in plan.env.items() if name != "MAX_JOBS"}
         asked = (self.record, plan.wheel_version, plan.profile.build, plan.cmake_args, plan.patches.overlay)
         return digest(
-            *asked, settings, target.version, target.rocm_torch, self.toolchain.python_path, own_code()
+            *asked,
+            plan.aborting,
+            settings,
+            target.version,
+            target.rocm_torch,
+            self.toolchain.python_path,
+            own_code(),
         )
 
     def configured(self) -> Configured:
@@ -133,7 +142,26 @@ class Attempt:
             keep_going=keep_going,
         )
         with self.progress.stage(f"Compiling for {only_arch or ', '.join(plan.archs)}"):
+            failures = self._compile_needed(settings, tally)
+        jobs = json.dumps([vars(job) for job in settings.timeline.jobs])
+        atomic_write(workspace.log.with_name("jobs.json"), jobs.encode())
+        return failures
+
+    def _compile_needed(self, settings: Settings, tally: Tally) -> list[Failure]:
+        plan = self.plan
+        if not (plan.needs or plan.aborting):
             return compile_units(self.units, settings, tally, self.progress)
+
+        def compile(
+            units: Sequence[Unit], dtypes: tuple[str, ...]
+        ) -> tuple[list[Failure], dict[Unit, set[str]]]:
+            own = replace(settings, omitted_dtypes=dtypes, absent={})
+            return compile_units(units, own, tally, self.progress), own.absent
+
+        selection = Selection(plan, self._configuration, self.units, settings.build)
+        failures, self._absent = selection.compile(compile, objects=not settings.only_arch)
+        tally.left_out = len(self._absent.units)
+        return failures
 
     def package(self) -> list[Path]:
         with self.progress.stage("Linking and packaging"):
@@ -149,18 +177,23 @@ class Attempt:
         native = workspace.root / "native"
         remove(native)
         native.mkdir()
+        absent, stand_ins = self._absent, StandIns(self.record, self.toolchain, workspace)
+        stand_ins.replace(absent.units, absent.functions, [op for each in plan.aborting for op in each.ops])
+        for unit, kernels in absent.kernels.items():
+            stand_ins.guard(unit, kernels)
         self._native.link(native)
         strip_outside_rpaths(native, workspace)
         schemas = {op: plan.patches.dropped_schemas[op] for op in self.record.fallback_ops}
         for package in sorted({library.parent for library in native.rglob("*.so")})[:1]:
             add_fallbacks(package, plan.extensions, schemas)
-        write_wheels(self._parts, self.units, self.record, plan, workspace, self.toolchain.python, out)
+        record = self.record.model_copy(update={"absent_ops": absent.ops, "absent_dtypes": absent.dtypes})
+        write_wheels(self._parts, self.units, record, plan, workspace, self.toolchain.python, out)
         (out / "headers.json").write_text(json.dumps(self._outside_headers()))
 
     def _outside_headers(self) -> list[str]:
         """What the build read besides the source, which the record's digest covers."""
         build = self.workspace.build
-        steps = [step for unit in self.units for step in (unit.whole(), *map(unit.device, unit.archs))]
+        steps = [step for unit in self.units for step in unit.passes]
         depfiles = (path for step in steps if (path := build / step.depfile).exists())
         paths = locate({name for path in depfiles for name in read_depfile(path)}, build)
         own = f"{self.workspace.root.resolve()}/"

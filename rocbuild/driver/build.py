@@ -53,7 +53,7 @@ class Outcome:
 
 
 def build(request: Request, plan: Plan, options: Options, store: Store, progress: Progress) -> Outcome:
-    only_arch = _only_arch(options, plan)
+    request, only_arch = replace(request, needs=plan.needs), _only_arch(options, plan)
     if options.drop_failing or not options.compile_only:
         check_writable(options.output)
     with progress.stage(f"Preparing the {plan.toolchain.kind} toolchain"):
@@ -80,7 +80,10 @@ def build(request: Request, plan: Plan, options: Options, store: Store, progress
             wheels = wheels or attempt.package()
             report = _verify(wheels, attempt)
             if report.ok:
-                return replace(outcome, wheels=deliver(wheels, options.output), report=report)
+                delivered = deliver(wheels, options.output)
+                return replace(
+                    outcome, record=report.record or outcome.record, wheels=delivered, report=report
+                )
             plan = _unbind(report, attempt, drops, _rejection(report, wheels, drops))
 
 

@@ -11,7 +11,8 @@ from rocbuild.catalog.pairs import local_version
 
 if TYPE_CHECKING:
     from rocbuild.base.findings import Finding
-    from rocbuild.catalog.profile import Profile
+    from rocbuild.catalog.profile import AbortingOps, Profile
+    from rocbuild.catalog.record import ModelNeeds
     from rocbuild.catalog.stack import Stack
     from rocbuild.host.python import PythonFacts, TorchFacts
     from rocbuild.host.rocm import RocmInstall
@@ -43,6 +44,9 @@ class Request:
     jobs: int | None = None
     env: tuple[str, ...] = ()
     cmake_args: tuple[str, ...] = ()
+    for_model: tuple[Path, ...] = ()
+    needs: ModelNeeds | None = None
+    """What those models need. It is worked out, or read from a record, and never typed."""
     command: tuple[str, ...] = ("build",)
     """The subcommand and its own options, with which a fix is written out."""
 
@@ -117,6 +121,10 @@ class Plan:
     own_env: Mapping[str, str] = field(default_factory=dict)
     """The part of `env` that the profile or the user adds."""
     own_cmake_args: tuple[str, ...] = ()
+    needs: ModelNeeds | None = None
+    """If set, nothing else need be compiled."""
+    aborting: tuple[AbortingOps, ...] = ()
+    """The profile's entries that hold for this source and all these archs."""
 
     @property
     def wheel_version(self) -> str:

@@ -18,7 +18,7 @@ from rocbuild.plan.naming import local_version
 from rocbuild.plan.outlook import left_out, outlook
 from rocbuild.plan.remedies import split
 from rocbuild.plan.runtime import Runtime, choose_runtime
-from rocbuild.plan.selection import choose_archs, choose_extensions, choose_jobs
+from rocbuild.plan.selection import aborting_ops, choose_archs, choose_extensions, choose_jobs, choose_needs
 from rocbuild.plan.situation import Situation
 from rocbuild.plan.toolchain import choose_toolchain
 from rocbuild.project.layout import Layout
@@ -68,9 +68,16 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
     base_args = environment.base_cmake_args(facts, target.toolchain)
     cmake_args = environment.extra_cmake_args(facts, base_args, notes)
     debug = request.plain if request.debug is None else request.debug
-    marks = {"partial": partial, "plain": request.plain, "debug": debug, "system": target.toolchain.install}
+    needs = choose_needs(request, partial)
+    marks = {
+        "partial": partial or needs,
+        "plain": request.plain,
+        "debug": debug,
+        "system": target.toolchain.install,
+    }
     differences = _differences(facts, target, patches, env, cmake_args)
     differences["extensions"] = request.extensions and partial and extensions
+    differences["needs"] = needs and [needs.ops, needs.dtypes]
     return Plan(
         profile=facts.profile,
         source=facts.source,
@@ -82,7 +89,7 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
         archs=target.archs,
         arch_groups=target.arch_groups,
         extensions=extensions,
-        partial=partial,
+        partial=partial or needs is not None,
         patches=patches,
         toolchain=target.toolchain,
         stack=target.runtime.stack,
@@ -98,6 +105,8 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
         left_out=left_out(facts),
         own_env=environment.extra_variables(facts),
         own_cmake_args=cmake_args,
+        needs=needs,
+        aborting=aborting_ops(facts, target.archs),
     )
 
 

@@ -1,11 +1,16 @@
-"""Choosing what to build, and how fast: archs, extensions and the job count."""
+"""Choosing what to build, and how fast: archs, extensions, ops and the job count."""
 
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from rocbuild.base.errors import InputError
+from rocbuild.base.files import sha256_of
 from rocbuild.base.text import count, did_you_mean
 from rocbuild.catalog.arches import parse_archs, processor
-from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profile import AbortingOps, Profile
+from rocbuild.catalog.profiles import split_patches
+from rocbuild.catalog.record import ModelNeeds
 from rocbuild.host.cards import native_archs
 from rocbuild.host.machine import GB, JOB_BYTES
 from rocbuild.plan.facts import Facts, Host, Notes, file_of, is_users, variable
@@ -77,6 +82,27 @@ def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple
             notes.tell("left-out", f"{name} is built only if CMake defines it, which reading cannot tell.")
     whole = defined if is_users(profile, "extensions") else by_profile
     return notes.chose("extensions", chosen, origin), not set(whole) <= set(chosen)
+
+
+def choose_needs(request: Request, lacks_extensions: bool) -> ModelNeeds | None:
+    if (request.for_model or request.needs) and (request.plain or lacks_extensions):
+        other = "--plain compiles everything" if request.plain else "Some extensions are left out already"
+        raise InputError(
+            f"{other}, so --for-model cannot choose what is compiled.", fix="Pass only one of them."
+        )
+    return request.needs
+
+
+def aborting_ops(facts: Facts, archs: Sequence[str]) -> tuple[AbortingOps, ...]:
+    """A user's patch may be the very one that ports those kernels."""
+    if facts.request.plain or facts.request.patch_files or split_patches(facts.profile.build.patches)[1]:
+        return ()
+    return tuple(
+        entry
+        for entry in facts.profile.ops.aborting
+        if all(any(fnmatchcase(processor(arch), each) for each in entry.archs) for arch in archs)
+        if (file := facts.source.root / entry.file).is_file() and sha256_of(file) == entry.sha256
+    )
 
 
 def choose_jobs(facts: Facts, notes: Notes) -> int:

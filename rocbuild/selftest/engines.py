@@ -1,7 +1,6 @@
 """Which installed engine to test, and what it must register."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -36,10 +35,12 @@ class Engine:
     @property
     def promised(self) -> frozenset[str]:
         """The ops that must be registered. A build of some extensions promises only theirs."""
-        return self.recorded_ops | (frozenset() if self.record and self.record.partial else self.required)
+        return self.recorded_ops | (
+            frozenset() if self.record and self.record.lacks_extensions else self.required
+        )
 
     def calls(self, op: str, arch: str) -> bool:
-        return any(fnmatchcase(arch, pattern) for pattern in self.ops.cards.get(op, ("*",)))
+        return self.ops.is_called(op, arch)
 
 
 def find_engine(python: PythonFacts, name: str | None, profile: Profile | None = None) -> Engine | None:

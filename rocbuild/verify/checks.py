@@ -68,7 +68,8 @@ def _judge(
     expect = Expectations(
         settings=profile.ops if profile else OpsSettings(),
         demanded=demanded,
-        extensions=record.extensions if record and record.partial else None,
+        extensions=record.extensions if record and record.lacks_extensions else None,
+        absent=record.absent_ops if record else (),
         dropped=record.dropped_ops if record else (),
         fallbacks=tuple(sorted(fallbacks - ops)),
     )

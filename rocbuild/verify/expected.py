@@ -24,6 +24,8 @@ class Expectations:
     """The ops given with `--require`."""
     extensions: tuple[str, ...] | None = None
     """The extensions of a partial build."""
+    absent: tuple[str, ...] = ()
+    """The ops that the record says were not compiled."""
     dropped: tuple[str, ...] = ()
     fallbacks: tuple[str, ...] = ()
 
@@ -31,7 +33,7 @@ class Expectations:
     def required(self) -> set[str]:
         lists = self.settings.required.items()
         built = (ops for name, ops in lists if self.extensions is None or name in self.extensions)
-        return {*self.demanded, *(op for ops in built for op in ops)}
+        return {*self.demanded, *(op for ops in built for op in ops if op not in self.absent)}
 
     def feature_of(self, op: str) -> OptionalOps | None:
         groups = self.settings.optional
@@ -63,6 +65,10 @@ def check_ops(
         return
     fatal = {finding.op: finding for finding in _fatal(missing, present, sites, expect)}
     yield from fatal.values()
+    for op in sorted({*expect.demanded} & {*expect.absent}):
+        yield Finding(
+            "op-missing", "error", f"{op} is required, but this build left it out.", "Build the op.", op
+        )
     yield from _half_registered(libraries, sites, expect, namespaces)
     if dropped := set(expect.dropped) - present - set(fatal):
         yield Finding("op-dropped", "info", f"Dropped by patches: {some(dropped, 8)}.")

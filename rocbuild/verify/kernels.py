@@ -82,7 +82,7 @@ def check_kernels(
 ) -> Iterator[Finding]:
     """For a library that has decoded code for each of the archs."""
     named = expect.settings.kernels
-    ops = sorted({op.name for op in library.ops if op.keys} & {*named, *expect.required})
+    ops = sorted({op.name for op in library.ops if op.keys} & {*named, *expect.required} - {*expect.absent})
     tied = {op: kernels_of(op, named, [library]) for op in ops}
     # A library may implement an op with the kernels of a helper library.
     bare = [op for op in ops if op in named and not tied[op] and not kernels_of(op, named, shipped)]

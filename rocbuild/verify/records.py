@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from rocbuild.base.findings import Finding
+from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.binary import Library
 from rocbuild.catalog.record import BuildRecord
@@ -66,9 +67,21 @@ def check_build(packages: Sequence[Package], record: BuildRecord, fallbacks: set
     if absent := set(record.fallback_ops) - fallbacks:
         message = f"The record promises fallbacks for {some(absent)}, but no shipped module registers them."
         yield Finding("record-mismatch", "error", message, _REBUILD)
-    if record.partial:
+    yield from _left_out(record)
+    if record.lacks_extensions:
         message = f"A partial build: only the required ops of {some(record.extensions)} were checked."
         yield Finding("partial-build", "info", message)
+
+
+def _left_out(record: BuildRecord) -> Iterator[Finding]:
+    ops = f"{count(len(record.absent_ops), 'op')} ({some(record.absent_ops)})"
+    if needs := record.for_models:
+        kernels = "".join(f" and some {dtype} kernels" for dtype in record.absent_dtypes)
+        message = f"A partial build, for {some(needs.models)}: it lacks {ops}{kernels}. Calling one raises an error."
+        yield Finding("partial-build", "info", message, f"For other models: {record.whole_build}")
+    elif record.absent_ops:
+        message = f"Not compiled, since the kernels only abort on {some(record.archs)}: {ops}."
+        yield Finding("left-out", "info", message)
 
 
 def _compare(package: Package, what: str, recorded: set[str], found: set[str]) -> Iterator[Finding]:

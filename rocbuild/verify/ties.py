@@ -6,17 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from rocbuild.binary import Library
-from rocbuild.binary.names import qualified
+from rocbuild.binary.names import after_name, dtype_of, qualified
 
 Patterns = Mapping[str, Sequence[str]]
 """The profile's kernel names for each op."""
 
 _WORD = re.compile(r"[A-Z]?[a-z]+")
-_FIRST_TYPE = {
-    "float32": re.compile(r"If"),
-    "float16": re.compile(r"I(N3c104HalfE|6__half|DF16_)"),
-    "bfloat16": re.compile(r"I(N3c108BFloat16E|14__hip_bfloat16|DF16b)"),
-}
 
 
 def kernels_of(op: str, named: Patterns, libraries: Sequence[Library]) -> list[frozenset[str]]:
@@ -44,10 +39,8 @@ def templates(kernels: Iterable[str]) -> Iterable[frozenset[str]]:
 
 def by_dtype(kernels: frozenset[str]) -> dict[str, frozenset[str]]:
     """The instances whose first template argument is each of the types that models compute in."""
-    return {
-        dtype: frozenset(kernel for kernel in kernels if first.match(_after_name(kernel)))
-        for dtype, first in _FIRST_TYPE.items()
-    }
+    dtypes = sorted(set(map(dtype_of, kernels)) - {""}, reverse=True)
+    return {dtype: frozenset(kernel for kernel in kernels if dtype_of(kernel) == dtype) for dtype in dtypes}
 
 
 def _own_instances(op: str, sharers: Sequence[str], instances: Sequence[str]) -> frozenset[str]:
@@ -55,7 +48,7 @@ def _own_instances(op: str, sharers: Sequence[str], instances: Sequence[str]) ->
     own, others = _words(op), [_words(each) for each in sharers]
     ranks = defaultdict(list)
     for kernel in instances:
-        words = _words(_after_name(kernel))
+        words = _words(after_name(kernel))
         if not any(own & words < other & words for other in others):
             ranks[len(own & words)].append(kernel)
     return frozenset(ranks[max(ranks, default=0)])
@@ -64,8 +57,3 @@ def _own_instances(op: str, sharers: Sequence[str], instances: Sequence[str]) ->
 def _words(name: str) -> set[str]:
     """Without the namespace, or the stray letters of mangling."""
     return {word.lower() for word in _WORD.findall(name.rpartition("::")[2]) if len(word) > 2}
-
-
-def _after_name(kernel: str) -> str:
-    name = qualified(kernel)[-1]
-    return kernel.partition(f"{len(name)}{name}")[2]

@@ -67,15 +67,22 @@ class Bench:
             archs=tuple(archs),
         )
 
-    def try_compile(self, *, plain=False, progress=SILENT):
+    def try_compile(self, *, plain=False, progress=SILENT, jobs=2, **more):
         env = {"PATH": os.defpath, "TMPDIR": str(self.root)}
         folder, top = self.store.path("ccache", "default"), self.store.home
         cache = open_cache(
             tools.ccache(), folder, build=self.build, top=top, identity=self.identity, env=env, remote=""
         )
         precompiler = Precompiler(self.store, env, self.identity)
-        settings = Settings(
-            self.build, env, self.root / "log", 2, precompiler, None if plain else cache, self.identity
+        self.settings = settings = Settings(
+            self.build,
+            env,
+            self.root / "log",
+            jobs,
+            precompiler,
+            None if plain else cache,
+            self.identity,
+            **more,
         )
         tally = Tally()
         return tally, compile_units(list(self.units.values()), settings, tally, progress)

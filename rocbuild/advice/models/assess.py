@@ -77,7 +77,7 @@ def assess(model: Checkpoint, target: Target, size: int | None = None) -> Assess
         ]
     else:
         fallback = trace.dtype
-        launch, trace, found = _start(model, registry, target)
+        launch, trace, found = start(model, registry, target)
         trace.dtype = trace.dtype or fallback
         if size is None and model.weight_bytes(trace.dtype) is None:
             size = Startup(model, registry, replace(target, tp=1), launch).weigh()
@@ -113,7 +113,7 @@ def _without_architecture(model: Checkpoint, target: Target, registry: Registry)
     return Finding("model-unsupported", "error", message, fix, confirmed=not registry.has_fallback)
 
 
-def _start(model: Checkpoint, registry: Registry, target: Target) -> tuple[Launch, Trace, list[Finding]]:
+def start(model: Checkpoint, registry: Registry, target: Target) -> tuple[Launch, Trace, list[Finding]]:
     """With the engine's defaults and, if those fail, with the remedies that the failures call for."""
 
     def attempt(launch: Launch) -> tuple[Launch, Trace, list[Finding]]:

@@ -74,7 +74,7 @@ class Answer:
 
 def check_model(question: Question, environ: Mapping[str, str] = os.environ) -> Answer:
     target = _target(question)
-    model = _read(question.model, environ)
+    model = read_model(question.model, environ)
     store, first = Store.default(), None
     if target.release is None:
         try:
@@ -119,7 +119,7 @@ def _engine_on(card: Card, question: Question) -> Target:
     return Target(card, find_engine(name, version))
 
 
-def _read(model: str, environ: Mapping[str, str]) -> Checkpoint:
+def read_model(model: str, environ: Mapping[str, str]) -> Checkpoint:
     path = Path(model)
     if model and path.is_dir():
         names = sorted(file.name for file in path.glob("*") if file.name.lower() == "config.json")

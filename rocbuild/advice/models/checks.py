@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from rocbuild.advice.models.checkpoint import Checkpoint
+from rocbuild.advice.models.reach import Reach
 from rocbuild.advice.models.rules import Hazard, rules
 from rocbuild.advice.models.target import GIB, Target
 from rocbuild.advice.models.tracer import Trace, describe
@@ -167,7 +168,9 @@ def op_findings(target: Target, trace: Trace) -> Iterator[Finding]:
         yield Finding(UNCHECKED, "info", "The engine's ops are unchecked.", "Pass --wheel or --python.")
         return
     yield from build.findings
-    reported = {finding.op for finding in build.findings}
+    lacking = list(_partial_findings(target, trace))
+    yield from lacking
+    reported = {finding.op for finding in (*build.findings, *lacking)}
     for op, sure in trace.calls.items():
         if not (sure and re.match(r"_\w*C\w*::", op)) or build.has_op(op) or op in reported:
             continue
@@ -181,3 +184,21 @@ def op_findings(target: Target, trace: Trace) -> Iterator[Finding]:
             yield Finding(
                 UNKNOWN, "warning", f"This model needs {op}, and not every library could be read.", op=op
             )
+
+
+def _partial_findings(target: Target, trace: Trace) -> Iterator[Finding]:
+    """A build for other models, judged as `--for-model` would judge this one."""
+    record, settings = target.build.partial, target.engine.profile.ops
+    if not (record and record.for_models and target.release):
+        return
+    start = f"The build is partial, for {', '.join(record.for_models.models)}."
+    fix = f"Build again with --for-model for this model too, or build everything: {record.whole_build}"
+    reached = Reach(target.release).ops(trace.classes) | trace.calls.keys()
+    lacking = [op for op in record.absent_ops if op in reached and settings.is_called(op, target.card.arch)]
+    for op in (op for op in lacking if trace.calls.get(op)):
+        yield Finding("op-missing", "error", f"{start} It lacks {op}, which this model needs.", fix, op)
+    if perhaps := [op for op in lacking if not trace.calls.get(op)]:
+        message = f"{start} It lacks {', '.join(perhaps)}, which this model's layers can call."
+        yield Finding("partial-build", "error", message, fix, confirmed=False)
+    if trace.dtype in record.absent_dtypes:
+        yield Finding("partial-build", "error", f"{start} It lacks kernels for {trace.dtype}.", fix)

@@ -36,6 +36,7 @@ def inspect_engine(
     build = Build(
         ops=frozenset((*_working_ops(report, card), *report.fallback_ops)),
         ops_complete=report.complete,
+        partial=report.record if report.record and report.record.for_models else None,
         patches=tuple(patch.id for patch in report.record.patches) if report.record else (),
         packages=facts.distributions if facts else None,
         folders=facts.site_dirs if facts else None,
@@ -97,7 +98,7 @@ def _findings(report: Report, card: Card) -> Iterator[Finding]:
         yield Finding(UNCHECKED, "info", f"Whether the build holds code for {card.arch} is unchecked.")
     if not report.complete:
         yield Finding(UNKNOWN, "warning", "Not every library could be read.", "rocbuild verify says why.")
-    if report.record and report.record.partial:
+    if report.record and report.record.lacks_extensions:
         built = ", ".join(report.record.extensions)
         yield Finding(
             UNKNOWN, "warning", f"The build is partial: it has only {built}.", "Build without --ext."

@@ -3,7 +3,7 @@
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -48,26 +48,30 @@ def package_of(profile: Profile) -> str:
 
 
 def in_folders(profile: Profile, folders: Sequence[Path]) -> Release | None:
-    def reader(folder: Path) -> Callable[[str], bytes | None]:
-        return lambda name: path.read_bytes() if (path := folder / name).is_file() else None
+    def read(name: str) -> bytes | None:
+        return next((path.read_bytes() for folder in folders if (path := folder / name).is_file()), None)
 
-    releases = (Release(package_of(profile), reader(folder)) for folder in folders)
-    return next((release for release in releases if release.registry), None)
+    return _if_engine(Release(package_of(profile), read))
 
 
 def in_wheels(profile: Profile, paths: Sequence[Path]) -> Release | None:
     wheels = [wheel for path in paths for wheel in (sorted(path.glob("*.whl")) if path.is_dir() else [path])]
-    releases = (_in_archive(package_of(profile), wheel) for wheel in wheels if zipfile.is_zipfile(wheel))
-    return next((release for release in releases if release.registry), None)
+    return _if_engine(_in_archives(package_of(profile), *filter(zipfile.is_zipfile, wheels)))
 
 
-def _in_archive(package: str, path: Path) -> Release:
-    with zipfile.ZipFile(path) as archive:
-        files = {name: archive.read(name) for name in archive.namelist() if _wanted(name, package)}
+def _if_engine(release: Release) -> Release | None:
+    return release if release.registry else None
+
+
+def _in_archives(package: str, *paths: Path) -> Release:
+    files = {}
+    for path in paths:
+        with zipfile.ZipFile(path) as archive:
+            files |= {name: archive.read(name) for name in archive.namelist() if _wanted(name, package)}
     return Release(package, files.get)
 
 
-_in_cache = lru_cache(maxsize=8)(_in_archive)
+_in_cache = lru_cache(maxsize=8)(_in_archives)
 
 
 def published(profile: Profile, version: str, store: Store) -> Release:
@@ -114,4 +118,6 @@ def _python_files(index: Index, file: IndexFile, package: str) -> Iterator[tuple
 
 
 def _wanted(name: str, package: str) -> bool:
-    return name == _CMAKE or (name.startswith(f"{package}/") and name.endswith(".py"))
+    return name == _CMAKE or (
+        name.startswith((f"{package}/", f"{package}_kernels/")) and name.endswith(".py")
+    )

@@ -16,6 +16,7 @@ from rocbuild.base.versions import in_range, parse_version
 from rocbuild.catalog import arches, pairs
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
+from rocbuild.catalog.record import BuildRecord
 from rocbuild.host.cards import find_cards
 
 GIB = 1 << 30
@@ -60,6 +61,8 @@ class Build:
     """Those from which the install imports."""
     torch: str = ""
     findings: tuple[Finding, ...] = ()
+    partial: BuildRecord | None = None
+    """Its record, if it was built with `--for-model`."""
 
     def has_op(self, pattern: str) -> bool:
         return any(fnmatchcase(op, pattern) for op in self.ops or ())

@@ -34,6 +34,8 @@ class Trace:
     kernels: dict[str, None] = field(default_factory=dict)
     calls: dict[str, bool] = field(default_factory=dict)
     """What its layers call outside the engine's Python, and whether they surely do."""
+    classes: set[str] = field(default_factory=set)
+    """Those of which an object is made, as `module.Name`."""
     gaps: dict[str, None] = field(default_factory=dict)
     """What could not be followed."""
     weight_bytes: int = 0
@@ -99,7 +101,7 @@ class Tracer(Walker):
         if "::" not in op:
             return True if path.startswith("torch.") else UNKNOWN
         if build.ops is not None:
-            return build.has_op(op)
+            return build.has_op(op) or bool(build.partial and op in build.partial.absent_ops)
         return op.startswith("_rocm_C") == (self._target.card.vendor == "amd") or (
             "rocm" not in op and UNKNOWN
         )
@@ -127,6 +129,7 @@ class Tracer(Walker):
             made = super().make(of, arguments, keywords)
             if isinstance(made, Instance) and made.of:
                 self.made.append((made, self.layer, sure))
+                self.trace.classes.add(f"{made.of.body.module}.{made.of.name}")
                 self.trace.weight_bytes += self._matrices(made) * sure
         except RaisedError as error:
             error.layer = error.layer or self.layer
