@@ -71,13 +71,13 @@ class Bench:
 
     def measure(self, turns: Mapping[Case, float]) -> None:
         take_turns({case.timed: seconds for case, seconds in turns.items()})
-        for failed in (case for case in turns if case.timed.code):
-            sys.exit(f"{failed.timed.log.read_text()}{failed.timed.output.read_text()}\n{failed.name} failed")
         for case in turns:
             timed = case.timed
             cost = f"{timed.wall:7.2f} s {timed.cpu:8.2f} CPU s {timed.megabytes:4.0f} MB"
             print(f"{case.name:32} {cost}", summary(case.answer.get("compiles", {})) or "")
             self.expect(timed.megabytes < MAX_MEGABYTES, f"{case.name}: under {MAX_MEGABYTES} MB")
+        for failed in (case for case in turns if case.timed.code):
+            sys.exit(f"{failed.timed.log.read_text()}{failed.timed.output.read_text()}\n{failed.name} failed")
 
     def run(self, name: str, *arguments: str | Path, seconds: float = math.inf) -> Case:
         case = self.case(name, *arguments)
@@ -117,7 +117,7 @@ def summary(compiles: Mapping[str, Any]) -> dict[str, Any]:
 def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace) -> None:
     fast, partial, plain = bench.case(COLD, "build", *options), None, None
     # In proportion to the time that each is expected to take, so that they end together.
-    turns = {fast: 12 / FULL_RATIO.get(arguments.profile, 1.5)}
+    turns = {fast: 12 / FULL_RATIO.get(arguments.profile, 1)}
     if arguments.for_model:
         own = borrowing(bench.folder / "cache-for-model")
         partial = bench.case("--for-model", "build", *options, "--for-model", arguments.for_model, store=own)

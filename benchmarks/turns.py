@@ -69,13 +69,11 @@ class Timed:
 
 
 def take_turns(turns: Mapping[Timed, float]) -> None:
-    """Run each command for its number of seconds in every round, until all have ended or one has failed."""
+    """Run each command for its number of seconds in every round, until all have ended."""
     try:
         while left := [timed for timed in turns if timed.code is None]:
             for timed in left:
                 timed.run_for(turns[timed] if left[1:] else float("inf"))
-                if timed.code:
-                    return
     finally:
         for timed in turns:
             timed.signal(signal.SIGKILL)

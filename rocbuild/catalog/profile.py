@@ -88,8 +88,8 @@ class SourceSettings(Model):
 
 
 class BuildSettings(Model):
-    driver: Literal["cmake", "setuptools"] = "cmake"
-    """What compiles the extensions: the engine's CMake, or its `setup.py`."""
+    driver: Literal["cmake", "setuptools", "scikit-build-core", "none"] = "cmake"
+    """What compiles the extensions: the engine's CMake, its `setup.py`, that back end, or nothing at all."""
     variable_prefix: _Name = ""
     """The prefix of the engine's variables, as in `VLLM_TARGET_DEVICE`."""
     target_device: _Value = "rocm"
@@ -114,6 +114,12 @@ class BuildSettings(Model):
     """More arguments for CMake. A lone string is split as a shell would split it."""
     jobs: Annotated[int, Field(ge=1, strict=True), BeforeValidator(_unquoted)] | None = None
     """How many compilers run at once; worked out from cores and memory when absent."""
+    needs_torch: bool = True
+    """Whether it is built against torch. If not, no wheel pins one, and `install` brings a HIP runtime."""
+    libraries: Annotated[tuple[Literal["hipblas", "rocblas"], ...], OneOrMany] = ()
+    """ROCm's math libraries that it links."""
+    cpu_levels: dict[str, Annotated[tuple[Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"], ...], OneOrMany]] = {}
+    """For an extension under scikit-build-core, more CPUs to compile it for. The loader takes the best."""
     needs_triton: str = ""
     """The part of the engine that cannot run without Triton."""
     needs_packages: Annotated[tuple[Literal["torchvision", "amdsmi"], ...], OneOrMany] = ()
@@ -162,7 +168,18 @@ class OpsSettings(Model):
         return any(fnmatchcase(arch, pattern) for pattern in self.cards.get(op, ("*",)))
 
 
+class LibraryNeeds(Model):
+    exports: Words = ()
+    """The symbols that it must export."""
+    links: Words = ()
+    """The libraries that it must load (globs allowed)."""
+    kernels: Strings = ()
+    """The kernels of which an instance must work on each arch (globs of bare or mangled names)."""
+
+
 class InstallSettings(Model):
+    extras: Words = ()
+    """The engine's own extras that `install` adds, such as the one that holds its server."""
     exclude: dict[_Requirement, str] = {}
     """Packages that are never installed, whatever asks for them, each with the reason."""
     override: dict[_Requirement, str] = {}
@@ -190,7 +207,9 @@ class ServeSetting(Model):
 
 class ServeSettings(Model):
     command: Annotated[tuple[_Value, ...], BeforeValidator(_split_arguments)] = ()
-    """The engine's console script, and the arguments that come before the model."""
+    """The engine's console script, or `-m` and a module, and the arguments that come before the model."""
+    model_file: str = ""
+    """The suffix of the one file that the server takes as a model, such as `.gguf`; empty for a folder."""
     module: str = ""
     """The server's module, which `install` imports."""
     attention: Strings = ()
@@ -202,10 +221,14 @@ class ServeSettings(Model):
 class Release(Model):
     versions: Annotated[Specifier, Field(min_length=1)]
     """The releases that these settings are for, as a specifier such as `>=0.6,<0.7`."""
+    archs: Words = ()
+    """If given, they hold only where every arch of the build is one of these (globs allowed)."""
     build: BuildSettings = BuildSettings()
     """Settings merged over the profile's own."""
     ops: OpsSettings = OpsSettings()
     """Ops merged over the profile's own."""
+    libraries: dict[str, LibraryNeeds] = {}
+    """Merged likewise."""
     install: InstallSettings = InstallSettings()
     """Merged likewise."""
     serve: ServeSettings = ServeSettings()
@@ -229,6 +252,8 @@ class Profile(Model):
     """How to build it."""
     ops: OpsSettings = OpsSettings()
     """The ops that a build must register."""
+    libraries: dict[str, LibraryNeeds] = {}
+    """The libraries that a build must hold, by file name (globs allowed). For what is no torch op."""
     install: InstallSettings = InstallSettings()
     """Corrections to the engine's requirements."""
     serve: ServeSettings = ServeSettings()

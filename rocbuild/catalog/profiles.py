@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from rocbuild.catalog.profile import Layer, Profile
 
 MAX_PARENTS = 32
 
-_APPENDING = {("releases",), ("ops", "optional"), ("build", "patches")}
+_APPENDING = {("releases",), ("ops", "optional"), ("ops", "aborting"), ("build", "patches")}
 _PATCH_SUFFIXES = (".toml", ".patch", ".diff")
 
 
@@ -34,10 +35,10 @@ def load_profile(name_or_path: str | Path) -> Profile:
     return profile if profile.name else profile.model_copy(update={"name": path.stem})
 
 
-def for_release(profile: Profile, version: str) -> Profile:
+def for_release(profile: Profile, version: str, archs: Sequence[str] = ()) -> Profile:
     """Apply the `releases` entries that match. A file's own settings outrank its parents' entries."""
     layers = profile.layers or (Layer(Path(profile.name), False, profile.model_dump(exclude_unset=True)),)
-    merged = _combine(tuple(replace(layer, data=_at_release(layer.data, version)) for layer in layers))
+    merged = _combine(tuple(replace(layer, data=_at_release(layer.data, version, archs)) for layer in layers))
     return merged.model_copy(update={"name": profile.name})
 
 
@@ -118,11 +119,14 @@ def _build_tables(data: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     return (table["build"] for table in (data, *data.get("releases", ())) if "build" in table)
 
 
-def _at_release(data: Mapping[str, Any], version: str) -> dict[str, Any]:
+def _at_release(data: Mapping[str, Any], version: str, archs: Sequence[str]) -> dict[str, Any]:
     merged = {key: value for key, value in data.items() if key != "releases"}
     for release in data.get("releases", ()):
-        if in_range(version, release["versions"]):
-            merged = _merge(merged, {key: value for key, value in release.items() if key != "versions"})
+        settings = dict(release)
+        versions, globs = settings.pop("versions"), settings.pop("archs", ())
+        served = [any(fnmatchcase(arch.partition(":")[0], glob) for glob in globs) for arch in archs]
+        if in_range(version, versions) and (not globs or (served and all(served))):
+            merged = _merge(merged, settings)
     return merged
 
 

@@ -35,7 +35,7 @@ class RecordedToolchain(Model):
     rocm: str
     """The ROCm version of the torch that the wheel is for."""
     torch: str
-    """torch's version, without a local part."""
+    """torch's version, without a local part. Empty for an engine that needs none."""
     cxx11_abi: bool
     """Whether `std::string` has the C++11 ABI."""
     pins: dict[str, str] = {}

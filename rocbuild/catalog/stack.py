@@ -53,6 +53,16 @@ class RocblasKernels(schema.Model):
     package: Package
 
 
+class Runtime(schema.Model):
+    """For an engine that has no torch to bring ROCm's libraries."""
+
+    version: VersionText
+    archs: tuple[str, ...]
+    """Those that the rocBLAS of the same ROCm has kernels for."""
+    packages: tuple[Package, ...]
+    """The HIP runtime, hipBLAS, and all that they and rocBLAS load."""
+
+
 class Amdsmi(schema.Model):
     version: VersionText
     packages: tuple[Package, ...]
@@ -63,6 +73,7 @@ class StackTable(schema.Model):
     tritons: tuple[str, ...]
     stock_triton: StockTriton
     rocblas: dict[VersionText, RocblasKernels]
+    runtimes: dict[VersionText, Runtime] = {}
     amdsmi: Amdsmi
 
 
@@ -132,6 +143,10 @@ def table() -> StackTable:
 
 def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = _EVERYTHING) -> Stack:
     cards = tuple(dict.fromkeys(map(processor, archs)))
+    if not torch:
+        own = list(_without_torch(rocm, cards))
+        gaps = tuple(each for each in own if isinstance(each, Gap))
+        return Stack("", rocm, None, tuple(each for each in own if isinstance(each, Part)), gaps, ())
     pair = pairs.find_pair(torch, rocm)
     kernels = list(_rocblas(torch, rocm, pair, cards))
     unproven = [each.arch for each in kernels if each.arch]
@@ -177,6 +192,20 @@ def cannot_compile(triton: str, use: str, card: str) -> str:
 
 def cannot_multiply(torch: str, rocm: str, lacking: str, card: str) -> str:
     return f"torch {torch} for ROCm {rocm} has no {lacking} for {card}, so it cannot multiply matrices."
+
+
+def _without_torch(rocm: str, cards: Sequence[str]) -> Iterator[Part | Gap]:
+    """Nothing for a ROCm that only the user's own install has."""
+    if runtime := table().runtimes.get(series(rocm)):
+        reason = "Debian's, with hipBLAS, rocBLAS and all that they load"
+        yield Part("HIP runtime", "data-wheel", f"rocm-runtime=={runtime.version}+debian", "checked", reason)
+        for card in cards:
+            requirement = f"rocblas-kernels-{card}=={table().rocblas[series(rocm)].version}+debian"
+            if card in runtime.archs:
+                yield Part("rocBLAS", "data-wheel", requirement, "untried", f"Debian's build of the {card} kernels", card)
+            else:
+                message = f"The rocBLAS that install brings has no kernels for {card}, so it cannot multiply matrices."
+                yield Gap("tensile-missing", card, message)
 
 
 def _torch(

@@ -94,7 +94,7 @@ def announce_plan(request: Request, store: Store, progress: Progress) -> Plan:
         choice = plan.toolchain
         progress.note(
             f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}, "
-            f"with torch {choice.torch} and ROCm {choice.rocm}"
+            f"with {choice.torch and f'torch {choice.torch} and '}ROCm {choice.rocm}"
         )
     early = (f for f in plan.findings if f.severity != "info" or f.kind in _WORTH_KNOWING_FIRST)
     output.findings(early, err=True)

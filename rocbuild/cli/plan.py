@@ -68,12 +68,12 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
     yield "archs", " ".join(plan.archs), origin["archs"]
     yield (
         "extensions",
-        " ".join(plan.extensions) + (" (partial)" if plan.partial else ""),
+        (" ".join(plan.extensions) or "none") + (" (partial)" if plan.partial else ""),
         origin["extensions"],
     )
     yield (
         "torch",
-        f"{toolchain.torch}, {'C++11' if toolchain.cxx11_abi else 'old'} string ABI",
+        f"{toolchain.torch}, {'C++11' if toolchain.cxx11_abi else 'old'} string ABI" if toolchain.torch else "none",
         origin["torch"],
     )
     yield "ROCm", toolchain.rocm, origin["rocm"]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,12 +42,21 @@ class Precompiler:
         headers = survey.headers
         return self._entry(survey, upon, lambda output: self._emit(headers, headers.text, output, upon))
 
+    def own(self, command: Sequence[str], output: Path, build: Path) -> process.Result:
+        """One of the engine's own headers, which is no cache entry."""
+        if (result := process.run(command, env=self.env, cwd=build)).ok:
+            self._lighten(output, command[0])
+            self.made += 1
+        return result
+
+    def _lighten(self, header: Path, compiler: str) -> None:
+        forget_deferred_checks(header, process.run((compiler, "--version"), env=self.env).output)
+
     def _entry(self, survey: Survey, upon: Path | None, write: Callable[[Path], process.Result]) -> Path:
         def fill(folder: Path) -> None:
             if not (result := write(folder / _NAME)).ok:
                 raise PrecompileError(result)
-            banner = process.run((survey.headers.command[0], "--version"), env=self.env).output
-            forget_deferred_checks(folder / _NAME, banner)
+            self._lighten(folder / _NAME, survey.headers.command[0])
             self.made += upon is not None
 
         inputs = (self.identity, survey.headers, survey.state, upon, upon and upon.stat().st_mtime_ns)

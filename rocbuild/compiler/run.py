@@ -13,6 +13,7 @@ from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.compiler import bundle, codegen
 from rocbuild.compiler.cache import CompileCache
+from rocbuild.compiler.leading import LeadingHeaders
 from rocbuild.compiler.preamble import Outliner
 from rocbuild.compiler.precompiled import PrecompiledHeaders
 from rocbuild.compiler.precompiler import Precompiler
@@ -103,6 +104,8 @@ class _Run:
         run_for_header = partial(self._job, kind="headers", name="a precompiled header", priority=_FIRST)
         surveyor = Surveyor(settings.build, settings.precompiler.env, settings.identity)
         self._headers = PrecompiledHeaders(outlines, surveyor, settings.precompiler, run_for_header)
+        others = (unit for unit in units if not self._headers.serves(unit))
+        self._leading = LeadingHeaders(others, settings.build, self._stamps, settings.precompiler, run_for_header)
 
     async def all(self) -> list[Failure]:
         started, done, failures = time.monotonic(), [], []
@@ -203,9 +206,10 @@ class _Run:
 
     async def _compile(self, step: Pass, cache: CompileCache) -> process.Result:
         unit = step.unit
+        headers = self._headers if self._headers.serves(unit) else self._leading
         if step.arch and not self._settings.only_arch:
-            fork(self._headers.for_pass(unit.host("")))  # so that the host pass need not wait for it
-        header = await self._headers.for_pass(step)
+            fork(headers.for_pass(unit.host("")))  # so that the host pass need not wait for it
+        header = await headers.for_pass(step)
         if header is None and unit.name not in self._tally.without_header:
             self._tally.without_header.append(unit.name)
         job = partial(cache.compile, step, header, self._settings.log)

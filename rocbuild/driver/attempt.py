@@ -22,10 +22,11 @@ from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.leaving_out import Absent, Selection
-from rocbuild.driver.native import NativeBuild, header_names, supplied_folders, unit_macros
+from rocbuild.driver.native import NativeBuild, NothingNative, header_names, supplied_folders, unit_macros
 from rocbuild.driver.python_part import python_part
 from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
+from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.stand_ins import StandIns
 from rocbuild.driver.wheel import Part, write_wheels
@@ -40,7 +41,7 @@ from rocbuild.source import mirror
 from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
 
-_DRIVERS: dict[str, type[NativeBuild]] = {"cmake": CMakeBuild, "setuptools": SetuptoolsBuild}
+_DRIVERS: dict[str, type[NativeBuild]] = {"cmake": CMakeBuild, "setuptools": SetuptoolsBuild, "scikit-build-core": ScikitBuild, "none": NothingNative}
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -88,7 +89,7 @@ class Attempt:
         with self.progress.stage("Patching and configuring"):
             mirror(plan.source, self.workspace.source, plan.patches.overlay)
             extensions, compiles = self._native.configure()
-        if not extensions:
+        if plan.extensions and not extensions:
             raise CompileError(f"The engine's build defines no extension for ROCm. See {self.workspace.log}")
         sources = {}
         for target, unit in compiles:
@@ -109,7 +110,7 @@ class Attempt:
         plan, workspace = self.plan, self.workspace
         remove(workspace.stamp("wheels"))
         _ = self._configuration
-        with self.progress.stage("Translating to HIP"):
+        with self.progress.stage("Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"):
             self.units = self._native.prepare()
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
 

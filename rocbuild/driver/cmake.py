@@ -82,7 +82,7 @@ class CMakeBuild(NativeBuild):
         """Each extension's file in the build folder, with its place in the wheel."""
         places = []
         for target in (self._targets[name] for name in self._plan.extensions):
-            folders = [each.path for each in target.install.destinations] if target.install else []
+            folders = self._in_wheel([each.path for each in target.install.destinations] if target.install else [])
             if not folders or any(leaves_tree(str(folder)) for folder in folders):
                 raise CompileError(
                     f"The engine's CMake does not say where in the wheel {target.name} belongs.",
@@ -91,6 +91,9 @@ class CMakeBuild(NativeBuild):
             built = target.artifacts[0].path
             places += [(built, folder / built.name) for folder in folders]
         return places
+
+    def _in_wheel(self, destinations: list[Path]) -> list[Path]:
+        return destinations
 
     def _supplied_components(self) -> set[str]:
         """Those that install from a folder which the user named in place of a download."""
@@ -103,13 +106,27 @@ class CMakeBuild(NativeBuild):
         }
 
     def _configure_command(self) -> list[str | Path]:
+        source = self._workspace.source / self._plan.layout.native_dir
+        return [tools.cmake(), "-GNinja", "-S", source, "-B", self._workspace.build, *self._arguments()]
+
+    def _own_settings(self) -> dict[str, object]:
+        """What the engine's setup.py would pass."""
+        plan, toolchain = self._plan, self._toolchain
+        without_debug = {f"CMAKE_{lang}_FLAGS_RELWITHDEBINFO": "-O2 -DNDEBUG" for lang in ("C", "CXX", "HIP")}
+        return {
+            "CMAKE_MAKE_PROGRAM": tools.ninja(),
+            "CMAKE_BUILD_TYPE": "RelWithDebInfo",
+            "CMAKE_SKIP_RPATH": "ON",
+            "Python_EXECUTABLE": toolchain.python,
+            f"{plan.profile.build.variable_prefix}_PYTHON_EXECUTABLE": toolchain.python,
+            **({} if plan.debug else without_debug),
+        }
+
+    def _arguments(self) -> list[str]:
         plan, toolchain, workspace = self._plan, self._toolchain, self._workspace
         flags = self._common_flags()
         settings = {
-            "CMAKE_MAKE_PROGRAM": tools.ninja(),
-            "CMAKE_BUILD_TYPE": "RelWithDebInfo",
             "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
-            "CMAKE_SKIP_RPATH": "ON",
             "CMAKE_CXX_SCAN_FOR_MODULES": "OFF",
             "CMAKE_C_COMPILER": toolchain.compiler.with_name("clang"),
             "CMAKE_CXX_COMPILER": toolchain.compiler,
@@ -120,24 +137,20 @@ class CMakeBuild(NativeBuild):
             "CMAKE_CXX_FLAGS": shlex.join(flags),
             "CMAKE_HIP_FLAGS": shlex.join([*flags, *toolchain.hip_flags]),
             # ROCm's FindHIP.cmake brings a link rule that leaves out the compile flags.
-            "CMAKE_MODULE_LINKER_FLAGS": shlex.join(toolchain.flags),
-            "CMAKE_SHARED_LINKER_FLAGS": shlex.join(toolchain.flags),
-            "Torch_DIR": toolchain.torch / "share/cmake/Torch",
-            "Python_EXECUTABLE": toolchain.python,
-            f"{plan.profile.build.variable_prefix}_PYTHON_EXECUTABLE": toolchain.python,
+            "CMAKE_MODULE_LINKER_FLAGS": shlex.join(toolchain.link_flags),
+            "CMAKE_SHARED_LINKER_FLAGS": shlex.join(toolchain.link_flags),
             "FETCHCONTENT_BASE_DIR": workspace.build / "fetched",
+            **({"Torch_DIR": toolchain.torch / "share/cmake/Torch"} if toolchain.torch else {}),
+            **{f"{each.name}_DIR": each for each in toolchain.cmake_packages},
+            **self._own_settings(),
         }
-        if not plan.debug:
-            settings |= {f"CMAKE_{lang}_FLAGS_RELWITHDEBINFO": "-O2 -DNDEBUG" for lang in ("C", "CXX", "HIP")}
         arguments = list(plan.cmake_args)
         for name, variable in _FLAG_VARIABLES.items():  # The user's flags add to the toolchain's.
             given = [each for each in arguments if re.match(rf"-D{name}(:\w+)?=", each)]
             own = (plan.env.get(variable, ""), *(each.partition("=")[2] for each in given[-1:]))
             settings[name] = " ".join([str(settings[name]), *filter(None, own)])
             arguments = [each for each in arguments if each not in given]
-        source = workspace.source / plan.layout.native_dir
-        defines = [f"-D{name}={value}" for name, value in settings.items()]
-        return [tools.cmake(), "-GNinja", "-S", source, "-B", workspace.build, *defines, *arguments]
+        return [*(f"-D{name}={value}" for name, value in settings.items()), *arguments]
 
     def _run_cmake(self, command: Sequence[str | Path]) -> None:
         """CMake's cache would keep a default that a script has since changed. The objects stay."""

@@ -1,4 +1,4 @@
-"""What the two ways of building extensions have in common."""
+"""What the ways of building extensions have in common."""
 
 import os
 import re
@@ -40,7 +40,7 @@ class NativeBuild(ABC):
         """The toolchain's flags, and those that keep this machine's folders out of the libraries."""
         toolchain, top = self._toolchain, self._workspace.top
         outside = {toolchain.torch: "torch", toolchain.rocm_root: "rocm"}
-        names = {folder: name for folder, name in outside.items() if not folder.is_relative_to(top)}
+        names = {folder: name for folder, name in outside.items() if folder and not folder.is_relative_to(top)}
         names[top] = os.path.relpath(top, self._workspace.build)
         maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
         return [*toolchain.flags, "-fdebug-compilation-dir=.", *maps]
@@ -61,3 +61,17 @@ def unit_macros(unit: Unit) -> dict[str, str]:
     for action, name, value in re.findall(r"(?m)^-([DU])\n?(\w+)(=.*)?", "\n".join(unit.flags)):
         macros[name] = (value[1:] if value else "1") if action == "D" else None
     return {name: value for name, value in macros.items() if value is not None}
+
+
+class NothingNative(NativeBuild):
+    """For a package whose kernels are all in Python, as Triton's are."""
+
+    def configure(self) -> tuple[Sequence[str], Sequence[tuple[str, Unit]]]:
+        self._workspace.build.mkdir(exist_ok=True)
+        return (), ()
+
+    def prepare(self) -> Sequence[Unit]:
+        return ()
+
+    def link(self, destination: Path) -> None:
+        pass

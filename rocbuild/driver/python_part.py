@@ -50,7 +50,8 @@ def python_part(
         (scratch / "tracked").write_text("\n".join(name.removeprefix(prefix) for name in own if from_git))
         backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
         script = (SCRIPTS / "python_wheel.py", backend, scratch, scratch / "build", scratch / "tracked")
-        result = workspace.run(toolchain.python, *script, cwd=workspace.source / project.path)
+        cwd = workspace.source / project.path
+        result = workspace.run(toolchain.python, *script, cwd=cwd, SKBUILD_WHEEL_CMAKE="false")
         require(result, f"Packing the Python files of {project.name}", workspace.log)
         unpack(next(scratch.glob("*.whl")), folder)
         remove(scratch)

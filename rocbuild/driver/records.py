@@ -84,7 +84,7 @@ def locked_request(request: Request, record: BuildRecord) -> Request:
         needs=None if request.for_model else record.for_models,
         toolchain=record.toolchain.kind if request.toolchain == "auto" else request.toolchain,
         rocm=request.rocm or record.toolchain.rocm,
-        torch=request.torch or record.toolchain.torch,
+        torch=request.torch or record.toolchain.torch or None,
         plain=request.plain or record.plain,
         debug=record.debug if request.debug is None else request.debug,
         env=(*env, *request.env),

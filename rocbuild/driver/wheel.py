@@ -53,7 +53,7 @@ def write_wheels(
     python: Path,
     out: Path,
 ) -> None:
-    torch = plan.toolchain.torch_requirement
+    torch = [plan.toolchain.torch_requirement] if plan.toolchain.torch else []
     natives = (Distribution.in_folder(part.dist_info) for part in parts if part.native)
     siblings = [f"{native.name}=={plan.wheel_version}" for native in natives]
 
@@ -67,7 +67,7 @@ def write_wheels(
         (project / RECORD_NAME).write_text(own_record.model_dump_json(indent=2) + "\n")
         if (part.dist_info / "licenses").is_dir():  # the backend lists only licence files that it finds
             shutil.copytree(part.dist_info / "licenses", project, dirs_exist_ok=True)
-        pinned = [torch] if part.native else [torch, *siblings]
+        pinned = torch if part.native else [*torch, *siblings]
         (project / "pyproject.toml").write_text(
             tomli_w.dumps(_pyproject(part, plan, pinned)), encoding="utf-8"
         )
@@ -115,6 +115,8 @@ def _tag(libraries: Sequence[Library], units: Sequence[Unit], plan: Plan, python
     if any(map(_needs_one_python, libraries)):
         abi = process.run((python, "-Ic", _PRINT_ABI), env={}).output.strip()
         return f"cp{abi.removesuffix('t')}-cp{abi}-{platform}"
+    if not plan.toolchain.torch and not any(name.startswith("PyInit_") for each in libraries for name in each.exports):
+        return f"py3-none-{platform}"
     flags = " ".join(flag for unit in units for flag in unit.flags)
     limited = [int(minor, 16) for minor in re.findall(r"Py_LIMITED_API=0x0?3(\w\w)0000", flags)]
     supported = SpecifierSet(plan.toolchain.python_versions)

@@ -29,6 +29,8 @@ class _Loaded(NamedTuple):
 
 def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> PatchSet:
     loaded = _in_order([_Loaded(file, _parse(file)) for file in files])
+    if not loaded:  # reading a large source's C++ can take minutes
+        return PatchSet()
     work = Workspace(tree, context)
     pristine = work.build
     outcomes = [_consider(entry, work) for entry in loaded]

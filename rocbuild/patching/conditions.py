@@ -22,6 +22,8 @@ def judge(condition: Condition, work: Workspace) -> Verdict:
         ("ROCm", context.rocm, condition.rocm),
         ("torch", context.torch, condition.torch),
     ):
+        if wanted and not version:
+            return Reach.NEVER, f"it is for {name} {wanted}, and this build has none"
         if wanted and Version(version).base_version not in SpecifierSet(wanted):
             return Reach.NEVER, f"it is for {name} {wanted}, not {version}"
     spellings = [spelling for arch in context.archs for spelling in (arch, arch.partition(":")[0])]

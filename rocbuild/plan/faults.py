@@ -22,6 +22,9 @@ def faults_in(situation: Situation) -> list[Finding]:
 
 
 def faults(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
+    if not runtime.torch:
+        yield from (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in runtime.stack.gaps)
+        return
     minimum = situation.need.minimum
     if minimum and not in_range(runtime.torch, f">={minimum}"):
         message = f"This release expects torch {minimum} or newer on ROCm, not {runtime.torch}."

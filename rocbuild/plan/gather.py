@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -57,13 +57,14 @@ def make_plan(
     source = _fetch(
         replace(request, version=release.version) if release else request, profile, store, progress
     )
-    profile = for_release(profile, source.version)
+    archs = choose_archs(request, for_release(profile, source.version), host, Notes())
+    profile = for_release(profile, source.version, archs)
     if request.cmake_args:
         own, given = profile.build.cmake_args, request.cmake_args
         arguments = given if set(own) <= set(given) else (*own, *given)  # a record's hold the profile's
         profile = overridden(profile, "--cmake-arg", cmake_args=arguments)
     layout = detect_layout(source, profile.build)
-    facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout), release)
+    facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout, archs), release)
     target = choose_target(facts)
     names, files = split_patches(profile.build.patches)
     required = tuple(op for ops in profile.ops.required.values() for op in ops)
@@ -99,7 +100,8 @@ def _environ(profile: Profile) -> dict[str, str]:
 
 def _check_options(request: Request, profile: Profile, host: Host) -> None:
     """A typo should not have to wait for a download."""
-    read_flags(request)
+    if read_flags(request)[0] and not profile.build.needs_torch:
+        raise InputError(f"{profile.name} is not built against torch, so --torch does not apply.")
     releases = (release.build for release in profile.releases)
     if request.archs or not any(build.archs or "PYTORCH_ROCM_ARCH" in build.env for build in releases):
         choose_archs(request, profile, host, Notes())
@@ -132,8 +134,8 @@ def _fetch(request: Request, profile: Profile, store: Store, progress: Progress)
     )
 
 
-def _stock_profile(profile: Profile, source: Source, layout: Layout) -> Profile | None:
+def _stock_profile(profile: Profile, source: Source, layout: Layout, archs: Sequence[str]) -> Profile | None:
     if all(layer.bundled for layer in profile.layers):
         return profile
     stock = profile_for_distribution(layout.projects[0].name)
-    return for_release(stock, source.version) if stock else None
+    return for_release(stock, source.version, archs) if stock else None

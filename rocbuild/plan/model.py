@@ -62,6 +62,7 @@ class ToolchainChoice:
     rocm: str
     """The ROCm version of the torch that the wheels will run with, such as `6.3` or `6.2.4`."""
     torch: str
+    """Empty for an engine that needs none."""
     cxx11_abi: bool
     rocm_root: Path
     """The system's install, or the place where the managed one is or will be."""
@@ -71,6 +72,8 @@ class ToolchainChoice:
     """The interpreter that the wheels are for."""
     python_versions: str
     """The Python versions that can run the engine's build, as a specifier."""
+    libraries: tuple[str, ...] = ()
+    """ROCm's math libraries that the engine links."""
 
     @property
     def installed_torch(self) -> TorchFacts | None:

@@ -17,7 +17,7 @@ def local_version(
     named = [_arch_label(arch) for arch in archs]
     parts = [
         f"rocm{toolchain.rocm.replace('.', '')}",
-        f"torch{re.sub(r'[^0-9a-z.]', '', toolchain.torch)}",
+        *([f"torch{re.sub(r'[^0-9a-z.]', '', toolchain.torch)}"] if toolchain.torch else []),
         *(named if len(named) <= MAX_NAMED_ARCHS else [f"{len(named)}archs", _digest(named)]),
         *marks,
     ]

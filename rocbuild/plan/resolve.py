@@ -67,7 +67,9 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
     unset = environment.dropped_variables(facts, env, notes)
     base_args = environment.base_cmake_args(facts, target.toolchain)
     cmake_args = environment.extra_cmake_args(facts, base_args, notes)
-    debug = request.plain if request.debug is None else request.debug
+    # scikit-build-core's own builds have no debug information.
+    usual = request.plain and facts.profile.build.driver != "scikit-build-core"
+    debug = usual if request.debug is None else request.debug
     needs = choose_needs(request, partial)
     marks = {
         "partial": partial or needs,
@@ -112,9 +114,9 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
 
 def _install_commands(facts: Facts, target: Target) -> tuple[str, ...]:
     pair, situation = target.runtime.pair, Situation.of(facts, target.archs)
-    if pair is None:
+    if pair is None and (target.runtime.torch or not target.runtime.stack.parts):
         return ()
-    same = situation.asking(torch=pair.torch, rocm=pair.rocm) if situation.held else situation
+    same = situation.asking(torch=pair.torch, rocm=pair.rocm) if pair and situation.held else situation
     return (command_line(same.in_new_environment().request, target.archs),)
 
 
@@ -146,7 +148,7 @@ def _differences(
     shape = facts.profile.build.model_dump(include=_SHAPING_KEYS)
     is_stock = stock is not None and shape == stock.build.model_dump(include=_SHAPING_KEYS)
     own_patches = not is_stock or facts.request.patch_files
-    pair = target.runtime.pair
+    runtime, pair = target.runtime, target.runtime.pair
     return {
         "source": source.kind != "index" and source.digest,
         "profile": not is_stock and {key: value for key, value in shape.items() if key != "patches"},
@@ -154,7 +156,7 @@ def _differences(
         "env": extra != (stock.build.env if stock else {}) and sorted(extra.items()),
         "cmake_args": cmake_args != (stock.build.cmake_args if stock else ()) and [cmake_args],
         "system": install and install.version,
-        "abi": (not pair or pair.cxx11_abi != target.runtime.cxx11_abi) and [target.runtime.cxx11_abi],
+        "abi": runtime.torch and (not pair or pair.cxx11_abi != runtime.cxx11_abi) and [runtime.cxx11_abi],
     }
 
 

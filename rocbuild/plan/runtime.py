@@ -11,7 +11,7 @@ from rocbuild.base.findings import Finding
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.pairs import Pair
-from rocbuild.catalog.stack import Stack, stack_for
+from rocbuild.catalog.stack import Stack, stack_for, table
 from rocbuild.plan.facts import Notes, file_of
 from rocbuild.plan.model import Request
 from rocbuild.plan.situation import Situation
@@ -20,6 +20,7 @@ from rocbuild.plan.situation import Situation
 @dataclass(frozen=True)
 class Runtime:
     torch: str
+    """Empty for an engine that needs none."""
     rocm: str
     cxx11_abi: bool
     pair: Pair | None
@@ -32,6 +33,10 @@ class Runtime:
 def choose_runtime(situation: Situation, notes: Notes) -> Runtime:
     asked_torch, asked_rocm = read_flags(situation.request)
     held, build = situation.held, situation.profile.build
+    if not build.needs_torch:
+        rocm = notes.chose("rocm", *_rocm_alone(situation, asked_rocm))
+        notes.origins["torch"] = file_of(situation.profile, "needs_torch")
+        return Runtime("", rocm, True, None, False, stack_for("", rocm, situation.archs, build))
     torch = notes.chose("torch", *_torch(situation, asked_torch, asked_rocm, notes))
     if held and held.rocm and torch == held.version and _is_within(held.rocm, series(asked_rocm)):
         rocm = notes.chose("rocm", held.rocm, f"the torch of {situation.host.python.executable}")
@@ -122,6 +127,17 @@ def _rocm(situation: Situation, torch: str, asked: str) -> tuple[str, str]:
         )
     best = _best(published, situation)
     return best.rocm, _why(best, published, situation.archs)
+
+
+def _rocm_alone(situation: Situation, asked: str) -> tuple[str, str]:
+    """With no torch to bring one, the wheels load the machine's own ROCm, or the one that `install` brings."""
+    own = situation.host.own_rocm
+    if wanted := asked or situation.profile.build.rocm:
+        origin = "--rocm" if asked else file_of(situation.profile, "rocm")
+        return _known_rocm(wanted, origin), origin
+    if own and not situation.request.installs and series(own.version) in pairs.table().amdsmi:
+        return series(own.version), f"installed at {own.root}"
+    return max(table().runtimes, key=Version), "the runtime that install brings"
 
 
 def _why(best: Pair, published: Sequence[Pair], archs: Sequence[str]) -> str:

@@ -75,7 +75,7 @@ def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple
             by_profile,
             file_of(profile, "extensions") if profile.build.extensions else "the source",
         )
-    if not chosen:
+    if not chosen and profile.build.driver != "none":
         raise _no_extension(f"{origin} names no extension that this source has.", layout)
     for name in chosen:
         if layout.listing.extensions.get(name) is Reach.MAYBE:

@@ -51,7 +51,7 @@ class Situation:
 
     @property
     def held(self) -> TorchFacts | None:
-        return self.host.python.rocm_torch
+        return self.host.python.rocm_torch if self.profile.build.needs_torch else None
 
     def asking(self, **options: Any) -> "Situation":
         return replace(self, request=replace(self.request, **options))

@@ -52,6 +52,7 @@ def choose_toolchain(facts: Facts, archs: Sequence[str], runtime: Runtime, notes
         install=install,
         target=facts.host.python,
         python_versions=pythons,
+        libraries=facts.profile.build.libraries,
     )
 
 
@@ -79,8 +80,10 @@ def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: Runti
     if install is None:
         named = facts.host.environ.get("ROCM_PATH")
         return [f"no ROCm is installed, not even at ROCM_PATH={named}" if named else "no ROCm is installed"]
-    if install.missing:
-        return [f"the ROCm at {install.root} lacks {', '.join(install.missing)}"]
+    if missing := install.missing if runtime.torch else install.missing_alone(facts.profile.build.libraries):
+        return [f"the ROCm at {install.root} lacks {', '.join(missing)}"]
+    if not runtime.torch and series(install.version) != series(runtime.rocm):
+        return [f"{install.root} is ROCm {install.version or '?'}, and the wheels are for ROCm {runtime.rocm}"]
     if runtime.installed and not _same_line(install, runtime):
         return [f"{install.root} is ROCm {install.version or '?'}, and torch is for ROCm {runtime.rocm}"]
     return []
@@ -89,7 +92,9 @@ def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: Runti
 def _python_obstacles(facts: Facts, runtime: Runtime, pythons: str) -> list[str]:
     python = facts.host.python
     obstacles = []
-    if python.rocm_torch is None:
+    if not runtime.torch:
+        pass
+    elif python.rocm_torch is None:
         held = f" (it has torch {python.torch.full_version})" if python.torch else ""
         obstacles.append(f"{python.executable} has no ROCm torch{held}")
     elif not runtime.installed:
@@ -123,9 +128,10 @@ def _managed(facts: Facts, archs: Sequence[str], runtime: Runtime, obstacles: Se
             needed = max(gpu(each).clang for each in archs)
             able = [rocm for rocm, other in facts.host.managed.items() if other.clang >= needed]
             pair = next((pair for pair in pairs.all_pairs() if pair.rocm in able), None)
+            torch = pair.torch if pair and runtime.torch else None
             raise InputError(
                 f"The managed compiler for ROCm {runtime.rocm}, clang {managed.clang}, does not know {arch}.",
-                fix=command_line(replace(facts.request, torch=pair.torch, rocm=pair.rocm), archs)
+                fix=command_line(replace(facts.request, torch=torch, rocm=pair.rocm), archs)
                 if pair
                 else "",
             )

@@ -146,6 +146,8 @@ class Script:
                 self._assign(name, items[1:], reach)
             case "set", [name, *rest] if name not in self._variables or "FORCE" in rest:
                 self._assign(name, items[1 : 1 + rest.index("CACHE")], reach)
+            case "option", [name, *_] if name in self._variables:
+                pass
             case ("set", _) | ("list", ["REMOVE_DUPLICATES" | "REVERSE" | "SORT", *_]):
                 pass
             case "list", ["APPEND" | "PREPEND", name, *_]:

@@ -56,13 +56,19 @@ class Layout:
     """The version of torch's stable API that it targets. No older torch compiles it."""
     python: str = ""
     """The Python versions that both its metadata and its CMake accept, as a specifier."""
-    uses_cmake: bool = True
+    driver: str = "cmake"
     variables: Mapping[str, str] = field(default_factory=dict)
     """What its CMake is known to be given."""
     listing: Listing = field(default_factory=Listing)
     """What reading its build files gave."""
 
+    @property
+    def uses_cmake(self) -> bool:
+        return self.driver != "setuptools"
+
     def read_listing(self, tree: Tree) -> Listing:
+        if self.driver == "none":
+            return Listing()
         if self.uses_cmake:
             return cmake_listing(follow_cmake(tree, self.native_dir, self.variables), tree)
         return setup_listing(tree, self.native_dir, self.kernel_dir)
@@ -74,7 +80,7 @@ def detect_layout(source: Source, settings: BuildSettings, overlay: Changes | No
     tree.restore(overlay or {})
     paths, read, variables = tree.paths, tree.read, _cmake_variables(settings)
     native_dir, script, listing = _native_build(source, tree, settings, variables)
-    projects = tuple(_projects(native_dir, tree))
+    projects = tuple(_projects(native_dir, tree, compiles=settings.driver != "none"))
     folders = [project.path for project in reversed(projects)]
     needs = {name: requirements.in_file(read, name) for name in requirements.rocm_files(paths)}
     needs |= {posixpath.join(f, "pyproject.toml"): requirements.in_pyproject(read, f) for f in folders}
@@ -95,7 +101,7 @@ def detect_layout(source: Source, settings: BuildSettings, overlay: Changes | No
         torch_minimum="".join(script.values("TORCH_SUPPORTED_VERSION_ROCM")[:1]),
         stable_api=stable_api(script),
         python=_python_versions(declared_pythons, script.values("PYTHON_SUPPORTED_VERSIONS")),
-        uses_cmake=settings.driver == "cmake",
+        driver=settings.driver,
         variables=variables,
         listing=listing,
     )
@@ -113,11 +119,15 @@ def _native_build(
     source: Source, tree: Tree, settings: BuildSettings, variables: Mapping[str, str]
 ) -> tuple[str, Script, Listing]:
     """The shallowest build file that defines extensions. Where none is recognised, the profile names them."""
-    name = "CMakeLists.txt" if settings.driver == "cmake" else "setup.py"
+    if settings.driver == "none":
+        return "", Script(tree.read, {}), Listing()
+    name = "setup.py" if settings.driver == "setuptools" else "CMakeLists.txt"
     files = [p for p in tree.paths if p.rpartition("/")[2] == name and not _NOT_THE_ENGINE.search(p)]
+    if settings.driver == "scikit-build-core":
+        files = [path for path in files if path == name]
     builds = []
     for folder in map(posixpath.dirname, sorted(files, key=lambda path: path.count("/"))):
-        if settings.driver == "cmake":
+        if settings.driver != "setuptools":
             script = follow_cmake(tree, folder, variables)
             listing = cmake_listing(script, tree)
         else:
@@ -136,12 +146,18 @@ def _native_build(
     if not settings.extensions:
         raise UnavailableError(
             f"No {name} in {source.location} defines an extension for ROCm.",
-            fix="Check that this is the engine's source, or list the extensions in the profile.",
+            fix=_remedy(tree, settings),
         )
     return builds[0]
 
 
-def _projects(native_dir: str, tree: Tree) -> Iterator[Project]:
+def _remedy(tree: Tree, settings: BuildSettings) -> str:
+    if settings.driver == "cmake" and "scikit_build_core" in tree.read("pyproject.toml"):
+        return 'It is built by scikit-build-core. Set that as build.driver, and list its libraries in build.extensions.'
+    return "Check that this is the engine's source, or list the extensions in the profile."
+
+
+def _projects(native_dir: str, tree: Tree, *, compiles: bool) -> Iterator[Project]:
     parts = native_dir.split("/")
     names = {
         folder: requirements.declared(tree.read, folder, "name", "name")
@@ -153,7 +169,7 @@ def _projects(native_dir: str, tree: Tree) -> Iterator[Project]:
     *_, innermost = names
     for folder, name in names.items():
         if name or folder == innermost:
-            yield Project(folder, name, native=folder == innermost)
+            yield Project(folder, name, native=compiles and folder == innermost)
 
 
 def _kernel_dir(native_dir: str, paths: Collection[str]) -> str:

@@ -101,7 +101,9 @@ def setup_listing(tree: Tree, folder: str, kernel_dir: str) -> Listing:
     target = next(iter(extensions), "_C")
     named = [place(folder, name) for name, _ in script.strings(SOURCE_SUFFIXES)]
     searches = not named or any(path not in tree.paths for path in named)
-    globs = [posixpath.join(kernel_dir, f"**/*{suffix}") for suffix in SOURCE_SUFFIXES if searches]
+    # Where it names some, the others lie near them. The rest of the folder may be huge vendored libraries.
+    folders = sorted({posixpath.dirname(path) for path in named if path in tree.paths}) or [kernel_dir]
+    globs = [posixpath.join(f, f"**/*{suffix}") for f in folders for suffix in SOURCE_SUFFIXES if searches]
     sources = dict.fromkeys(matching(tree.paths, globs), Listed(target, Reach.MAYBE))
     sources |= {path: Listed(target, Reach.ALWAYS) for path in named if path in tree.paths}
     return Listing(extensions, sources)

@@ -12,8 +12,8 @@ class Toolchain:
     """clang++, for HIP and for host code."""
     hip_runtime: Path | None
     """The real `libamdhip64`, against which the built libraries' imports are checked."""
-    torch: Path
-    """The `torch` package's folder."""
+    torch: Path | None
+    """The `torch` package's folder, if the engine needs one."""
     python: Path
     """The interpreter that runs the engine's build scripts."""
     python_path: tuple[Path, ...]
@@ -26,3 +26,13 @@ class Toolchain:
     """The packages on `python_path`, as `name==version`, with their files' hashes."""
     jemalloc: Path | None = None
     """A build of it that the compiler is known to run with."""
+    libraries: Path | None = None
+    """A prefix with ROCm's math libraries to link against, where `rocm_root` has none."""
+
+    @property
+    def link_flags(self) -> tuple[str, ...]:
+        return (*self.flags, *([f"-L{self.libraries / 'lib'}"] if self.libraries else []))
+
+    @property
+    def cmake_packages(self) -> list[Path]:
+        return sorted(self.libraries.glob("lib/cmake/*")) if self.libraries else []

@@ -12,6 +12,7 @@ from rocbuild.catalog.pins import load_pins
 from rocbuild.host import files
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.store import Store
+from rocbuild.toolchain.libraries import ensure_libraries
 from rocbuild.toolchain.model import Toolchain
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from rocbuild.toolchain.rocm import ensure_rocm
@@ -26,24 +27,29 @@ def prepare_toolchain(
     choice: ToolchainChoice, requirements: Sequence[str], store: Store, progress: Progress
 ) -> Toolchain:
     """`requirements` are the Python packages that the engine's build scripts import, torch aside."""
-    install, installed_torch = choice.install, choice.target.rocm_torch
+    install, torch, libraries = choice.install, None, None
     flags: tuple[str, ...] = ()
-    if install and installed_torch:
+    if install:
         if not (install.compiler and install.device_libs):
             raise UnavailableError(f"The ROCm at {install.root} lacks: {', '.join(install.missing)}.")
         root, compiler, device_libs = install.root, install.compiler, install.device_libs
         # Environment modules make a compiler runnable through this variable, and the build inherits it too.
         env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-        pins = {"rocm": install.version, "torch": installed_torch.full_version}
+        pins = {"rocm": install.version}
+        if held := choice.installed_torch:
+            torch, pins["torch"] = held.root, held.full_version
         pins |= compiler_pins(compiler, device_libs, env)
         flags = standard_library_flags(compiler, env)
-        torch, python = installed_torch.root, choice.target.executable
+        python = choice.target.executable
     else:
         root = ensure_rocm(choice.rocm, store, progress)
         compiler, device_libs = root / "llvm/bin/clang++", root / "amdgcn/bitcode"
-        managed = ensure_torch(choice, choice.installed_torch, compiler, store, progress)
         pins = {each.name: each.sha256 for each in load_pins().line(choice.rocm).packages(choice.rocm)}
-        torch, pins["torch-headers"] = managed.package, managed.digest
+        if choice.torch:
+            managed = ensure_torch(choice, choice.installed_torch, compiler, store, progress)
+            torch, pins["torch-headers"] = managed.package, managed.digest
+        if choice.libraries or not choice.torch:
+            libraries = ensure_libraries(choice.libraries, root, compiler, store, progress)
         python = ensure_interpreter(choice.target, choice.python_versions, compiler, store, progress)
     site, locked = ensure_requirements(python, requirements, store, progress)
     return Toolchain(
@@ -52,9 +58,10 @@ def prepare_toolchain(
         hip_runtime=_hip_runtime(choice, root),
         torch=torch,
         python=python,
-        python_path=(site,) if install else (torch.parent, site),
+        python_path=(torch.parent, site) if torch and not install else (site,),
         requirements=locked,
-        flags=(_GCC_MANGLING, *flags),
+        flags=(_GCC_MANGLING, *flags) if torch else flags,
+        libraries=libraries,
         hip_flags=_hip_flags(choice, root, device_libs),
         pins=pins,
         jemalloc=None if install else root / "llvm/lib/libjemalloc.so.2",

@@ -16,8 +16,9 @@ from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, 
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.verify.expected import Expectations, check_ops
 from rocbuild.verify.gpu import check_gpu_code, common_archs
+from rocbuild.verify.libraries import check_libraries
 from rocbuild.verify.package import Package
-from rocbuild.verify.python_part import check_python
+from rocbuild.verify.python_part import check_python, check_python_alone
 from rocbuild.verify.reading import Reading, read_targets
 from rocbuild.verify.records import check_build, check_record, shipped_fallbacks
 from rocbuild.verify.report import Report
@@ -61,7 +62,7 @@ def _judge(
     packages, libraries = targets.packages, tuple(reading.libraries.values())
     with_libraries_first = sorted(packages, key=lambda package: not package.libraries)
     record = next((package.record for package in with_libraries_first if package.record), None)
-    profile, version = _recognise(packages, record, chosen)
+    profile, version = _recognise(packages, record, chosen, common_archs(libraries))
     ops = {op for library in libraries for op in library.op_names}
     fallbacks = {op for package in packages for op in shipped_fallbacks(package)}
     archs = archs or (record.archs if record else ())
@@ -75,12 +76,15 @@ def _judge(
     )
     findings = [*reading.findings]
     open_questions: list[Finding] = []
+    main = _main_distribution(packages, profile)
+    is_whole = bool(main) and expect.extensions is None and not reading.unreadable
     if any(package.libraries for package in packages):
         files = {name: read for package in packages for name, read in package.files.items()}
         judged = [
             *(check_gpu_code(libraries, archs, expect) if libraries else ()),
             *check_ops(libraries, files, expect, complete=reading.knows_all_ops),
-            *check_python(packages, libraries, expect, whole=_main_distribution(packages, profile)),
+            *check_libraries(libraries, profile.libraries if profile else {}, archs, whole=is_whole),
+            *check_python(packages, libraries, expect, whole=main),
         ]
         open_questions = [finding for finding in judged if finding.kind == "unchecked"]
         findings += judged
@@ -91,6 +95,8 @@ def _judge(
             )
         if record:
             findings += check_build(packages, record, fallbacks)
+    elif profile and profile.build.driver == "none":
+        findings += check_python_alone(packages, expect)
     else:
         findings += _no_libraries(packages, profile, expect)
     for package in packages:
@@ -112,7 +118,7 @@ def _judge(
 
 
 def _recognise(
-    packages: Sequence[Package], record: BuildRecord | None, chosen: Profile | None
+    packages: Sequence[Package], record: BuildRecord | None, chosen: Profile | None, built: Sequence[str]
 ) -> tuple[Profile | None, str]:
     """The profile, with the settings of the engine's release merged in, and that release."""
     profile = chosen or next(
@@ -125,7 +131,8 @@ def _recognise(
     versions = {canonicalize_name(package.name): package.version for package in packages if package.version}
     stated = next((versions[name] for name in (*order, *versions) if name in versions), "")
     version = record.version if record else stated.partition("+")[0]
-    return for_release(profile, version) if profile and version else profile, version
+    archs = record.archs if record else built
+    return for_release(profile, version, archs) if profile and version else profile, version
 
 
 def _main_distribution(packages: Sequence[Package], profile: Profile | None) -> str:

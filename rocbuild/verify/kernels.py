@@ -106,6 +106,21 @@ def check_kernels(
         )
 
 
+def check_named_kernels(library: Library, patterns: Sequence[str], archs: Sequence[str]) -> Iterator[Finding]:
+    """An arch for which the library has no code, or none that can be read, has a finding already."""
+    if patterns and not library.bundles and not library.code_gaps:
+        yield Finding("no-kernel-image", "error", f"{library.name} holds no GPU code.", file=library.name)
+    for arch in archs:
+        code, card = library.code_for(arch), _Card.of([library], arch)
+        for pattern in patterns if code and all(each.decoded for each in code) else ():
+            kernels = frozenset(matching(card.built, pattern))
+            if not card.working(kernels):
+                stubs = kernels & card.flaws.keys()
+                kind, why = ("kernel-stub", f"its {_flawed(card, stubs)}") if stubs else ("kernel-missing", "it is absent")
+                message = f"On {arch}, {library.name} needs the kernel {pattern}, but {why}."
+                yield Finding(kind, "error", message, _GUARD, arch=arch, file=library.name)
+
+
 def _on_card(
     library: Library, card: _Card, tied: dict[str, list[frozenset[str]]], expect: Expectations
 ) -> Iterator[tuple[str, Severity, str, str]]:
@@ -114,10 +129,12 @@ def _on_card(
     untied = {kernel for kernel, flaw in card.flaws.items() if flaw != "checks"}.difference(
         *chain(*tied.values())
     )
+    unlaunched = {kernel for each in expect.settings.unlaunched for kernel in matching(card.flaws, each)}
+    untied -= unlaunched
     for op, groups in tied.items():
         kernels = frozenset().union(*groups)
         severity, lost, stubs = expect.severity(op), card.lost(groups), kernels & card.flaws.keys()
-        stubs = stubs.difference(*(matching(stubs - lost, each) for each in expect.settings.unlaunched))
+        stubs -= unlaunched - lost
         if lost & stubs:
             which = "its" if lost == kernels else f"it needs {some_symbols(lost)}, whose"
             yield "kernel-stub", severity, f"{op} cannot run: {which} {_flawed(card, lost & stubs)}.", op

@@ -106,7 +106,9 @@ def check_environment(
     own = {name for each in shipped for name in (each.soname, Path(each.name).name)}
     found = {need: providers.find(need, folders) for need in library.needed if need not in own}
     absent = [need for need, provider in found.items() if provider is None]
-    from_torch = [need for need in absent if library_owner(need) in ("torch", "hip")]
+    # Without torch, nothing is there to bring the HIP runtime.
+    owners = ("torch", "hip") if torch or "torch" in map(library_owner, library.needed) else ()
+    from_torch = [need for need in absent if library_owner(need) in owners]
     if torch:
         yield from _against_torch(library, torch, providers, from_torch)
     if others := [need for need in absent if need not in from_torch and not library.cuda]:

@@ -56,6 +56,14 @@ def check_python(
         yield from _lost_wrappers(modules, expect)
 
 
+def check_python_alone(packages: Sequence[Package], expect: Expectations) -> Iterator[Finding]:
+    """For a package whose kernels are compiled when they first run."""
+    modules = Modules({name: read for each in packages for name, read in each.files.items()}, set())
+    yield from (_broken(breach, True) for breach in dict.fromkeys(modules.breaches(expect.settings.modules, ())))
+    message = "There is no compiled code, so only the package's files and imports were checked."
+    yield Finding("unchecked", "info", message, "rocbuild install --with compiles its attention for the card.")
+
+
 def _is_extension(library: Library) -> bool:
     """Only an extension module calls Python's C interface, or offers it an entry."""
     names = (*library.exports, *(each.name for each in library.imports))

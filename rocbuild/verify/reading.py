@@ -13,6 +13,7 @@ from rocbuild.verify.dispatcher import ask_dispatcher
 from rocbuild.verify.metadata import check_requirements, check_tags
 from rocbuild.verify.package import Package
 from rocbuild.verify.providers import Providers
+from rocbuild.verify.symbols import library_owner
 from rocbuild.verify.targets import Targets
 from rocbuild.verify.wording import some
 
@@ -50,7 +51,9 @@ def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: boo
     providers = Providers(targets.python)
     for package in targets.packages:
         reading.findings += _check_loading(package, reading, providers, hip_runtime)
-    if targets.python and reading.libraries:
+    needs = (need for library in reading.libraries.values() for need in library.needed)
+    with_torch = any(package.torch for package in targets.packages) or "torch" in map(library_owner, needs)
+    if targets.python and reading.libraries and (with_torch or any(each.ops for each in reading.libraries.values())):
         _consult_torch(reading, targets.packages, targets.python, run_code)
     reading.findings += [finding for each in reading.libraries.values() for finding in _gaps(each)]
     return reading
@@ -74,7 +77,8 @@ def _check_loading(
         if providers.python:
             path = package.libraries[library.name]
             yield from loading.check_python_version(library, providers.python.version)
-            yield from loading.check_environment(library, path, shipped, providers, providers.python.torch)
+            torch = None if package.record and not package.torch else providers.python.torch
+            yield from loading.check_environment(library, path, shipped, providers, torch)
 
 
 def _consult_torch(
