@@ -109,7 +109,7 @@ class BuildSettings(Model):
     patches: Strings = ()
     """The patches to consider: bundled ids (globs; `!` excludes), or files relative to the profile."""
     env: dict[Annotated[_Name, Field(min_length=1)], _Value] = {}
-    """More environment variables for the build. `{empty}` stands for a placeholder folder."""
+    """More variables for the build. `{empty}` is a placeholder folder, and `{archs}` the archs."""
     cmake_args: Annotated[tuple[_Value, ...], BeforeValidator(_split_arguments)] = ()
     """More arguments for CMake. A lone string is split as a shell would split it."""
     jobs: Annotated[int, Field(ge=1, strict=True), BeforeValidator(_unquoted)] | None = None
@@ -208,6 +208,8 @@ class ServeSetting(Model):
 class ServeSettings(Model):
     command: Annotated[tuple[_Value, ...], BeforeValidator(_split_arguments)] = ()
     """The engine's console script, or `-m` and a module, and the arguments that come before the model."""
+    model_option: str = ""
+    """The option that precedes the model, if there is one."""
     model_file: str = ""
     """The suffix of the one file that the server takes as a model, such as `.gguf`; empty for a folder."""
     module: str = ""

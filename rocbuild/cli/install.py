@@ -3,6 +3,7 @@
 import re
 import shlex
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -32,7 +33,7 @@ from rocbuild.plan.model import Request
 from rocbuild.store import Store
 from rocbuild.store.urls import local_path
 
-_SHOWN = re.compile("torch|(pytorch-)?triton(-rocm)?|amdsmi|rocblas.*|transformers")
+_SHOWN = re.compile("torch|(pytorch-)?triton(-rocm)?|amdsmi|rocblas.*|rocm-runtime|transformers")
 
 
 @build_options
@@ -56,6 +57,10 @@ def command(
     emulate: Annotated[
         bool, Option("--emulate", help="For `serve --emulate`: with a CPU torch in place of the ROCm one.")
     ] = False,
+    added: Annotated[
+        list[str] | None,
+        Option("--with", metavar="NAME", help="Add a package, built for the same torch: a profile, or wheels. Repeatable."),
+    ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Build an engine, lock its dependencies, and make DIR a complete, checked environment.
@@ -69,9 +74,14 @@ def command(
     if emulate and torch_index:
         raise InputError("--emulate brings its own torch, so --torch-index does not apply.")
     Folder(options.into).check()
+    others = {name: _given(Request(name), None) for name in added or ()}
+    _check_added(request.profile, [name for name, given in others.items() if not given])
     with store.in_use(), reporting() as progress, TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
-        asked = replace(request, command=("install", "--into", str(into)))
+        options_with = (word for name in added or () for word in ("--with", name))
+        asked = replace(request, command=("install", *options_with, "--into", str(into)))
         built = _given(request, engine) or _build(asked, Path(scratch), store, progress)
+        for name, given in others.items():
+            built = built.adding(given or _build(_to_match(name, built, request), Path(scratch), store, progress))
         installed = install(built, options, store, progress)
     if as_json:
         output.json_object(_fields(installed))
@@ -110,6 +120,23 @@ def _given(request: Request, profile: str | None) -> Engine | None:
     return engine.narrowed(archs) if archs else engine
 
 
+def _check_added(engine: str, names: Sequence[str]) -> None:
+    """Better known before an hour of compiling."""
+    is_built = Path(engine).suffix == ".whl" or Path(engine).is_dir()
+    for profile in map(load_profile, names and [*names, *([] if is_built else [engine])]):
+        if not profile.build.needs_torch:
+            raise InputError(f"--with adds packages that share a torch, and {profile.name} uses none.")
+
+
+def _to_match(name: str, engine: Engine, request: Request) -> Request:
+    record = engine.record
+    if not record.toolchain.torch:
+        raise InputError(f"--with adds packages that share a torch, and {engine.profile.name} uses none.")
+    same = Request(name, record.archs, torch=record.toolchain.torch, rocm=record.toolchain.rocm)
+    command = ("install", "--into", f"{name}-env")
+    return replace(same, toolchain=request.toolchain, python=request.python, jobs=request.jobs, command=command)
+
+
 def _build(request: Request, folder: Path, store: Store, progress: Progress) -> Engine:
     plan = announce_plan(request, store, progress)
     outcome = build.build(request, plan, build.Options(folder), store, progress)
@@ -136,6 +163,7 @@ def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) 
     output.line(f"{'Installed' if installed.proof else 'Locked'} {title} in {duration(seconds)}", bold=True)
     main = [f"{name} {version}" for name, version in lock.packages.items() if _SHOWN.fullmatch(name)]
     output.line(f"  {folder.lock}: {count(len(lock.packages), 'package')} for Python {lock.origin.python}")
+    main += [f"{name} {build.record.version}" for build in engine.added for name in build.names]
     output.line(f"  {', '.join(main)}")
     if installed.proof:
         output.line()

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from importlib import resources
 from pathlib import Path, PurePosixPath
@@ -14,8 +14,8 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
 from rocbuild.binary.elf import Elf, Span, Tag
 from rocbuild.catalog.pins import AREA, Package, entry_name
-from rocbuild.catalog.stack import Amdsmi, RocblasKernels, Stack, table
-from rocbuild.deploy.older_glibc import PLATFORM, for_older_glibc
+from rocbuild.catalog.stack import Amdsmi, RocblasKernels, Runtime, Stack, table
+from rocbuild.deploy.older_glibc import PLATFORM, for_older_glibc, without_link
 from rocbuild.store import Store
 from rocbuild.toolchain.packages import contents
 
@@ -23,44 +23,90 @@ _RECIPE = "1"
 """Raise this when the wheels' content changes, so that caches are filled again."""
 _LICENCE = r"/share/doc/[^/]+/copyright$"
 _BINDINGS = r"/dist-packages/amdsmi/\w+\.py$"
-_LIBRARY = r"/lib[^/]+\.so[.\d]+$"
+_LIBRARY = r"/lib[^/]+\.so[.\d]*$"
+# Each card's index also refers to these files, whose names have no arch.
+_SHARED_KERNELS = r"/library/[^/]*fallback\.dat$"
 _KERNELS = "torch/lib/rocblas/library"
 """rocBLAS looks first in a subfolder that is named after the card, so nothing here is overwritten."""
 
 Files = Mapping[str, bytes]
 
 
-def make_data_wheels(stack: Stack, store: Store, progress: Progress = SILENT) -> tuple[Path, ...]:
-    """The stack's data wheels, in the cache. The same pins always give the same bytes."""
+def make_data_wheels(
+    stack: Stack, store: Store, progress: Progress = SILENT, beside: str = ""
+) -> tuple[Path, ...]:
+    """The stack's data wheels, in the cache. The same pins always give the same bytes.
+
+    Without torch they go into the folder of the engine's own libraries, `beside`, where those look first.
+    """
     wheels: list[Path] = []
     for part in stack.parts:
         if part.source != "data-wheel":
             continue
-        if part.name == "amdsmi":
+        kernels = table().rocblas.get(series(stack.rocm))
+        if part.name == "amdsmi" or kernels is None:
             fill = partial(_amdsmi, table().amdsmi, store, progress)
             name = entry_name("amdsmi", table().amdsmi.packages, _RECIPE)
-        else:
-            kernels = table().rocblas[series(stack.rocm)]
+        elif stack.torch:
             fill = partial(_rocblas, kernels, store, progress)
             name = entry_name(f"rocblas-{kernels.version}", [kernels.package], _RECIPE, *kernels.archs)
+        else:
+            runtime = table().runtimes[series(stack.rocm)]
+            cards = sorted(each.arch for each in stack.parts if each.arch)
+            fill = partial(_runtime, runtime, kernels, cards, beside, store, progress)
+            name = entry_name(f"runtime-{runtime.version}", [*runtime.packages, kernels.package], _RECIPE, beside, *cards)
         wheels += store.ensure(AREA, name, fill, progress).glob(f"{_stem(part.requirement)}-*.whl")
     return tuple(wheels)
 
 
 def _rocblas(kernels: RocblasKernels, store: Store, progress: Progress, folder: Path) -> None:
     """A wheel for each arch, since reading the package is the slow part."""
-    # Each card's index also refers to the `fallback.dat` files, whose names have no arch.
-    shared = r"/library/[^/]*fallback\.dat$"
     with progress.stage(f"Taking kernels from Debian's rocBLAS {kernels.version}"):
-        wanted = "|".join([_LICENCE, shared, *map(_kernels_of, kernels.archs)])
+        wanted = "|".join([_LICENCE, _SHARED_KERNELS, *map(_kernels_of, kernels.archs)])
         found = contents(kernels.package, wanted, store, progress)
         for arch in kernels.archs:
-            own = _by_name(found, f"{shared}|{_kernels_of(arch)}")
-            if f"TensileLibrary_lazy_{arch}.dat" not in own:
-                raise UnavailableError(f"{kernels.package.name} has no rocBLAS kernels for {arch}.")
-            files = {f"{_KERNELS}/{arch}/{name}": data for name, data in own.items()}
-            requirement = f"rocblas-kernels-{arch}=={kernels.version}+debian"
-            _write_wheel(folder, requirement, "any", files, _licences(found), [kernels.package])
+            _write_kernels(folder, kernels, arch, found, _KERNELS)
+
+
+def _write_kernels(folder: Path, kernels: RocblasKernels, arch: str, found: Files, library: str) -> None:
+    own = _by_name(found, f"{_SHARED_KERNELS}|{_kernels_of(arch)}")
+    if f"TensileLibrary_lazy_{arch}.dat" not in own:
+        raise UnavailableError(f"{kernels.package.name} has no rocBLAS kernels for {arch}.")
+    files = {f"{library}/{arch}/{name}": data for name, data in own.items()}
+    requirement = f"rocblas-kernels-{arch}=={kernels.version}+debian"
+    _write_wheel(folder, requirement, "any", files, _licences(found), [kernels.package])
+
+
+def _runtime(
+    runtime: Runtime,
+    kernels: RocblasKernels,
+    cards: Sequence[str],
+    beside: str,
+    store: Store,
+    progress: Progress,
+    folder: Path,
+) -> None:
+    with progress.stage(f"Repacking Debian's HIP runtime and rocBLAS {runtime.version}"):
+        wanted = "|".join([_LICENCE, _LIBRARY, _SHARED_KERNELS, *map(_kernels_of, cards)])
+        found = contents(kernels.package, wanted, store, progress)
+        for arch in cards:
+            _write_kernels(folder, kernels, arch, found, f"{beside}/rocblas/library")
+        for package in runtime.packages:
+            found |= contents(package, f"{_LICENCE}|{_LIBRARY}", store, progress)
+        files = {}
+        for library in _by_name(found, _LIBRARY).values():
+            soname = _soname(library)
+            # LLVM links z3 for its static analyser.
+            older = for_older_glibc(library, never_runs=soname.startswith("libz3"))
+            is_hipblas = soname.startswith("libhipblas")
+            files[f"{beside}/{soname}"] = without_link(older, "librocsolver", "rocsolver_") if is_hipblas else older
+        origin = (*runtime.packages, kernels.package)
+        _write_wheel(folder, f"rocm-runtime=={runtime.version}+debian", PLATFORM, files, _licences(found), origin)
+
+
+def _soname(library: bytes) -> str:
+    (soname,) = Elf(Span.of(library)).tag_strings(Tag.SONAME)
+    return soname
 
 
 def _kernels_of(arch: str) -> str:
@@ -75,7 +121,7 @@ def _amdsmi(amdsmi: Amdsmi, store: Store, progress: Progress, folder: Path) -> N
     files["__init__.py"] = b"from . import _libraries\n" + files["__init__.py"]
     files["_libraries.py"] = resources.files(__package__).joinpath("amdsmi_libraries.py.in").read_bytes()
     for library in _by_name(found, _LIBRARY).values():
-        (soname,) = Elf(Span.of(library)).tag_strings(Tag.SONAME)
+        soname = _soname(library)
         # The bindings prefer a library of this name beside them to the system's.
         name = "libamd_smi_python.so" if soname.startswith("libamd_smi.") else soname
         files[name] = for_older_glibc(library)

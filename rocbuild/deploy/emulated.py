@@ -10,7 +10,7 @@ from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Part, Stack
 from rocbuild.deploy.supplies import Supplies, find_supplies
-from rocbuild.emulator.host.card import SITE, pair_of, prepare_host
+from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
 from rocbuild.emulator.host.cpu_torch import cpu_index
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.host.python import PythonFacts
@@ -50,6 +50,8 @@ def emulator_variables(
 ) -> dict[str, str]:
     engine = find_engine(python, profile.distributions[0], profile)
     libraries = engine.libraries if engine else ()
+    if not record.toolchain.torch:
+        return preloading(record.toolchain.rocm, arch, libraries, Store.default(), progress)
     host = prepare_host(pair_of(record), python.version, libraries, Store.default(), progress)
     return {
         **host.environment(arch),

@@ -1,5 +1,6 @@
 """An engine as its distributions describe it, in wheels or installed: no source tree and no plan."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from packaging.utils import canonicalize_name
 from rocbuild.base.errors import InputError
 from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.arches import processor
-from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profile import BuildSettings, InstallSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
 
@@ -25,6 +26,40 @@ class Engine:
     record: BuildRecord
     profile: Profile
     """At the record's release."""
+    added: tuple["Engine", ...] = ()
+    """The builds of other packages that share its environment and its torch."""
+
+    @property
+    def builds(self) -> tuple["Engine", ...]:
+        return (self, *self.added)
+
+    @property
+    def all_wheels(self) -> dict[Path, Distribution]:
+        return {path: wheel for build in self.builds for path, wheel in build.wheels.items()}
+
+    @property
+    def install(self) -> InstallSettings:
+        """The corrections of all its builds' profiles. Its own win."""
+        settings = [build.profile.install for build in reversed(self.builds)]
+        merged = {
+            key: {name: why for each in settings for name, why in getattr(each, key).items()}
+            for key in ("exclude", "override", "constrain")
+        }
+        return self.profile.install.model_copy(update=merged)
+
+    @property
+    def needs(self) -> BuildSettings:
+        """What its builds need of the stack between them."""
+        each = [build.profile.build for build in self.builds]
+        packages = tuple(dict.fromkeys(name for build in each for name in build.needs_packages))
+        triton = next((build.needs_triton for build in each if build.needs_triton), "")
+        return BuildSettings(needs_triton=triton, needs_packages=packages)
+
+    @property
+    def library_folder(self) -> str:
+        """The shallowest folder of its wheels that holds libraries."""
+        files = (name for wheel in self.wheels.values() for name in wheel.listed if name.endswith(".so"))
+        return min(map(posixpath.dirname, files), key=len, default="") or "."
 
     @property
     def names(self) -> list[str]:
@@ -32,12 +67,12 @@ class Engine:
 
     @property
     def requirements(self) -> list[Requirement]:
-        return [need for each in self.wheels.values() for need in each.requirements]
+        return [need for each in self.all_wheels.values() for need in each.requirements]
 
     @property
     def python(self) -> SpecifierSet:
         """The Python versions that can install every wheel."""
-        return SpecifierSet(",".join(part for each in self.wheels.values() for part in _pythons(each)))
+        return SpecifierSet(",".join(part for each in self.all_wheels.values() for part in _pythons(each)))
 
     def narrowed(self, archs: Sequence[str]) -> "Engine":
         """For some of the build's cards. The others may need a Triton or kernels that these do not."""
@@ -48,6 +83,19 @@ class Engine:
                 fix=f"Build for it: rocbuild install {self.profile.name} --arch {absent[0]} --into DIR",
             )
         return replace(self, record=self.record.model_copy(update={"archs": kept}))
+
+    def adding(self, other: "Engine") -> "Engine":
+        """Raises unless one environment can hold both."""
+        ours, theirs, name = self.record.toolchain, other.record.toolchain, other.profile.name
+        if twice := {*other.names} & {each for build in self.builds for each in build.names}:
+            raise InputError(f"--with would install {min(twice)} twice.")
+        if (ours.torch, ours.rocm, ours.cxx11_abi) != (theirs.torch, theirs.rocm, theirs.cxx11_abi):
+            raise InputError(
+                f"The wheels of {name} are for torch {theirs.torch or 'none'} and ROCm {theirs.rocm}, and "
+                f"those of {self.profile.name} for torch {ours.torch or 'none'} and ROCm {ours.rocm}.",
+                fix=f"Pass --with {name}, which builds it to match.",
+            )
+        return replace(self, added=(*self.added, other.narrowed(self.record.archs)))
 
 
 def find_wheels(target: Path) -> list[Path]:
@@ -82,7 +130,7 @@ def read_engine(wheels: Sequence[Path], profile: Profile | None = None) -> Engin
     known = profile or next(filter(None, map(profile_for_distribution, names)), None)
     if known is None and record.profile in bundled_names():
         known = load_profile(record.profile)
-    engine = Engine(read, record, for_release(known or Profile(name=record.profile), record.version))
+    engine = Engine(read, record, for_release(known or Profile(name=record.profile), record.version, record.archs))
     _check_siblings(engine)
     return engine
 

@@ -21,7 +21,7 @@ from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.lock import Lock, Wanted, read_lock, release_date, resolve, today
 from rocbuild.deploy.proof import Proof, prove
-from rocbuild.deploy.supplies import find_supplies, stack_of
+from rocbuild.deploy.supplies import find_supplies, runtime_supplies, stack_of
 from rocbuild.host.python import probe_python
 from rocbuild.index import Index
 from rocbuild.store import Store
@@ -60,18 +60,20 @@ class _Base:
 
 def install(engine: Engine, options: Options, store: Store, progress: Progress) -> Installed:
     """The folder's earlier environment and lock stay as they are until the new ones are proven."""
-    folder, stack = Folder(options.into.resolve()), stack_of(engine.record, engine.profile)
+    folder, stack = Folder(options.into.resolve()), stack_of(engine.record, engine.needs)
     with folder.claimed(progress) as scratch:
         run = uv.Uv(load_settings(), scratch, store.offline)
-        has_compiler = options.lock_only or lending.has_compiler(scratch)
+        has_compiler = options.lock_only or not stack.torch or lending.has_compiler(scratch)
         with progress.stage("Locking"):
             suitable = engine.python & (stack.pair.python if stack.pair else "")
-            if options.emulate:
+            if not stack.torch:
+                supplies = runtime_supplies(stack, engine.library_folder, store, progress)
+            elif options.emulate:
                 python = _choose_base(options, suitable, has_compiler, store, progress).series
                 supplies = emulated_supplies(stack, engine.record, python, store, progress)
             else:
                 supplies = find_supplies(stack, options.torch_index, store, progress)
-            wheels = [folder.keep_wheel(wheel) for wheel in (*engine.wheels, *supplies.wheels)]
+            wheels = [folder.keep_wheel(wheel) for wheel in (*engine.all_wheels, *supplies.wheels)]
             wanted = Wanted(engine, supplies, wheels)
             earlier, installed = read_lock(folder.lock), folder.manifest()
             lock = _reusable(earlier, wanted, options)

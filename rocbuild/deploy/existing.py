@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import CheckError, UnavailableError
+from rocbuild.base.errors import CheckError, InputError, UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
@@ -28,6 +28,11 @@ LEFT_ALONE = ("torchvision", "torchaudio", "triton", "triton-rocm", "pytorch-tri
 def check_target(choice: ToolchainChoice) -> None:
     """Refuse an environment whose torch could not load what this toolchain builds."""
     torch = choice.target.torch
+    if not choice.torch:
+        raise InputError(
+            "--install is for an environment whose torch brings ROCm, and this engine uses no torch.",
+            fix="rocbuild install makes one with a HIP runtime. Or install the wheel with pip, to use this machine's ROCm.",
+        )
     if torch is None:
         found = "no torch"
     elif torch.rocm is None:

@@ -60,7 +60,7 @@ class Wanted:
     """The copies of the engine's wheels and the data wheels. Their paths hold their hashes."""
 
     def limits(self) -> Limits:
-        return Limits.of(self.engine.profile.install, self.supplies.excluded)
+        return Limits.of(self.engine.install, self.supplies.excluded)
 
     @property
     def digest(self) -> str:
@@ -68,7 +68,7 @@ class Wanted:
         stand_in = self.supplies.emulated and self.supplies.torch_index
         limits = self.limits()
         wheels = [wheel.parts[-2:] for wheel in self.wheels]
-        inputs = (wheels, asked, stand_in, limits.excludes, limits.overrides, limits.constraints)
+        inputs = (wheels, asked, stand_in, limits.excludes, limits.overrides, limits.constraints, *self.engine.install.extras)
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
@@ -134,9 +134,10 @@ def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path
 def _project(wanted: Wanted) -> dict[str, Any]:
     """Only a project can tie packages to an index. The general one has CUDA builds under the same names."""
     supplies = wanted.supplies
-    local = [f"{wheel.name.partition('-')[0]} @ {wheel.as_uri()}" for wheel in wanted.wheels]
+    extras = {each.name: ",".join(build.profile.install.extras) for build in wanted.engine.builds for each in build.wheels}
+    local = [f"{w.name.partition('-')[0]}[{extras.get(w.name, '')}] @ {w.as_uri()}" for w in wanted.wheels]
     needs = [*local, *supplies.from_torch_index, *supplies.from_package_index]
-    if wanted.engine.profile.build.needs_triton:
+    if wanted.engine.needs.needs_triton:
         needs.append("setuptools")  # Old Tritons import it without requiring it.
     index = {"name": "torch", "url": supplies.torch_index, "explicit": not supplies.index_has_more}
     index["exclude-newer"] = False  # It may give no dates.
@@ -145,7 +146,7 @@ def _project(wanted: Wanted) -> dict[str, Any]:
     sources = {Requirement(text).name: {"index": "torch"} for text in supplies.from_torch_index}
     return {
         "project": {"name": "rocbuild-environment", "version": "0", "dependencies": needs},
-        "tool": {"uv": {"index": [index], "sources": sources}},
+        "tool": {"uv": {"index": [index], "sources": sources} if supplies.torch_index else {}},
     }
 
 
@@ -161,6 +162,7 @@ def _unresolved(result: process.Result, wanted: Wanted, as_of: date) -> Unavaila
     if NO_SOLUTION not in result.output:
         index = wanted.supplies.torch_index
         fix = f"torch comes from {index}, and --torch-index names a mirror. The rest follows pip's settings."
+        fix = fix if index else "The packages follow pip's settings."
         return uv.failure("uv could not read the dependencies", result, fix)
     later = "Try a later --as-of, or --as-of now. " if as_of < today() else ""
     fix = f"{later}A profile's [install] table can exclude or override a package."

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,13 @@ from rocbuild.base import process
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
 from rocbuild.catalog.arches import gpu, processor
+from rocbuild.catalog.profile import Profile
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.scripts.probe import MARK
 from rocbuild.deploy.settings import private_variables
 from rocbuild.deploy.supplies import Supplies
 from rocbuild.store import Store
-from rocbuild.verify import verify
+from rocbuild.verify import Report, verify
 
 _SECONDS = 900
 _LINES_SHOWN = 12
@@ -35,40 +35,57 @@ class Proof:
 
 def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratch: Path) -> Proof:
     """The user has been told of the gaps of the stack, so those need no second proof."""
-    profile = engine.profile
-    modules = ["torch", *profile.build.needs_packages, *filter(None, [profile.serve.module])]
-    archs = {processor(arch) for arch in engine.record.archs} if profile.serve.attention else set()
+    profile, needs = engine.profile, engine.needs
+    modules = ["torch"] * bool(engine.record.toolchain.torch) + [*needs.needs_packages]
+    modules += (m for build in engine.builds for m in _main_modules(build.profile))
+    archs = {processor(arch) for arch in engine.record.archs}
     archs -= {processor(gap.arch or "") for gap in supplies.findings if gap.kind == "triton-target"}
-    jobs = [("imports", *modules), *([("compiler",)] if profile.build.needs_triton else [])]
-    jobs += [("attention", arch, str(gpu(arch).wave), *profile.serve.attention) for arch in sorted(archs)]
+    jobs = [("imports", *modules), *([("compiler",)] if needs.needs_triton else [])]
+    for kernels in filter(None, (build.profile.serve.attention for build in engine.builds)):
+        jobs += [("attention", arch, str(gpu(arch).wave), *kernels) for arch in sorted(archs)]
     env = {
         **{name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")},
         **private_variables(profile),
         "TRITON_CACHE_DIR": str(store.ensure("triton", "default", lambda _: None)),
     }
-    # The emulator's stand-ins are in no environment, so beside its torch the libraries would not link.
-    targets, beside = (list(map(str, engine.wheels)), None) if supplies.emulated else (engine.names, python)
-    check = partial(verify, targets, archs=engine.record.archs, python=beside, profile=profile)
+
+    def check(build: Engine) -> Report:
+        # The emulator's stand-ins are in no environment, so beside its torch the libraries would not link.
+        targets, beside = (list(map(str, build.wheels)), None) if supplies.emulated else (build.names, python)
+        return verify(targets, archs=engine.record.archs, python=beside, profile=build.profile)
+
     # On few cores the later ones wait, and then find the bytecode that the first has written.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         try:
             answers = [pool.submit(_ask, python, job, env, scratch) for job in jobs]
-            report = pool.submit(check).result()
+            reports = list(pool.map(check, engine.builds))
             judged = zip(jobs, (answer.result() for answer in answers), strict=True)
             outcomes = [each for job, answer in judged for each in _judge(job, answer)]
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             process.kill_all()
             raise
-    if report.ok:
-        outcomes.insert(0, f"{count(len(report.ops), 'op')} verified for {', '.join(engine.record.archs)}")
-    elif not report.complete:
-        outcomes.append(Finding("incomplete", "error", "Not every installed library could be read."))
-    findings = dict.fromkeys(each for each in (*outcomes, *report.findings) if isinstance(each, Finding))
+    verified = [each for build, report in zip(engine.builds, reports, strict=True) for each in _verified(build, report)]
+    outcomes = [*verified, *outcomes]
+    findings = dict.fromkeys(each for each in outcomes if isinstance(each, Finding))
     return Proof(
         tuple(each for each in outcomes if isinstance(each, str)),
         tuple(found for found in findings if found.severity != "info"),  # The build has listed the rest.
     )
+
+
+def _main_modules(profile: Profile) -> Sequence[str]:
+    """A package with no server is used through the modules that its profile names."""
+    return [profile.serve.module] if profile.serve.module else () if profile.serve.command else profile.ops.modules
+
+
+def _verified(build: Engine, report: Report) -> Iterator[str | Finding]:
+    if report.ok:
+        what = count(len(report.ops), "op") if report.ops else build.profile.name
+        yield f"{what} verified for {', '.join(build.record.archs)}"
+    elif not report.complete:
+        yield Finding("incomplete", "error", "Not every installed library could be read.")
+    yield from report.findings
 
 
 def _ask(python: Path, job: Sequence[str], env: dict[str, str], scratch: Path) -> dict[str, Any]:

@@ -23,6 +23,9 @@ from rocbuild.deploy.settings import Setting, choose, read_flags
 from rocbuild.deploy.supplies import stack_of
 from rocbuild.host.cards import Card, offered_cards
 from rocbuild.host.python import PythonFacts, probe_python
+from rocbuild.store.units import format_size
+
+_GGUF = b"GGUF"
 
 
 @dataclass(frozen=True)
@@ -88,16 +91,19 @@ def prepare(
     ]
     settings += [each for each in _stack_settings(engine) if not any(each.names & s.names for s in settings)]
     findings: Sequence[Finding] = ()
-    if request.check and Path(request.model).suffix != ".gguf":
+    if engine.profile.serve.model_file:
+        findings = list(_check_file(request, engine.profile, devices)) if request.check else []
+    elif request.check and Path(request.model).suffix != ".gguf":
         settings, findings = _fit_model(_question(request, engine, devices, flags), settings, environ)
     else:
         findings = [Finding("unchecked", "warning", "The model was not checked against the card.")]
     kept = tuple(setting for setting in settings if not setting.names & users)
+    model = _model_arguments(request.model)
     chosen = [word for setting in kept for word in setting.arguments]
     return Launch(
         title=f"{engine.profile.name} {engine.version} on {'an emulated ' * request.emulate}{devices.arch}",
         # The user's come last, where they also win when abbreviated.
-        command=(*start, *_model_arguments(request.model), *chosen, *request.arguments),
+        command=(*start, *filter(None, [engine.profile.serve.model_option]), *model, *chosen, *request.arguments),
         settings=kept,
         overruled=tuple(setting for setting in settings if setting not in kept),
         findings=tuple(findings),
@@ -110,7 +116,8 @@ def prepare(
 def _emulated(request: Request, engine: _Installed) -> BuildRecord | None:
     """The build to emulate, if that is asked for. An environment serves a card or the emulator."""
     manifest = engine.python.prefix and Folder(engine.python.prefix).manifest()
-    if request.emulate != bool(manifest and manifest.emulated):
+    needs_torch = engine.profile.build.needs_torch  # The emulator can take any HIP runtime's place, but not torch's.
+    if needs_torch and request.emulate != bool(manifest and manifest.emulated):
         raise InputError(
             f"{engine.python.executable} was {'not ' * request.emulate}installed with --emulate.",
             fix="Pass --emulate to both install and serve, or to neither.",
@@ -130,6 +137,7 @@ def _find_engine(python: PythonFacts, named: str | None) -> _Installed:
             main = Distribution.in_folder(folders[names[0]])
             version = main.version.partition("+")[0]
             found.append(_Installed(python, reference, for_release(profile, version), version, main.record))
+    found = [each for each in found if each.profile.serve.command] or found
     if len(found) > 1:
         engines = " and ".join(each.profile.name for each in found)
         raise InputError(f"{python.executable} has {engines}.", fix="Choose one with --engine.")
@@ -146,6 +154,8 @@ def _start(engine: _Installed) -> tuple[str, ...]:
         raise InputError(f"{engine.profile.name} has no server.", fix="Set `command` in its [serve] table.")
     name, *arguments = engine.profile.serve.command
     python = engine.python.executable
+    if name == "-m":
+        return (str(python), name, *arguments)
     places = (python.parent, *(site.parent.parent.parent / "bin" for site in engine.python.site_dirs))
     script = next((folder / name for folder in places if (folder / name).is_file()), None)
     if script is None:
@@ -174,7 +184,7 @@ def _stack_settings(engine: _Installed) -> Iterator[Setting]:
     """What a Triton other than torch's own needs, where it is the one that is installed."""
     if engine.record is None:
         return
-    stack = stack_of(engine.record, engine.profile)
+    stack = stack_of(engine.record, engine.profile.build)
     installed = {f"{name}=={version}" for name, version in engine.python.distributions.items()}
     if installed.issuperset(stack.requirements("package-index")):
         yield from (Setting(each.reason, env={each.name: each.value}) for each in stack.settings)
@@ -201,6 +211,22 @@ def _question(request: Request, engine: _Installed, devices: Devices, flags: Map
         python=engine.python.executable,
         emulated=request.emulate,
     )
+
+
+def _check_file(request: Request, profile: Profile, devices: Devices) -> Iterator[Finding]:
+    """For a server that takes one file. Only GGUF's mark is known; what is inside is the engine's to judge."""
+    path, suffix = Path(request.model), profile.serve.model_file
+    if not path.is_file():
+        inside = sorted(path.glob(f"*{suffix}")) if path.is_dir() else []
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(f"{profile.name} serves a {suffix} file, and {path} {problem}.", fix=f"Name {inside[0]}." if inside else "")
+    with path.open("rb") as file:
+        if suffix == ".gguf" and file.read(len(_GGUF)) != _GGUF:
+            raise InputError(f"{path} is not a GGUF file.", fix="If it is a Git LFS pointer, download the real one.")
+    memory = sum(card.vram_bytes for card in devices.cards if not card.integrated)
+    if 0 < memory < path.stat().st_size:
+        message = f"{path.name} has {format_size(path.stat().st_size)}, and the cards have {format_size(memory)}."
+        yield Finding("gpu-memory", "warning", message, "Keep some layers on the CPU, with the engine's own option.")
 
 
 def _fit_model(

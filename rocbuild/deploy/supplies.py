@@ -7,9 +7,9 @@ from pathlib import Path
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.record import BuildRecord
-from rocbuild.catalog.stack import Stack, stack_for
+from rocbuild.catalog.stack import Stack, stack_for, table
 from rocbuild.deploy.data_wheels import make_data_wheels
 from rocbuild.store import Store
 
@@ -30,8 +30,27 @@ class Supplies:
     """Whether the index's torch only passes for the ROCm build."""
 
 
-def stack_of(record: BuildRecord, profile: Profile) -> Stack:
-    return stack_for(record.toolchain.torch, record.toolchain.rocm, record.archs, profile.build)
+def stack_of(record: BuildRecord, needs: BuildSettings) -> Stack:
+    return stack_for(record.toolchain.torch, record.toolchain.rocm, record.archs, needs)
+
+
+def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress) -> Supplies:
+    """For an engine without torch, whose libraries lie in the folder `beside`."""
+    if not stack.parts:
+        raise UnavailableError(
+            f"The wheels are for ROCm {stack.rocm}, and install has a runtime only for ROCm {', '.join(table().runtimes)}.",
+            fix="Build for that with --rocm. Or install the wheels with pip, and they load this machine's own ROCm.",
+        )
+    return Supplies(
+        torch_index="",
+        from_torch_index=(),
+        wheels=make_data_wheels(stack, store, progress, beside),
+        findings=_findings(stack),
+    )
+
+
+def _findings(stack: Stack) -> tuple[Finding, ...]:
+    return (*(Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in stack.gaps), *stack.findings())
 
 
 def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> Supplies:
@@ -41,7 +60,6 @@ def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress:
             f"PyTorch publishes no {stack.parts[0].requirement}, which the wheels need.",
             fix="Name an index that has it with --torch-index, or build for another --torch and --rocm.",
         )
-    gaps = (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in stack.gaps)
     return Supplies(
         torch_index=index,
         from_torch_index=stack.requirements("torch-index"),
@@ -49,6 +67,6 @@ def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress:
         wheels=make_data_wheels(stack, store, progress),
         excluded=tuple(stack.excluded),
         variables={setting.name: setting.value for setting in stack.settings},
-        findings=(*gaps, *stack.findings()),
+        findings=_findings(stack),
         index_has_more=not (stack.pair and stack.pair.bundles_rocm),
     )

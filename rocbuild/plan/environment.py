@@ -14,7 +14,7 @@ from rocbuild.base.resources import data_file
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import overridden
 from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
-from rocbuild.plan.model import ToolchainChoice
+from rocbuild.plan.model import ARCHS, ToolchainChoice
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Layout
 
@@ -60,9 +60,9 @@ def extra_variables(facts: Facts) -> dict[str, str]:
     """The profile's own variables, less those that rocbuild decides."""
     profile = facts.profile
     return {
-        name: variable(profile, facts.host, name)[0]
-        for name in profile.build.env
-        if name not in _INPUTS and not ((rule := _rule(facts, name)) and not rule.shell_only)
+        name: value if value == ARCHS else variable(profile, facts.host, name)[0]
+        for name, value in profile.build.env.items()
+        if name not in _INPUTS and (value == ARCHS or not ((rule := _rule(facts, name)) and not rule.shell_only))
     }
 
 
@@ -85,7 +85,7 @@ def choose_variables(
     notes.origins |= {"PYTORCH_ROCM_ARCH": notes.origins["archs"], "MAX_JOBS": notes.origins["jobs"]}
     extra = {name: value for name, value in extra_variables(facts).items() if name not in decided}
     notes.origins |= {name: variable(facts.profile, facts.host, name)[1] for name in extra}
-    return decided | extra
+    return decided | {name: ";".join(archs) if value == ARCHS else value for name, value in extra.items()}
 
 
 def dropped_variables(facts: Facts, kept: Mapping[str, str], notes: Notes) -> tuple[str, ...]:

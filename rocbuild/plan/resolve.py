@@ -13,7 +13,7 @@ from rocbuild.patching import PatchSet
 from rocbuild.plan import environment
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Notes, file_of
-from rocbuild.plan.model import Plan, ToolchainChoice
+from rocbuild.plan.model import ARCHS, Plan, ToolchainChoice
 from rocbuild.plan.naming import local_version
 from rocbuild.plan.outlook import left_out, outlook
 from rocbuild.plan.remedies import split
@@ -143,7 +143,7 @@ def _differences(
     """Whatever sets this build apart from the stock profile's build of the index release. No paths."""
     source, stock, install = facts.source, facts.stock, target.toolchain.install
     extra = {
-        name: env[name] for name, value in environment.extra_variables(facts).items() if env[name] == value
+        name: value for name, value in environment.extra_variables(facts).items() if value in (env[name], ARCHS)
     }
     shape = facts.profile.build.model_dump(include=_SHAPING_KEYS)
     is_stock = stock is not None and shape == stock.build.model_dump(include=_SHAPING_KEYS)

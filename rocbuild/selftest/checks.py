@@ -40,9 +40,13 @@ def check_ops(
         return replace(report, obstacles=(obstacle,)), survey
 
     arch = processor(survey.get("arch", ""))
-    ops = _select(survey["checks"], only)
+    # Another package's checks are not this engine's to lack.
+    spaces = {op.partition("::")[0] for op in survey["present"]}
+    own = [op for op in survey["checks"] if op.partition("::")[0] in spaces or (op[0] == "_" and min(spaces)[0] == "_")]
+    ops = _select(own, only)
     present = [op for op in ops if op in survey["present"]]
     outcomes = {op: _absent(engine, op) for op in ops if op not in present}
+    outcomes |= {op: Outcome(op, "absent") for op in present if engine.lacks(op)}
     outcomes |= {op: Outcome(op, "unused") for op in present if not only and not engine.calls(op, arch)}
     outcomes |= {each.op: each for each in _run(worker, [op for op in ops if op not in outcomes], progress)}
     in_order = (replace(outcomes[op], arch=arch, fallback=op in survey["fallbacks"]) for op in ops)
@@ -52,7 +56,7 @@ def check_ops(
 def _survey_obstacle(worker: Worker, survey: Answer, engine: Engine) -> Finding | None:
     stage = survey.facts.get("stage", "")
     if stage == "card" and survey.result.ok:
-        message = f"torch sees no AMD card with the number {worker.device.partition(':')[2]}."
+        message = f"{'torch' if engine.suite == 'torch_ops' else engine.suite} sees no AMD card with the number {worker.device.partition(':')[2]}."
         return Finding(
             "no-card", "error", message, "rocbuild doctor checks the driver and your access to it."
         )

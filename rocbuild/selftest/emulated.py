@@ -18,7 +18,7 @@ from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.arches import processor
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.profile import Profile
-from rocbuild.emulator.host.card import SITE, pair_of, prepare_host
+from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.selftest.checks import check_ops
@@ -64,22 +64,25 @@ def emulate(
         wanted = list(dict.fromkeys(map(processor, archs or engine.record.archs)))
         report = Report({}, on_card=False, emulated=True, required=engine.required)
         try:
-            pair = pair_of(engine.record)
+            pair = pair_of(engine.record) if engine.record.toolchain.torch else None
         except UnavailableError as error:
             return replace(report, obstacles=(Finding("op-unchecked", "warning", error.message, error.fix),))
-        if wheels and not in_range(python.version, pair.python):
+        if pair and wheels and not in_range(python.version, pair.python):
             python = _other_python(python, pair, store, progress)
         setup = _setup(engine, wanted, pair, python)
         report = replace(report, setup=setup, obstacles=tuple(_not_emulated(wanted)))
 
         for arch in (arch for arch in wanted if arch in ARCHS):
             with progress.stage(f"Emulating {arch}"):
-                host = prepare_host(pair, python.version, engine.libraries, store, progress)
-                needs, _ = ensure_requirements(python.executable, _TORCH_NEEDS, store, progress)
-                env = _environment(host.environment(arch), (SITE, host.torch, *sites, needs))
-                with start_worker(
-                    python.executable, env, timeout, packages=engine.packages, emulated=True
-                ) as worker:
+                if pair:
+                    host = prepare_host(pair, python.version, engine.libraries, store, progress)
+                    needs, _ = ensure_requirements(python.executable, _TORCH_NEEDS, store, progress)
+                    env = _environment(host.environment(arch), (SITE, host.torch, *sites, needs))
+                else:
+                    rocm = engine.record.toolchain.rocm
+                    env = _environment(preloading(rocm, arch, engine.libraries, store, progress), sites)
+                setting = {"packages": engine.packages, "suite": engine.suite}
+                with start_worker(python.executable, env, timeout, emulated=True, **setting) as worker:
                     report = _joined(report, check_ops(worker, engine, only, progress)[0], arch)
     return report
 
@@ -132,12 +135,12 @@ def _joined(report: Report, part: Report, arch: str) -> Report:
     )
 
 
-def _setup(engine: Engine, archs: Sequence[str], pair: Pair, python: PythonFacts) -> dict[str, str]:
+def _setup(engine: Engine, archs: Sequence[str], pair: Pair | None, python: PythonFacts) -> dict[str, str]:
     return {
         **engine.versions,
         "card": "none: emulated",
         "arch": ", ".join(archs),
-        "torch": f"{pair.torch}+cpu",
+        **({"torch": f"{pair.torch}+cpu"} if pair else {}),
         "Python": python.version,
         "rocbuild": __version__,
     }

@@ -1,5 +1,6 @@
 """Which installed engine to test, and what it must register."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,8 @@ class Engine:
     @property
     def required(self) -> frozenset[str]:
         """Those that every model needs. With no profile to tell them apart, all that were built."""
-        return frozenset(op for group in self.ops.required.values() for op in group) or self.recorded_ops
+        required = frozenset(op for group in self.ops.required.values() for op in group) or self.recorded_ops
+        return frozenset(op for op in required if not self.lacks(op))
 
     @property
     def promised(self) -> frozenset[str]:
@@ -38,6 +40,14 @@ class Engine:
         return self.recorded_ops | (
             frozenset() if self.record and self.record.lacks_extensions else self.required
         )
+
+    @property
+    def suite(self) -> str:
+        return "ggml" if any(path.name == "libggml.so" for path in self.libraries) else "torch_ops"
+
+    def lacks(self, op: str) -> bool:
+        """Whether the build has left it out, though it is registered."""
+        return self.record is not None and op in self.record.absent_ops
 
     def calls(self, op: str, arch: str) -> bool:
         return self.ops.is_called(op, arch)
@@ -94,6 +104,8 @@ def _choose(
     python: PythonFacts,
 ) -> list[str]:
     if name is None:
+        # What --with added does not make the engine ambiguous.
+        engines = {n: e for n, e in engines.items() if n not in bundled_names() or load_profile(n).serve.command} or engines
         if len(engines) > 1:
             raise InputError(
                 f"{python.executable} has more than one engine: {', '.join(sorted(engines))}.",
@@ -114,7 +126,7 @@ def _choose(
 
 
 def _packages(name: str, distribution: Distribution) -> set[str]:
-    holding_libraries = {file.partition("/")[0] for file in distribution.listed if file.endswith(".so")}
+    holding_libraries = {re.split("[/.]", file)[0] for file in distribution.listed if file.endswith(".so")}
     # An editable install lists none of its files.
     declared = (distribution.text("top_level.txt") or name.replace("-", "_")).split()
     return set(filter(str.isidentifier, holding_libraries or declared))

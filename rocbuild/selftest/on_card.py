@@ -40,14 +40,14 @@ def selftest(
     if obstacles or engine is None:
         return Report(_setup(python, engine, {}), on_card=False, obstacles=obstacles)
     with start_worker(
-        python.executable, os.environ, timeout, device=device, packages=engine.packages
+        python.executable, os.environ, timeout, device=device, packages=engine.packages, suite=engine.suite
     ) as worker:
         report, survey = check_ops(worker, engine, only, progress)
     return replace(report, setup=_setup(python, engine, survey), on_card="card" in survey)
 
 
 def _obstacles(python: PythonFacts, engine: Engine | None, device: str) -> Iterator[Finding]:
-    if device != "cpu" and not python.rocm_torch:
+    if device != "cpu" and not python.rocm_torch and not (engine and engine.suite == "ggml"):
         has = f"torch {python.torch.full_version}, which is not a ROCm build" if python.torch else "no torch"
         message = f"No AMD card can be used: {python.executable} has {has}."
         fix = "Name the engine's environment with --python. With no card, add --emulate."

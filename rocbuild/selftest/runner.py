@@ -39,6 +39,8 @@ class Worker:
     device: str = "cuda:0"
     packages: Sequence[str] = ()
     emulated: bool = False
+    suite: str = "torch_ops"
+    """The worker's module that has the checks."""
 
     def survey(self, **request: object) -> Answer:
         facts, result = self._ask(request, self.timeout, lambda _: None)
@@ -63,7 +65,7 @@ class Worker:
 
         answer = self.folder / "answer.jsonl"
         answer.write_bytes(b"")
-        setting = {"device": self.device, "packages": self.packages, "emulated": self.emulated}
+        setting = {"device": self.device, "packages": self.packages, "emulated": self.emulated, "suite": self.suite}
         request = {**request, **setting, "timeout": self.timeout, "mark": _MARK, "answer": str(answer)}
         command = [str(self.python), "-m", _PACKAGE, json.dumps(request)]
         result = process.run(command, env=self.env, cwd=self.folder, timeout=timeout, on_line=on_line)

@@ -32,7 +32,7 @@ def choose_entrypoint(folder: Folder, manifest: Manifest, arch: str | None) -> E
     shared = [each for each in by_card[archs[0]] if all(each in theirs for theirs in by_card.values())]
     arguments += [word for setting in shared for word in setting.arguments]
     return Entrypoint(
-        (python, str(ROOT / "bin" / script), *arguments),
+        (python, script if script == "-m" else str(ROOT / "bin" / script), *arguments),
         {name: value for setting in shared for name, value in setting.env.items()},
         serves=True,
         findings=tuple(

@@ -147,9 +147,12 @@ def _attention_arguments(paged: bool) -> dict[str, object]:
         "k_scale v_scale k_descale v_descale": torch.ones(1),
         "softmax_scale": _HEAD_SIZE**-0.5,
         "causal": True,
+        "window_size_left window_size_right": -1,
+        "dropout_p": 0.0,
+        "zero_tensors return_softmax": False,
         "window_size": (-1, -1),
         "softcap": 0,
-        "q_descale": None,
+        "q_descale leftpad_k block_table_ alibi_slopes": None,
         "kv_cache_dtype": "auto",
         "ctx": mock.MagicMock(),
     }

@@ -18,6 +18,14 @@ _KINDS = {
 }
 
 
+class FaultError(Exception):
+    """A verdict on the op, with the `kind` of its finding."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class Emulator:
     def __init__(self) -> None:
         self._hip = ctypes.CDLL(None)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import attention, cache, experts, gguf, gptq, layers, quantisers, skinny
+from . import attention, cache, experts, gguf, gptq, layers, mamba, quantisers, skinny
 from .cases import RETURNED, Case, Target
-from .emulated import ORDERS, Emulator
+from .emulated import ORDERS, Emulator, FaultError
 
 CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
     op: cases
-    for module in (layers, cache, attention, experts, quantisers, gptq, gguf, skinny)
+    for module in (layers, cache, attention, experts, quantisers, gptq, gguf, skinny, mamba)
     for op, cases in module.CHECKS.items()
 }
 
@@ -24,17 +25,11 @@ _SYNONYMS = {"result": "out", "output": "out", "eps": "epsilon"}
 _REFUSAL = re.compile(r"\S+ is not emulated")
 
 
-class FaultError(Exception):
-    """A verdict on the op, with the `kind` of its finding."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.kind = kind
-
-
 def find(op: str) -> Any:
-    """The registered op of that `namespace::name`, or None."""
+    """The registered op of that `namespace::name`, or the function of a pybind11 module, or None."""
     namespace, name = op.split("::")
+    if op in mamba.CHECKS:
+        return getattr(sys.modules.get(namespace), name, None)
     return getattr(getattr(getattr(torch.ops, namespace), name, None), "default", None)
 
 
@@ -58,7 +53,8 @@ def settle(device: str) -> None:
 
 
 def target_of(op: str, device: str) -> Target:
-    parameters = {argument.name: str(argument.type) for argument in find(op)._schema.arguments}
+    arguments = () if op in mamba.CHECKS else find(op)._schema.arguments
+    parameters = {argument.name: str(argument.type) for argument in arguments}
     if device == "cpu":
         return Target(parameters)
     card = torch.cuda.get_device_properties(device)
@@ -93,7 +89,8 @@ def _run(op: str, case: Case, device: str) -> Mapping[str, Any]:
         torch.full(case.expected[RETURNED].shape, torch.nan, dtype=torch.float16, device=device)
     returned = _call(op, arguments)
     settle(device)
-    return {**arguments, RETURNED: returned}
+    several = enumerate(returned) if isinstance(returned, list) else ()
+    return {**arguments, RETURNED: returned, **{f"{RETURNED} {number}": each for number, each in several}}
 
 
 def _copy(value: Any, device: str) -> Any:
@@ -120,6 +117,8 @@ def bind(op: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _call(op: str, arguments: Mapping[str, Any]) -> Any:
+    if op in mamba.CHECKS:  # pybind11 has no schema, so the case gives the arguments in order
+        return find(op)(*arguments.values())
     bound = bind(op, arguments)
     return find(op)(**bound)
 
@@ -132,7 +131,7 @@ def _compare(name: str, result: Any, reference: Any, case: Case) -> float:
     actual, expected = case.normalise(name, _gather(result)), _gather(reference)
     if actual.shape != expected.shape:
         raise FaultError("wrong-result", f"{name} has shape {[*actual.shape]}, not {[*expected.shape]}")
-    untouched = torch.zeros_like(actual) if name == RETURNED else _gather(case.arguments[name])
+    untouched = torch.zeros_like(actual) if name.startswith(RETURNED) else _gather(case.arguments[name])
     if torch.equal(_gather(result), untouched):
         raise FaultError("kernel-stub", f"the op returned without writing to {name}")
     if not actual.isfinite().all():

@@ -1,0 +1,116 @@
+"""causal-conv1d and mamba-ssm. Their scans and sums cross lanes and waves, so each block size has a case."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .cases import RETURNED, TOLERANCES, Case, Target, describe, random
+
+_WIDTH = 4
+# The longest is past one chunk of 2048, after which a scan carries its prefix on.
+_SCAN_LENGTHS = (100, 300, 600, 2100)
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    padded = functional.pad(x.double(), (_WIDTH - 1, 0))
+    return functional.silu(functional.conv1d(padded, weight.double()[:, None], bias.double(), groups=len(bias)))
+
+
+def _convolutions() -> Iterator[tuple[str, Tensor, Tensor, Tensor]]:
+    for dtype in (torch.float16, torch.float32):
+        weight, bias = random(torch.float32, 72, _WIDTH), random(torch.float32, 72)
+        x = random(dtype, 2, 8, 1100)
+        yield describe(x), x, weight[:8].clone(), bias[:8].clone()
+        x = random(dtype, 2, 150, 72).transpose(1, 2)
+        yield f"{describe(x)}, channels last", x, weight, bias
+
+
+def convolution(_: Target) -> Iterator[Case]:
+    for label, x, weight, bias in _convolutions():
+        arguments = {"x": x, "weight": weight, "bias": bias, "seq_idx": None, "initial_states": None}
+        arguments |= {"out": torch.zeros_like(x), "final_states": None}
+        yield Case(label, {**arguments, "silu": True}, {"out": _convolve(x, weight, bias)}, TOLERANCES[x.dtype])
+
+
+def convolution_backward(_: Target) -> Iterator[Case]:
+    for label, x, weight, bias in _convolutions():
+        dout = torch.randn_like(x)
+        gradients = _gradients(_convolve, (x, weight, bias), dout)
+        arguments: dict[str, Any] = {"x": x, "weight": weight, "bias": bias, "dout": dout}
+        arguments |= dict.fromkeys(("seq_idx", "initial_states", "dfinal_states"))
+        written = dict(zip(("dx", "dweight", "dbias"), map(torch.zeros_like, (x, weight, bias))))
+        arguments |= {**written, "dinitial_states": None, "silu": True}
+        yield Case(label, arguments, dict(zip(written, gradients)), TOLERANCES[x.dtype])
+
+
+def convolution_step(_: Target) -> Iterator[Case]:
+    for dtype in (torch.float16, torch.float32):
+        x, state = random(dtype, 2, 136, 1), random(dtype, 2, 136, _WIDTH)
+        weight, bias = random(torch.float32, 136, _WIDTH), random(torch.float32, 136)
+        seen = torch.cat([state, x], dim=2)
+        arguments: dict[str, Any] = {"x": x, "state": state, "weight": weight, "bias": bias}
+        arguments |= {"out": torch.zeros_like(x), "silu": True, "cache_seqlens": None, "indices": None}
+        expected = {"out": _convolve(seen, weight, bias)[..., -1:], "state": seen[..., 1:]}
+        yield Case(describe(x), arguments, expected, TOLERANCES[dtype])
+
+
+def _scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    """The recurrence one step at a time. `b` and `c` vary with the position, as they do in Mamba."""
+    u, a, b, c, d = (each.double() for each in (u, a, b, c, d))
+    step = functional.softplus(delta.double())[:, :, None]
+    decays, inputs = torch.exp(step * a[:, :, None]), step * u[:, :, None] * b
+    states = [torch.zeros_like(decays[..., 0])]
+    for decay, new in zip(decays.unbind(-1), inputs.unbind(-1)):
+        states.append(decay * states[-1] + new)
+    return (torch.stack(states[1:], -1) * c).sum(2) + d[:, None] * u
+
+
+def _scans() -> Iterator[dict[str, Any]]:
+    for dtype, length in (*((torch.float32, each) for each in _SCAN_LENGTHS), (torch.float16, 256)):
+        # A slow decay, so that what one wave hands to the next still counts far into it.
+        yield {
+            "u": random(dtype, 1, 2, length),
+            "delta": random(dtype, 1, 2, length),
+            "A": -0.02 * torch.rand(2, 3) - 0.002,
+            "B": random(dtype, 1, 1, 3, length),
+            "C": random(dtype, 1, 1, 3, length),
+            "D": random(torch.float32, 2),
+        }
+
+
+def selective_scan(_: Target) -> Iterator[Case]:
+    for inputs in _scans():
+        arguments = {**inputs, "z": None, "delta_bias": None, "softplus": True}
+        u = inputs["u"]
+        yield Case(describe(u), arguments, {f"{RETURNED} 0": _scan(*inputs.values())}, 4 * TOLERANCES[u.dtype])
+
+
+def selective_scan_backward(_: Target) -> Iterator[Case]:
+    """Within one chunk, where it needs no states from the forward pass."""
+    for inputs in (each for each in _scans() if each["u"].shape[-1] <= 512):
+        u = inputs["u"]
+        dout = torch.randn_like(u)
+        gradients = _gradients(_scan, tuple(inputs.values()), dout)
+        arguments = {**inputs, "z": None, "delta_bias": None, "dout": dout, "x": None, "out": None, "dz": None}
+        expected = {f"{RETURNED} {number}": each for number, each in enumerate(gradients)}
+        yield Case(describe(u), {**arguments, "softplus": True, "recompute": False}, expected, 4 * TOLERANCES[u.dtype])
+
+
+def _gradients(function: Any, inputs: tuple[Tensor, ...], dout: Tensor) -> Any:
+    with torch.enable_grad():
+        leaves = [each.double().requires_grad_() for each in inputs]
+        return torch.autograd.grad(function(*leaves), leaves, dout.double())
+
+
+CHECKS = {
+    "causal_conv1d_cuda::causal_conv1d_fwd": convolution,
+    "causal_conv1d_cuda::causal_conv1d_bwd": convolution_backward,
+    "causal_conv1d_cuda::causal_conv1d_update": convolution_step,
+    "selective_scan_cuda::fwd": selective_scan,
+    "selective_scan_cuda::bwd": selective_scan_backward,
+}
