@@ -152,12 +152,9 @@ def profile(bench: Bench, case: Case, limit: float) -> None:
     )
     steps = ", ".join(f"{job.kind} {job.cpu_seconds:.0f}" for job in chain if job.cpu_seconds >= 1)
     print(f"{case.name}\n  CPU seconds: {kinds}; {serial:.0f} outside the jobs\n  Most for: {files}")
-    print(
-        f"  Longest chain of jobs: {length:.0f} s, 1/{total / length:.1f} of the CPU time ({chain[-1].name}: {steps})"
-    )
-    print(
-        f"  Wall time on {CORES} cores, computed from the measured jobs: {schedule.wall(CORES) + serial:.0f} s"
-    )
+    print(f"  Longest chain of jobs: {length:.0f} s, 1/{total / length:.1f} of the CPU time")
+    print(f"    {chain[-1].name}: {steps}")
+    print(f"  Wall time on {CORES} cores, computed from the jobs: {schedule.wall(CORES) + serial:.0f} s")
     bench.expect(length <= limit * total, f"{case.name}: a chain of at most {limit:.3f} of the CPU time")
 
 

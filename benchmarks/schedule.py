@@ -1,4 +1,4 @@
-"""What a build's measured jobs say about more cores than the machine has. Nothing here is a measured wall time."""
+"""What a build's measured jobs say about more cores than the machine has. Its wall times are computed."""
 
 import heapq
 import json
@@ -36,7 +36,7 @@ class Schedule:
         return max(chains, key=lambda chain: chain[0], default=(0, []))[1]
 
     def wall(self, cores: int) -> float:
-        """With rocbuild's own rule: of the jobs that are ready, the one of highest priority takes a free core."""
+        """By rocbuild's own rule: a free core takes the ready job of highest priority."""
         unmet = [len(job.after) for job in self.jobs]
         followers = defaultdict(list)
         for number, job in enumerate(self.jobs):

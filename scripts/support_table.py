@@ -24,6 +24,7 @@ from packaging.version import Version
 
 from rocbuild.base import process
 from rocbuild.base.schema import read_toml
+from rocbuild.catalog.profiles import untried_packages
 from rocbuild.index import Index
 from rocbuild.store import Store, atomic_write
 
@@ -61,6 +62,11 @@ class Row:
 BUILDS = (
     Row("aphrodite", "0.10.0", ("gfx906",)),
     Row("aphrodite", "0.10.0", ("gfx942", "gfx1100")),
+    Row("causal-conv1d", "1.7.0", ("gfx906", "gfx1100")),
+    Row("flash-attn", "2.8.3.post2", ("gfx906", "gfx1100")),
+    Row("flash-attn", "2.8.3.post2", ("gfx942",)),
+    Row("llama-cpp", "0.3.38", ("gfx906",)),
+    Row("mamba-ssm", "2.3.2.post1", ("gfx906", "gfx1100")),
     Row("vllm", "0.6.3.post1", ("gfx1100",)),
     Row("vllm", "0.7.3", ("gfx908", "gfx1100")),
     Row("vllm", "0.8.5.post1", ("gfx906",)),
@@ -89,6 +95,16 @@ every Aphrodite release that exists only in git.
 | Release | Arch | ROCm | torch | Patches | Ops | Result |
 |---|---|---|---|---|---|---|
 {rows}
+
+flash-attn takes Composable Kernel on gfx90a, gfx942 and gfx950, and elsewhere its Triton back end,
+whose wheel has no compiled code.
+
+These have no bundled profile. Write [one of your own](profiles.md), and pass `--source` with the repository
+and `--ref` with a tag.
+
+| Package | Repository | Result |
+|---|---|---|
+{untried}
 
 ## Regenerating
 
@@ -192,7 +208,10 @@ def record(row: Row, result: Result) -> bool:
 
 def page(results: Iterable[Result]) -> str:
     ordered = sorted(results, key=lambda row: (row["engine"], Version(row["release"]), len(row["archs"])))
-    return PAGE.format(rows="\n".join(map(line, ordered)))
+    untried = (
+        f"| {name} | {each['git']} | untried: {each['why']} |" for name, each in untried_packages().items()
+    )
+    return PAGE.format(rows="\n".join(map(line, ordered)), untried="\n".join(untried))
 
 
 def line(row: Result) -> str:
@@ -202,7 +221,7 @@ def line(row: Result) -> str:
         row.get("rocm", ""),
         row.get("torch", ""),
         ", ".join(row["patches"]) or "none" if "patches" in row else "",
-        str(row.get("ops", "")),
+        str(row.get("ops") or ""),
         "**built**" if row["result"] == "built" else row["result"],
     )
     return f"| {' | '.join(cells)} |"

@@ -15,6 +15,8 @@ from rocbuild.base import process
 def pytest_configure():
     # A shell starts background jobs with Ctrl-C ignored, which the processes under test would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # On a busy machine it would add lines to what the tests compare.
+    os.environ["ROCBUILD_NO_HEARTBEAT"] = "1"
 
 
 @dataclass

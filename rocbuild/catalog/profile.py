@@ -118,7 +118,9 @@ class BuildSettings(Model):
     """Whether it is built against torch. If not, no wheel pins one, and `install` brings a HIP runtime."""
     libraries: Annotated[tuple[Literal["hipblas", "rocblas"], ...], OneOrMany] = ()
     """ROCm's math libraries that it links."""
-    cpu_levels: dict[str, Annotated[tuple[Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"], ...], OneOrMany]] = {}
+    cpu_levels: dict[
+        str, Annotated[tuple[Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"], ...], OneOrMany]
+    ] = {}
     """For an extension under scikit-build-core, more CPUs to compile it for. The loader takes the best."""
     needs_triton: str = ""
     """The part of the engine that cannot run without Triton."""

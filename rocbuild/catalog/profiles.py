@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
-from rocbuild.base.resources import bundled, profile_names
+from rocbuild.base.resources import bundled, data_file, profile_names
 from rocbuild.base.schema import read_toml, validate
 from rocbuild.base.text import did_you_mean
 from rocbuild.base.versions import in_range
@@ -66,6 +66,19 @@ def _is_file(entry: str) -> bool:
     return "/" in entry or entry.lower().endswith(_PATCH_SUFFIXES)
 
 
+def untried_packages() -> dict[str, Any]:
+    return read_toml(data_file("untried.toml"))
+
+
+def refuse_untried(name: str) -> None:
+    for package in (each for each in untried_packages().values() if canonicalize_name(name) in each["names"]):
+        raise InputError(
+            f"There is no profile for {name}: {package['why']}. Building it from git is untried.",
+            fix="To try, write a profile as docs/profiles.md describes, then run: "
+            f"rocbuild ./PROFILE.toml --source {package['git']} --ref TAG --arch ARCH",
+        )
+
+
 def _locate(reference: str, parent: Path | None) -> Path:
     if reference.lower() in bundled_names():
         return bundled("profiles") / f"{reference.lower()}.toml"
@@ -75,6 +88,7 @@ def _locate(reference: str, parent: Path | None) -> Path:
     where = f"{parent}: `extends`: " if parent else ""
     if _is_file(reference):
         raise InputError(f"{where}There is no profile file at {path}.")
+    refuse_untried(reference)
     raise InputError(
         f"{where}Unknown profile `{reference}`. {did_you_mean(reference, bundled_names())}".rstrip(),
         fix=f"Name one of {', '.join(bundled_names())}, or a TOML file.",

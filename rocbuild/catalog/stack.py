@@ -202,9 +202,16 @@ def _without_torch(rocm: str, cards: Sequence[str]) -> Iterator[Part | Gap]:
         for card in cards:
             requirement = f"rocblas-kernels-{card}=={table().rocblas[series(rocm)].version}+debian"
             if card in runtime.archs:
-                yield Part("rocBLAS", "data-wheel", requirement, "untried", f"Debian's build of the {card} kernels", card)
+                yield Part(
+                    "rocBLAS",
+                    "data-wheel",
+                    requirement,
+                    "untried",
+                    f"Debian's build of the {card} kernels",
+                    card,
+                )
             else:
-                message = f"The rocBLAS that install brings has no kernels for {card}, so it cannot multiply matrices."
+                message = f"The rocBLAS that install brings has no {card} kernels to multiply matrices with."
                 yield Gap("tensile-missing", card, message)
 
 

@@ -23,6 +23,7 @@ from rocbuild.base.errors import (
 )
 from rocbuild.cli import output, streams
 from rocbuild.cli.application import application
+from rocbuild.cli.heartbeat import heartbeat
 
 
 def main() -> NoReturn:
@@ -50,7 +51,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> int:
     try:
-        code = application().main(arguments or ["--help"], prog_name="rocbuild", standalone_mode=False)
+        with heartbeat.beating():
+            code = application().main(arguments or ["--help"], prog_name="rocbuild", standalone_mode=False)
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
         code = StoppedError.exit_code

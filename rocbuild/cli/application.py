@@ -16,6 +16,7 @@ from rocbuild.base.errors import InputError
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import did_you_mean
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 
 if TYPE_CHECKING:
     from typer._click import Command, Context
@@ -38,6 +39,13 @@ COMMANDS = {
     "cache": "Show or prune what rocbuild keeps.",
     "matrix": "Print a CI job matrix.",
     "index": "Write a static package index for a folder of wheels.",
+}
+_DOING = {
+    **dict.fromkeys(("plan", "env", "patches", "matrix"), "Reading the source"),
+    **dict.fromkeys(("check-model", "serve"), "Checking the model"),
+    "verify": "Verifying",
+    "doctor": "Checking this machine",
+    "explain": "Reading the log",
 }
 
 
@@ -79,6 +87,7 @@ class _Commands(TyperGroup):
     def resolve_command(self, ctx: Context, args: list[str]) -> tuple[str | None, Command | None, list[str]]:
         if args[0] not in COMMANDS:
             raise InputError(f"Unknown command `{args[0]}`.", fix="See rocbuild --help.")
+        heartbeat.name(_DOING.get(args[0], "Working"))
         return args[0], load_command(args[0]), args[1:]
 
 
@@ -94,6 +103,9 @@ def _check_first_word(word: str) -> None:
     """A mistyped command would otherwise be reported as a build with the wrong options."""
     is_file = "/" in word or "." in word or os.path.isfile(word)  # noqa: PTH113 (Path raises for a long name)
     if not (word.startswith("-") or is_file or word.lower() in profile_names()):
+        from rocbuild.catalog.profiles import refuse_untried  # slow to import
+
+        refuse_untried(word)
         hint = did_you_mean(word, [*COMMANDS, *profile_names()])
         raise InputError(
             f"Unknown command or profile `{word}`. {hint}".rstrip(),

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.explain import explain_file, explain_stream
 
 
@@ -15,6 +16,8 @@ def command(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Name the root cause in a build or server log, quote its line, and give the fix."""
+    if log == "-":
+        heartbeat.name("")  # The wait is the user's, or another program's.
     findings = explain_stream(sys.stdin.buffer, "standard input") if log == "-" else explain_file(Path(log))
     if as_json:
         output.json_object({"findings": findings})

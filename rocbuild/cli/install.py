@@ -59,7 +59,11 @@ def command(
     ] = False,
     added: Annotated[
         list[str] | None,
-        Option("--with", metavar="NAME", help="Add a package, built for the same torch: a profile, or wheels. Repeatable."),
+        Option(
+            "--with",
+            metavar="NAME",
+            help="Add a package, built for the same torch: a profile, or wheels. Repeatable.",
+        ),
     ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
@@ -81,7 +85,9 @@ def command(
         asked = replace(request, command=("install", *options_with, "--into", str(into)))
         built = _given(request, engine) or _build(asked, Path(scratch), store, progress)
         for name, given in others.items():
-            built = built.adding(given or _build(_to_match(name, built, request), Path(scratch), store, progress))
+            built = built.adding(
+                given or _build(_to_match(name, built, request), Path(scratch), store, progress)
+            )
         installed = install(built, options, store, progress)
     if as_json:
         output.json_object(_fields(installed))
@@ -134,7 +140,9 @@ def _to_match(name: str, engine: Engine, request: Request) -> Request:
         raise InputError(f"--with adds packages that share a torch, and {engine.profile.name} uses none.")
     same = Request(name, record.archs, torch=record.toolchain.torch, rocm=record.toolchain.rocm)
     command = ("install", "--into", f"{name}-env")
-    return replace(same, toolchain=request.toolchain, python=request.python, jobs=request.jobs, command=command)
+    return replace(
+        same, toolchain=request.toolchain, python=request.python, jobs=request.jobs, command=command
+    )
 
 
 def _build(request: Request, folder: Path, store: Store, progress: Progress) -> Engine:

@@ -12,6 +12,7 @@ import typer
 from rocbuild.base.errors import RocbuildError
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import printable, redact
+from rocbuild.cli.heartbeat import heartbeat
 
 SCHEMA = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
@@ -20,7 +21,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object an
 
 
 def line(text: str = "", *, err: bool = False, bold: bool = False) -> None:
-    typer.secho(_safe(text), err=err, bold=bold or None)
+    _echo(typer.style(_safe(text), bold=True) if bold else _safe(text), err)
 
 
 def table(rows: Iterable[Sequence[str]], *, header: Sequence[str] = (), indent: str = "") -> None:
@@ -39,7 +40,7 @@ def findings(found: Iterable[Finding], *, err: bool = False) -> None:
         label = typer.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
         doubt = " (unconfirmed)" if finding.confirmed is False else ""
         first, _, rest = _safe(finding.message).partition("\n")
-        typer.echo(f"{label} [{finding.kind}] {first}{doubt}", err=err)
+        _echo(f"{label} [{finding.kind}] {first}{doubt}", err)
         place = ":".join(str(part) for part in (finding.file, finding.line) if part)
         details = (
             rest,
@@ -53,7 +54,7 @@ def findings(found: Iterable[Finding], *, err: bool = False) -> None:
 
 def json_object(fields: Mapping[str, object]) -> None:
     """Print the command's one JSON object. Findings and paths may be given as they are."""
-    typer.echo(json.dumps({"schema": SCHEMA, **fields}, indent=2, default=_encode))
+    _echo(json.dumps({"schema": SCHEMA, **fields}, indent=2, default=_encode))
 
 
 def failure(error: RocbuildError, *, as_json: bool) -> None:
@@ -61,6 +62,11 @@ def failure(error: RocbuildError, *, as_json: bool) -> None:
     findings(found, err=True)
     if as_json:
         json_object({"ok": False, "exit_code": error.exit_code, "findings": found})
+
+
+def _echo(text: str, err: bool = False) -> None:
+    with heartbeat.writing():
+        typer.echo(text, err=err)
 
 
 def _encode(value: object) -> object:

@@ -73,7 +73,9 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
     )
     yield (
         "torch",
-        f"{toolchain.torch}, {'C++11' if toolchain.cxx11_abi else 'old'} string ABI" if toolchain.torch else "none",
+        f"{toolchain.torch}, {'C++11' if toolchain.cxx11_abi else 'old'} string ABI"
+        if toolchain.torch
+        else "none",
         origin["torch"],
     )
     yield "ROCm", toolchain.rocm, origin["rocm"]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rocbuild.base.progress import Progress
 from rocbuild.base.text import printable
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 
 if TYPE_CHECKING:
     import rich.progress
@@ -35,11 +36,14 @@ def reporting() -> Iterator[Progress]:
 class _Lines(Progress):
     @contextmanager
     def stage(self, title: str) -> Iterator[None]:
+        self.close()
         output.line(f"::group::{title}" if on_github() else title, err=True, bold=True)
+        outer = heartbeat.name(title)
         try:
             yield
         finally:
             self.close()
+            heartbeat.name(outer)
             if on_github():
                 output.line("::endgroup::", err=True)
 
@@ -58,6 +62,7 @@ class _Lines(Progress):
 class _Bar(_Lines):
     def __init__(self) -> None:
         self._bar: rich.progress.Progress | None = None
+        self._step = ""
 
     def note(self, text: str) -> None:
         self.close()
@@ -74,10 +79,13 @@ class _Bar(_Lines):
         if self._bar:
             self._bar.stop()
             self._bar = None
+            heartbeat.name(self._step)
 
     def _open(self) -> "rich.progress.Progress":
         from rich import console, progress
 
+        with heartbeat.writing():
+            self._step = heartbeat.name("")  # The bar has a spinner of its own.
         self._bar = progress.Progress(
             progress.SpinnerColumn("line"),
             progress.BarColumn(bar_width=24),

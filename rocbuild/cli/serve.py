@@ -14,6 +14,7 @@ from typer import Argument, Option
 from rocbuild.base import process
 from rocbuild.base.errors import CheckError, InputError
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
 from rocbuild.deploy.serve import Launch, Request, prepare
 from rocbuild.emulator.host import journal
@@ -50,6 +51,7 @@ def command(
     request = Request(model, python, arch, tuple(arguments or ()), engine, not no_check, dry_run, emulate)
     with reporting() as progress:
         launch = prepare(request, progress=progress)
+    heartbeat.name("")
     if as_json:
         output.json_object(_fields(launch))
         return

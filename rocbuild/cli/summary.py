@@ -52,11 +52,16 @@ def _heading(text: str) -> None:
 
 
 def _show_verified(report: Report) -> None:
-    _heading(f"Read back from the wheels: {count(len(report.ops), 'op')}")
+    if not report.libraries:
+        return
+    _heading("Read back from the wheels" + f": {count(len(report.ops), 'op')}" * bool(report.ops))
     rows = []
     for library in report.libraries:
         code = ", ".join(library.archs) or "no GPU code"
-        rows.append([PurePosixPath(library.name).name, count(len(library.op_names), "op"), code])
+        path = PurePosixPath(library.name)
+        name = f"{path.name} for {path.parent.name}" if "glibc-hwcaps" in path.parts else path.name
+        held = count(len(library.op_names), "op") if report.ops else count(len(library.kernels), "kernel")
+        rows.append([name, held, code])
     output.table(rows, indent="  ")
 
 

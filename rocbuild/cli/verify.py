@@ -149,9 +149,12 @@ def _record_rows(record: BuildRecord) -> list[Sequence[str]]:
     source, toolchain = record.source, record.toolchain
     return [
         ("built by", f"rocbuild {record.rocbuild}, {toolchain.kind} toolchain"),
-        ("for", f"{', '.join(record.archs)}; torch {toolchain.torch}; ROCm {toolchain.rocm}"),
+        ("for", f"{', '.join(record.archs)}; torch {toolchain.torch or 'none'}; ROCm {toolchain.rocm}"),
         ("source", " ".join(filter(None, (source.kind, source.location, source.digest[:12])))),
-        ("extensions", ", ".join(record.extensions) + (" (a partial build)" if record.partial else "")),
+        (
+            "extensions",
+            ", ".join(record.extensions) + (" (a partial build)" if record.lacks_extensions else ""),
+        ),
         ("patches", ", ".join(patch.id for patch in record.patches) or "none"),
     ]
 

@@ -1,8 +1,8 @@
 """ccache as the store of finished passes.
 
 ccache is shown the command without its precompiled header, which a prefix program adds on a miss. So the key
-is that of the real inputs, and a header is only precompiled once something needs compiling. What is no compile
-is shown as the assembling of a file that holds its key, and the prefix program runs the real commands.
+is that of the real inputs, and a header is only precompiled once something needs compiling. What is no
+compile is shown as assembling a file that holds its key, and the prefix program runs the real commands.
 """
 
 import shlex

@@ -40,9 +40,13 @@ class LeadingHeaders:
         self._start_of = cache(self._read_start)
         self._made = cache(lambda step: fork(self._make(step)))
         # A header is told by its path as spelled, which is what `__FILE__` gives.
-        chains = {unit: [replace(unit, source=each, output="") for each in self._chain(unit)] for unit in units}
+        chains = {
+            unit: [replace(unit, source=each, output="") for each in self._chain(unit)] for unit in units
+        }
         users = Counter(header for chain in chains.values() for header in chain)
-        shared = ((unit, [each for each in chain if users[each] >= _MIN_USERS]) for unit, chain in chains.items())
+        shared = (
+            (unit, [each for each in chain if users[each] >= _MIN_USERS]) for unit, chain in chains.items()
+        )
         self._assigned = {unit: headers[0] for unit, headers in shared if headers}
 
     async def for_pass(self, step: Pass) -> Path | None:

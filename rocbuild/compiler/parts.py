@@ -1,4 +1,4 @@
-"""Sharing a file's kernels out among parts. The file's content alone decides, so the bytes are reproducible."""
+"""Sharing a file's kernels out among parts. Its content alone decides, so the bytes are reproducible."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,8 @@ class Module:
     @staticmethod
     def parse(assembly: bytes) -> "Module":
         """From LLVM's text form."""
-        kernels, others = [], []
+        kernels: list[str] = []
+        others: list[str] = []
         # Two tables of format strings would clash in the code object's metadata.
         divisible = b"\n!llvm.printf.fmts" not in assembly
         for attributes, name in _FUNCTION.findall(assembly):

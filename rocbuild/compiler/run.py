@@ -105,7 +105,9 @@ class _Run:
         surveyor = Surveyor(settings.build, settings.precompiler.env, settings.identity)
         self._headers = PrecompiledHeaders(outlines, surveyor, settings.precompiler, run_for_header)
         others = (unit for unit in units if not self._headers.serves(unit))
-        self._leading = LeadingHeaders(others, settings.build, self._stamps, settings.precompiler, run_for_header)
+        self._leading = LeadingHeaders(
+            others, settings.build, self._stamps, settings.precompiler, run_for_header
+        )
 
     async def all(self) -> list[Failure]:
         started, done, failures = time.monotonic(), [], []

@@ -54,7 +54,9 @@ def make_data_wheels(
             runtime = table().runtimes[series(stack.rocm)]
             cards = sorted(each.arch for each in stack.parts if each.arch)
             fill = partial(_runtime, runtime, kernels, cards, beside, store, progress)
-            name = entry_name(f"runtime-{runtime.version}", [*runtime.packages, kernels.package], _RECIPE, beside, *cards)
+            name = entry_name(
+                f"runtime-{runtime.version}", [*runtime.packages, kernels.package], _RECIPE, beside, *cards
+            )
         wheels += store.ensure(AREA, name, fill, progress).glob(f"{_stem(part.requirement)}-*.whl")
     return tuple(wheels)
 
@@ -99,9 +101,13 @@ def _runtime(
             # LLVM links z3 for its static analyser.
             older = for_older_glibc(library, never_runs=soname.startswith("libz3"))
             is_hipblas = soname.startswith("libhipblas")
-            files[f"{beside}/{soname}"] = without_link(older, "librocsolver", "rocsolver_") if is_hipblas else older
+            files[f"{beside}/{soname}"] = (
+                without_link(older, "librocsolver", "rocsolver_") if is_hipblas else older
+            )
         origin = (*runtime.packages, kernels.package)
-        _write_wheel(folder, f"rocm-runtime=={runtime.version}+debian", PLATFORM, files, _licences(found), origin)
+        _write_wheel(
+            folder, f"rocm-runtime=={runtime.version}+debian", PLATFORM, files, _licences(found), origin
+        )
 
 
 def _soname(library: bytes) -> str:

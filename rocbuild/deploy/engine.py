@@ -130,7 +130,9 @@ def read_engine(wheels: Sequence[Path], profile: Profile | None = None) -> Engin
     known = profile or next(filter(None, map(profile_for_distribution, names)), None)
     if known is None and record.profile in bundled_names():
         known = load_profile(record.profile)
-    engine = Engine(read, record, for_release(known or Profile(name=record.profile), record.version, record.archs))
+    engine = Engine(
+        read, record, for_release(known or Profile(name=record.profile), record.version, record.archs)
+    )
     _check_siblings(engine)
     return engine
 

@@ -31,7 +31,7 @@ def check_target(choice: ToolchainChoice) -> None:
     if not choice.torch:
         raise InputError(
             "--install is for an environment whose torch brings ROCm, and this engine uses no torch.",
-            fix="rocbuild install makes one with a HIP runtime. Or install the wheel with pip, to use this machine's ROCm.",
+            fix="rocbuild install makes one with a HIP runtime. With pip, the wheel uses the machine's ROCm.",
         )
     if torch is None:
         found = "no torch"

@@ -68,7 +68,15 @@ class Wanted:
         stand_in = self.supplies.emulated and self.supplies.torch_index
         limits = self.limits()
         wheels = [wheel.parts[-2:] for wheel in self.wheels]
-        inputs = (wheels, asked, stand_in, limits.excludes, limits.overrides, limits.constraints, *self.engine.install.extras)
+        inputs = (
+            wheels,
+            asked,
+            stand_in,
+            limits.excludes,
+            limits.overrides,
+            limits.constraints,
+            *self.engine.install.extras,
+        )
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
@@ -134,7 +142,11 @@ def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path
 def _project(wanted: Wanted) -> dict[str, Any]:
     """Only a project can tie packages to an index. The general one has CUDA builds under the same names."""
     supplies = wanted.supplies
-    extras = {each.name: ",".join(build.profile.install.extras) for build in wanted.engine.builds for each in build.wheels}
+    extras = {
+        each.name: ",".join(build.profile.install.extras)
+        for build in wanted.engine.builds
+        for each in build.wheels
+    }
     local = [f"{w.name.partition('-')[0]}[{extras.get(w.name, '')}] @ {w.as_uri()}" for w in wanted.wheels]
     needs = [*local, *supplies.from_torch_index, *supplies.from_package_index]
     if wanted.engine.needs.needs_triton:

@@ -75,7 +75,9 @@ def without_link(library: bytes, soname: str, prefix: str) -> bytes:
             edited[info] = _WEAK | edited[info] & 0xF
     entries = enumerate(elf.contents(dynamic).table("<qQ"))
     needed = {number: name for number, (tag, name) in entries if tag == Tag.NEEDED}
-    cut = [number for number, name in needed.items() if elf.string(elf.strings(symbols), name).startswith(soname)]
+    cut = [
+        number for number, name in needed.items() if elf.string(elf.strings(symbols), name).startswith(soname)
+    ]
     for number in cut:  # The entry becomes a repeat of another.
         struct.pack_into("<Q", edited, dynamic.offset + 16 * number + 8, needed[max(needed.keys() - cut)])
     return bytes(edited)

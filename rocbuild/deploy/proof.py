@@ -65,7 +65,11 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
             pool.shutdown(wait=False, cancel_futures=True)
             process.kill_all()
             raise
-    verified = [each for build, report in zip(engine.builds, reports, strict=True) for each in _verified(build, report)]
+    verified = [
+        each
+        for build, report in zip(engine.builds, reports, strict=True)
+        for each in _verified(build, report)
+    ]
     outcomes = [*verified, *outcomes]
     findings = dict.fromkeys(each for each in outcomes if isinstance(each, Finding))
     return Proof(
@@ -76,7 +80,13 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
 
 def _main_modules(profile: Profile) -> Sequence[str]:
     """A package with no server is used through the modules that its profile names."""
-    return [profile.serve.module] if profile.serve.module else () if profile.serve.command else profile.ops.modules
+    return (
+        [profile.serve.module]
+        if profile.serve.module
+        else ()
+        if profile.serve.command
+        else profile.ops.modules
+    )
 
 
 def _verified(build: Engine, report: Report) -> Iterator[str | Finding]:

@@ -103,7 +103,13 @@ def prepare(
     return Launch(
         title=f"{engine.profile.name} {engine.version} on {'an emulated ' * request.emulate}{devices.arch}",
         # The user's come last, where they also win when abbreviated.
-        command=(*start, *filter(None, [engine.profile.serve.model_option]), *model, *chosen, *request.arguments),
+        command=(
+            *start,
+            *filter(None, [engine.profile.serve.model_option]),
+            *model,
+            *chosen,
+            *request.arguments,
+        ),
         settings=kept,
         overruled=tuple(setting for setting in settings if setting not in kept),
         findings=tuple(findings),
@@ -116,7 +122,9 @@ def prepare(
 def _emulated(request: Request, engine: _Installed) -> BuildRecord | None:
     """The build to emulate, if that is asked for. An environment serves a card or the emulator."""
     manifest = engine.python.prefix and Folder(engine.python.prefix).manifest()
-    needs_torch = engine.profile.build.needs_torch  # The emulator can take any HIP runtime's place, but not torch's.
+    needs_torch = (
+        engine.profile.build.needs_torch
+    )  # The emulator can take any HIP runtime's place, but not torch's.
     if needs_torch and request.emulate != bool(manifest and manifest.emulated):
         raise InputError(
             f"{engine.python.executable} was {'not ' * request.emulate}installed with --emulate.",
@@ -214,19 +222,28 @@ def _question(request: Request, engine: _Installed, devices: Devices, flags: Map
 
 
 def _check_file(request: Request, profile: Profile, devices: Devices) -> Iterator[Finding]:
-    """For a server that takes one file. Only GGUF's mark is known; what is inside is the engine's to judge."""
+    """For a server that takes one file. What follows GGUF's mark is the engine's to judge."""
     path, suffix = Path(request.model), profile.serve.model_file
     if not path.is_file():
         inside = sorted(path.glob(f"*{suffix}")) if path.is_dir() else []
         problem = "is a folder" if path.is_dir() else "does not exist"
-        raise InputError(f"{profile.name} serves a {suffix} file, and {path} {problem}.", fix=f"Name {inside[0]}." if inside else "")
+        raise InputError(
+            f"{profile.name} serves a {suffix} file, and {path} {problem}.",
+            fix=f"Name {inside[0]}." if inside else "",
+        )
     with path.open("rb") as file:
         if suffix == ".gguf" and file.read(len(_GGUF)) != _GGUF:
-            raise InputError(f"{path} is not a GGUF file.", fix="If it is a Git LFS pointer, download the real one.")
+            raise InputError(
+                f"{path} is not a GGUF file.", fix="If it is a Git LFS pointer, download the real one."
+            )
     memory = sum(card.vram_bytes for card in devices.cards if not card.integrated)
     if 0 < memory < path.stat().st_size:
-        message = f"{path.name} has {format_size(path.stat().st_size)}, and the cards have {format_size(memory)}."
-        yield Finding("gpu-memory", "warning", message, "Keep some layers on the CPU, with the engine's own option.")
+        message = (
+            f"{path.name} has {format_size(path.stat().st_size)}, and the cards have {format_size(memory)}."
+        )
+        yield Finding(
+            "gpu-memory", "warning", message, "Keep some layers on the CPU, with the engine's own option."
+        )
 
 
 def _fit_model(

@@ -38,8 +38,8 @@ def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress
     """For an engine without torch, whose libraries lie in the folder `beside`."""
     if not stack.parts:
         raise UnavailableError(
-            f"The wheels are for ROCm {stack.rocm}, and install has a runtime only for ROCm {', '.join(table().runtimes)}.",
-            fix="Build for that with --rocm. Or install the wheels with pip, and they load this machine's own ROCm.",
+            f"The wheels are for ROCm {stack.rocm}, and install has only ROCm {', '.join(table().runtimes)}.",
+            fix="Build for that with --rocm. Or install them with pip, to use this machine's own ROCm.",
         )
     return Supplies(
         torch_index="",
@@ -50,7 +50,10 @@ def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress
 
 
 def _findings(stack: Stack) -> tuple[Finding, ...]:
-    return (*(Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in stack.gaps), *stack.findings())
+    return (
+        *(Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in stack.gaps),
+        *stack.findings(),
+    )
 
 
 def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> Supplies:

@@ -41,7 +41,12 @@ from rocbuild.source import mirror
 from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
 
-_DRIVERS: dict[str, type[NativeBuild]] = {"cmake": CMakeBuild, "setuptools": SetuptoolsBuild, "scikit-build-core": ScikitBuild, "none": NothingNative}
+_DRIVERS: dict[str, type[NativeBuild]] = {
+    "cmake": CMakeBuild,
+    "setuptools": SetuptoolsBuild,
+    "scikit-build-core": ScikitBuild,
+    "none": NothingNative,
+}
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -110,7 +115,9 @@ class Attempt:
         plan, workspace = self.plan, self.workspace
         remove(workspace.stamp("wheels"))
         _ = self._configuration
-        with self.progress.stage("Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"):
+        with self.progress.stage(
+            "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
+        ):
             self.units = self._native.prepare()
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
 

@@ -82,7 +82,9 @@ class CMakeBuild(NativeBuild):
         """Each extension's file in the build folder, with its place in the wheel."""
         places = []
         for target in (self._targets[name] for name in self._plan.extensions):
-            folders = self._in_wheel([each.path for each in target.install.destinations] if target.install else [])
+            folders = self._in_wheel(
+                [each.path for each in target.install.destinations] if target.install else []
+            )
             if not folders or any(leaves_tree(str(folder)) for folder in folders):
                 raise CompileError(
                     f"The engine's CMake does not say where in the wheel {target.name} belongs.",

@@ -1,7 +1,7 @@
 """Which sources a build can do without: those of ops that its models cannot reach, or that could only abort.
 
-No source is changed, so a later full build finds in the cache all that was compiled. Reading the source gives a
-first choice, and the symbols that the compiled objects still lack correct it.
+No source is changed, so a later full build finds in the cache all that was compiled. Reading the source
+gives a first choice, and the symbols that the compiled objects still lack correct it.
 """
 
 import posixpath
@@ -29,7 +29,7 @@ from rocbuild.verify.symbols import symbol_owner
 Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[Failure], Mapping[Unit, set[str]]]]
 """Compiles units without the kernels for some dtypes, and says which kernels those were."""
 
-# Of the two 16-bit types only this one is safe to omit: kernels for quantized weights use the other as storage.
+# The other 16-bit type is not safe to omit: kernels for quantized weights use it whatever the model's dtype.
 _OMISSIBLE = "bfloat16"
 _REGISTERS = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|PyInit_|REGISTER_")
 

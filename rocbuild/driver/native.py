@@ -40,7 +40,9 @@ class NativeBuild(ABC):
         """The toolchain's flags, and those that keep this machine's folders out of the libraries."""
         toolchain, top = self._toolchain, self._workspace.top
         outside = {toolchain.torch: "torch", toolchain.rocm_root: "rocm"}
-        names = {folder: name for folder, name in outside.items() if folder and not folder.is_relative_to(top)}
+        names = {
+            folder: name for folder, name in outside.items() if folder and not folder.is_relative_to(top)
+        }
         names[top] = os.path.relpath(top, self._workspace.build)
         maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in names.items()]
         return [*toolchain.flags, "-fdebug-compilation-dir=.", *maps]

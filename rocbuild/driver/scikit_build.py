@@ -1,4 +1,4 @@
-"""Libraries built by scikit-build-core. The engine's own back end configures CMake, and stops before building."""
+"""Libraries built by scikit-build-core. The engine's own back end configures CMake, and builds nothing."""
 
 import re
 import shlex
@@ -26,7 +26,9 @@ class ScikitBuild(CMakeBuild):
             replace(unit, flags=tuple(flag for flag in unit.flags if not _FOR_THIS_CPU.fullmatch(flag)))
             for unit in super().prepare()
         ]
-        self._own_units = {name: [u for u in units if f"/{name}.dir/" in u.output] for name, _ in self._variants()}
+        self._own_units = {
+            name: [u for u in units if f"/{name}.dir/" in u.output] for name, _ in self._variants()
+        }
         return units + [
             replace(unit, flags=(*unit.flags, f"-march={level}"), output=f"{level}/{unit.output}")
             for name, level in self._variants()
@@ -57,7 +59,7 @@ class ScikitBuild(CMakeBuild):
     def _own_settings(self) -> dict[str, object]:
         toolchain = self._toolchain
         folders = [prefix / "lib" for prefix in (toolchain.rocm_root, toolchain.libraries) if prefix]
-        # Unlike RUNPATH, RPATH also serves what a library's own libraries load, and install puts those beside it.
+        # Unlike RUNPATH, an RPATH also serves what ROCm's libraries load, which install puts beside them.
         link = shlex.join([*toolchain.link_flags, f"-L{folders[0]}", "-Wl,--disable-new-dtags"])
         return {
             "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
@@ -90,11 +92,19 @@ class ScikitBuild(CMakeBuild):
             "SKBUILD_BUILD_TOOL_ARGS": "-n",  # ninja's dry run
             "SKBUILD_INSTALL_COMPONENTS": "rocbuild-none",
         }
-        script = (SCRIPTS / "python_wheel.py", "scikit_build_core.build", scratch, scratch, scratch / "tracked")
+        script = (
+            SCRIPTS / "python_wheel.py",
+            "scikit_build_core.build",
+            scratch,
+            scratch,
+            scratch / "tracked",
+        )
         result = workspace.run(self._toolchain.python, *script, cwd=workspace.source, **settings)
         require(result, "Configuring", workspace.log)
 
     def _in_wheel(self, destinations: list[Path]) -> list[Path]:
         """The back end's own folder counts over `lib`, where a vendored project installs a second copy."""
-        named = [Path(str(each)[root.end() :]) for each in destinations if (root := _WHEEL_ROOT.match(str(each)))]
+        named = [
+            Path(str(each)[root.end() :]) for each in destinations if (root := _WHEEL_ROOT.match(str(each)))
+        ]
         return named or [each for each in destinations if not each.is_absolute()]

@@ -71,7 +71,9 @@ class SetuptoolsBuild(NativeBuild):
     def link(self, destination: Path) -> None:
         workspace, toolchain = self._workspace, self._toolchain
         for extension in self._extensions:
-            linked = workspace.run(toolchain.compiler, *toolchain.link_flags, *extension.link, cwd=self._project)
+            linked = workspace.run(
+                toolchain.compiler, *toolchain.link_flags, *extension.link, cwd=self._project
+            )
             require(linked, f"Linking {extension.name}", workspace.log)
             library = Path(extension.link[extension.link.index("-o") + 1])
             installed = destination / library.relative_to(workspace.build / "libraries")

@@ -1,4 +1,4 @@
-"""The code that takes the place of what a build leaves out. Reaching it raises an error that names the rebuild."""
+"""The code in the place of what a build leaves out. Reaching it raises an error that names the rebuild."""
 
 import json
 import re
@@ -50,7 +50,7 @@ class StandIns:
             shutil.copyfile(compiled, output)
 
     def guard(self, unit: Unit, kernels: Iterable[str]) -> None:
-        """HIP would abort the process on a kernel that the code object lacks. The object's calls pass a check."""
+        """HIP would abort the process on a kernel that the code lacks, so each launch passes a check."""
         prefix, source = (
             f"rocbuild_{unit.cuid.partition('=')[2]}",
             self.workspace.build / "rocbuild-guard.cpp",
@@ -68,8 +68,8 @@ class StandIns:
         record = self.record
         if aborts:
             return (
-                f"rocbuild left {what} out of this build, since its kernels only abort on {', '.join(record.archs)}. "
-                f"For another card, build again: rocbuild {record.profile} --arch ARCH"
+                f"rocbuild left {what} out of this build, since its kernels only abort on "
+                f"{', '.join(record.archs)}. For another card, build again: rocbuild {record.profile} --arch ARCH"
             )
         return (
             f"This build was made with --for-model, and lacks {what}. "

@@ -55,8 +55,15 @@ class RocmInstall:
 
     def missing_alone(self, libraries: Sequence[str]) -> tuple[str, ...]:
         """What it lacks for a build without torch, which links these libraries."""
-        absent = (n for n in ("hip", *libraries) if not files.find(self.root, f"lib*/cmake/{n}", f"lib/*-gnu/cmake/{n}"))
-        return (*(each for each in self.missing if each in (COMPILER, DEVICE_LIBS, HEADERS, UNPACKING)), *absent)
+        absent = (
+            n
+            for n in ("hip", *libraries)
+            if not files.find(self.root, f"lib*/cmake/{n}", f"lib/*-gnu/cmake/{n}")
+        )
+        return (
+            *(each for each in self.missing if each in (COMPILER, DEVICE_LIBS, HEADERS, UNPACKING)),
+            *absent,
+        )
 
 
 def find_installs(

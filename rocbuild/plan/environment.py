@@ -62,7 +62,8 @@ def extra_variables(facts: Facts) -> dict[str, str]:
     return {
         name: value if value == ARCHS else variable(profile, facts.host, name)[0]
         for name, value in profile.build.env.items()
-        if name not in _INPUTS and (value == ARCHS or not ((rule := _rule(facts, name)) and not rule.shell_only))
+        if name not in _INPUTS
+        and (value == ARCHS or not ((rule := _rule(facts, name)) and not rule.shell_only))
     }
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rocbuild.base.errors import UnavailableError
+from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.catalog import pairs
 from rocbuild.catalog.pins import load_pins, managed_rocm_root
@@ -28,7 +29,7 @@ from rocbuild.patching import Context, select_patches
 from rocbuild.plan.environment import with_variables
 from rocbuild.plan.facts import Facts, Host, Managed, Notes, is_users
 from rocbuild.plan.model import Plan, Request
-from rocbuild.plan.release import ReleaseChoice, choose_release, is_open, published
+from rocbuild.plan.release import ReleaseChoice, choose_release, is_open, newer_releases, published
 from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.plan.runtime import read_flags
 from rocbuild.plan.selection import choose_archs
@@ -37,6 +38,7 @@ from rocbuild.project.layout import Layout, detect_layout
 from rocbuild.project.listing import Configured
 from rocbuild.source import Source, fetch_source
 from rocbuild.store import Store
+from rocbuild.store.settings import load_settings
 
 _LAYOUT_FILES = (".txt", ".cmake", ".toml", "setup.py")
 
@@ -63,8 +65,14 @@ def make_plan(
         own, given = profile.build.cmake_args, request.cmake_args
         arguments = given if set(own) <= set(given) else (*own, *given)  # a record's hold the profile's
         profile = overridden(profile, "--cmake-arg", cmake_args=arguments)
-    layout = detect_layout(source, profile.build)
-    facts = Facts(request, profile, host, source, layout, _stock_profile(profile, source, layout, archs), release)
+    newer = _newer(request, profile, source, store)
+    try:
+        layout = detect_layout(source, profile.build)
+    except UnavailableError as error:  # An old release may be why.
+        raise UnavailableError(error.message, fix=error.fix, findings=newer) from error
+    facts = Facts(
+        request, profile, host, source, layout, _stock_profile(profile, source, layout, archs), release
+    )
     target = choose_target(facts)
     names, files = split_patches(profile.build.patches)
     required = tuple(op for ops in profile.ops.required.values() for op in ops)
@@ -75,7 +83,15 @@ def make_plan(
     if configured:
         listing = replace(layout.listing, extensions={})  # no longer in doubt
         layout = replace(layout, extensions=configured.extensions, listing=listing)
-    return resolve(facts, target, patches, layout)
+    return resolve(facts, replace(target, findings=(*newer, *target.findings)), patches, layout)
+
+
+def _newer(request: Request, profile: Profile, source: Source, store: Store) -> tuple[Finding, ...]:
+    if source.kind != "index" or request.version:
+        return ()
+    settings = load_settings()
+    impatient = replace(settings, retries=0, timeout=min(settings.timeout, 5))
+    return tuple(newer_releases(profile, source.version, Index(store, settings=impatient)))
 
 
 def probe_host(

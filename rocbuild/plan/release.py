@@ -1,9 +1,13 @@
 """Choosing the release, when the user names none: the newest whose stack has the fewest faults."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from packaging.version import Version
+
+from rocbuild.base.errors import UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.profile import Profile
@@ -35,6 +39,28 @@ def published(profile: Profile, index: Index) -> list[str]:
     versions = {f.version for f in files if not (f.is_wheel or f.yanked or f.version.is_prerelease)}
     wanted = profile.source.versions or ">=0"
     return [each.public for each in sorted(versions, reverse=True) if in_range(each.public, wanted)]
+
+
+def newer_releases(profile: Profile, taken: str, index: Index) -> Iterator[Finding]:
+    """Why a release that the user did not name is not the index's newest. Unsuited stacks are told apart."""
+    try:
+        files = [f for f in index.files(profile.source.package) if not (f.yanked or f.version.is_prerelease)]
+    except UnavailableError:
+        return  # The source is in the cache, and a build needs no network.
+    with_source = {file.version for file in files if not file.is_wheel}
+    settings, reasons = profile.source, defaultdict(list)
+    for version in sorted({file.version for file in files if Version(file.version.public) > Version(taken)}):
+        if version not in with_source:
+            reasons["the package index has only wheels, and no source"].append(version)
+        elif settings.version:
+            reasons[f"the {profile.name} profile names {settings.version}"].append(version)
+        elif not in_range(version.public, settings.versions or ">=0"):
+            reasons[f"the {profile.name} profile is for {settings.versions}"].append(version)
+    if reasons:
+        lines = [f"{v[0]}{f' to {v[-1]}' * (len(v) > 1)}: {why}." for why, v in reasons.items()]
+        message = "\n".join([f"{settings.package} {taken} is not the newest release.", *lines])
+        fix = f"To build a newer one from git, pass {'' if settings.git else '--source URL '}--ref TAG."
+        yield Finding("release-passed-over", "info", message, fix)
 
 
 def choose_release(

@@ -143,7 +143,9 @@ def _differences(
     """Whatever sets this build apart from the stock profile's build of the index release. No paths."""
     source, stock, install = facts.source, facts.stock, target.toolchain.install
     extra = {
-        name: value for name, value in environment.extra_variables(facts).items() if value in (env[name], ARCHS)
+        name: value
+        for name, value in environment.extra_variables(facts).items()
+        if value in (env[name], ARCHS)
     }
     shape = facts.profile.build.model_dump(include=_SHAPING_KEYS)
     is_stock = stock is not None and shape == stock.build.model_dump(include=_SHAPING_KEYS)

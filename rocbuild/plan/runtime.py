@@ -130,7 +130,7 @@ def _rocm(situation: Situation, torch: str, asked: str) -> tuple[str, str]:
 
 
 def _rocm_alone(situation: Situation, asked: str) -> tuple[str, str]:
-    """With no torch to bring one, the wheels load the machine's own ROCm, or the one that `install` brings."""
+    """With no torch, the wheels load the machine's own ROCm, or the one that `install` brings."""
     own = situation.host.own_rocm
     if wanted := asked or situation.profile.build.rocm:
         origin = "--rocm" if asked else file_of(situation.profile, "rocm")

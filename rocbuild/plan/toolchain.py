@@ -83,7 +83,9 @@ def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: Runti
     if missing := install.missing if runtime.torch else install.missing_alone(facts.profile.build.libraries):
         return [f"the ROCm at {install.root} lacks {', '.join(missing)}"]
     if not runtime.torch and series(install.version) != series(runtime.rocm):
-        return [f"{install.root} is ROCm {install.version or '?'}, and the wheels are for ROCm {runtime.rocm}"]
+        return [
+            f"{install.root} is ROCm {install.version or '?'}, and the wheels are for ROCm {runtime.rocm}"
+        ]
     if runtime.installed and not _same_line(install, runtime):
         return [f"{install.root} is ROCm {install.version or '?'}, and torch is for ROCm {runtime.rocm}"]
     return []
@@ -131,8 +133,6 @@ def _managed(facts: Facts, archs: Sequence[str], runtime: Runtime, obstacles: Se
             torch = pair.torch if pair and runtime.torch else None
             raise InputError(
                 f"The managed compiler for ROCm {runtime.rocm}, clang {managed.clang}, does not know {arch}.",
-                fix=command_line(replace(facts.request, torch=torch, rocm=pair.rocm), archs)
-                if pair
-                else "",
+                fix=command_line(replace(facts.request, torch=torch, rocm=pair.rocm), archs) if pair else "",
             )
     return managed

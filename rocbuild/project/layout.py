@@ -153,7 +153,7 @@ def _native_build(
 
 def _remedy(tree: Tree, settings: BuildSettings) -> str:
     if settings.driver == "cmake" and "scikit_build_core" in tree.read("pyproject.toml"):
-        return 'It is built by scikit-build-core. Set that as build.driver, and list its libraries in build.extensions.'
+        return "Set build.driver to scikit-build-core, and list the libraries in build.extensions."
     return "Check that this is the engine's source, or list the extensions in the profile."
 
 

@@ -44,7 +44,7 @@ def _describe(records: Sequence[BuildRecord]) -> Iterator[str]:
     facts = {
         "Archs": ", ".join(record.archs),
         "ROCm": record.toolchain.rocm,
-        "torch": record.toolchain.torch,
+        "torch": record.toolchain.torch or "none",
         "Extensions": extensions + (" (partial)" if record.partial else ""),
         "Ops": str(len(ops)),
         "Source": f"{record.source.kind} {record.source.digest[:12]}",

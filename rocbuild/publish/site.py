@@ -81,7 +81,7 @@ def _survey(folder: Path) -> Site:
 def _index_paths(record: BuildRecord) -> list[str]:
     # pip takes the highest version it sees, so a wheel that lacks extensions must not sit beside a whole one.
     variant = "-partial" * record.partial + "-debug" * record.debug
-    pair = f"rocm{plain_name(record.toolchain.rocm)}/torch{plain_name(record.toolchain.torch)}"
+    pair = f"rocm{plain_name(record.toolchain.rocm)}/torch{plain_name(record.toolchain.torch or '-none')}"
     return [f"{pair}/{arch_name(arch)}{variant}" for arch in record.archs]
 
 

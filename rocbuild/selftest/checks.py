@@ -42,7 +42,11 @@ def check_ops(
     arch = processor(survey.get("arch", ""))
     # Another package's checks are not this engine's to lack.
     spaces = {op.partition("::")[0] for op in survey["present"]}
-    own = [op for op in survey["checks"] if op.partition("::")[0] in spaces or (op[0] == "_" and min(spaces)[0] == "_")]
+    own = [
+        op
+        for op in survey["checks"]
+        if op.partition("::")[0] in spaces or (op[0] == "_" and min(spaces)[0] == "_")
+    ]
     ops = _select(own, only)
     present = [op for op in ops if op in survey["present"]]
     outcomes = {op: _absent(engine, op) for op in ops if op not in present}
@@ -56,7 +60,8 @@ def check_ops(
 def _survey_obstacle(worker: Worker, survey: Answer, engine: Engine) -> Finding | None:
     stage = survey.facts.get("stage", "")
     if stage == "card" and survey.result.ok:
-        message = f"{'torch' if engine.suite == 'torch_ops' else engine.suite} sees no AMD card with the number {worker.device.partition(':')[2]}."
+        who = "torch" if engine.suite == "torch_ops" else engine.suite
+        message = f"{who} sees no AMD card with the number {worker.device.partition(':')[2]}."
         return Finding(
             "no-card", "error", message, "rocbuild doctor checks the driver and your access to it."
         )

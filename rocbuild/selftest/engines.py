@@ -105,7 +105,9 @@ def _choose(
 ) -> list[str]:
     if name is None:
         # What --with added does not make the engine ambiguous.
-        engines = {n: e for n, e in engines.items() if n not in bundled_names() or load_profile(n).serve.command} or engines
+        engines = {
+            n: e for n, e in engines.items() if n not in bundled_names() or load_profile(n).serve.command
+        } or engines
         if len(engines) > 1:
             raise InputError(
                 f"{python.executable} has more than one engine: {', '.join(sorted(engines))}.",

@@ -65,7 +65,12 @@ class Worker:
 
         answer = self.folder / "answer.jsonl"
         answer.write_bytes(b"")
-        setting = {"device": self.device, "packages": self.packages, "emulated": self.emulated, "suite": self.suite}
+        setting = {
+            "device": self.device,
+            "packages": self.packages,
+            "emulated": self.emulated,
+            "suite": self.suite,
+        }
         request = {**request, **setting, "timeout": self.timeout, "mark": _MARK, "answer": str(answer)}
         command = [str(self.python), "-m", _PACKAGE, json.dumps(request)]
         result = process.run(command, env=self.env, cwd=self.folder, timeout=timeout, on_line=on_line)

@@ -15,6 +15,8 @@ from rocbuild.source.model import Source
 from rocbuild.source.version import public_version
 from rocbuild.store import Store, unpack
 
+_FROM_GIT = "Build it from its repository with --source URL --ref TAG, or from a checkout with --source DIR."
+
 
 def fetch_release(settings: SourceSettings, version: str | None, store: Store, progress: Progress) -> Source:
     """Without a version, the newest final release that has a source archive."""
@@ -64,6 +66,8 @@ def _release(index: Index, settings: SourceSettings, version: str) -> IndexFile:
     hints = [f"The newest that have one: {', '.join(map(str, releases[-5:]))}."] if releases else []
     if settings.git:
         hints.append(f"To build from the git repository, pass --ref v{version}.")
+    else:
+        hints.append(_FROM_GIT)
     raise UnavailableError(
         f"The package index has no source archive of {settings.package} {version}.", fix=" ".join(hints)
     )
@@ -73,10 +77,10 @@ def _newest(index: Index, package: str) -> IndexFile:
     files = [file for file in index.files(package) if not file.is_wheel and not file.yanked]
     files = [file for file in files if not file.version.is_prerelease] or files
     if not files:
-        raise UnavailableError(
-            f"The package index has no source archive of {package}.",
-            fix="Check the name and pip's index settings, or pass --source.",
-        )
+        wheels = index.files(package)
+        only = f" It has only wheels, up to {wheels[-1].version}." if wheels else ""
+        fix = _FROM_GIT if wheels else "Check the name and pip's index settings, or pass --source."
+        raise UnavailableError(f"The package index has no source archive of {package}.{only}", fix=fix)
     return _preferred([file for file in files if file.version == files[-1].version])
 
 

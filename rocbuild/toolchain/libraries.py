@@ -1,7 +1,7 @@
 """What `find_package` gives an engine that links HIP and ROCm's math libraries itself, and not through torch.
 
-The real libraries are gigabytes, and need a newer glibc than the wheels do. A link takes only names from them,
-so each gets a stub that defines what its headers declare.
+The real libraries are gigabytes, and need a newer glibc than the wheels do. A link takes only names from
+them, so each gets a stub that defines what its headers declare.
 """
 
 import re
@@ -19,7 +19,9 @@ _VERSION = r"(?im)^#define\s+{name}_?VERSION_?(MAJOR|MINOR|PATCH)\s+(\d+)"
 _FUNCTION = r"\b{upper}_EXPORT\b[\w\s*]+?\b({name}\w+)\s*\("
 
 
-def ensure_libraries(names: Sequence[str], rocm: Path, compiler: Path, store: Store, progress: Progress) -> Path:
+def ensure_libraries(
+    names: Sequence[str], rocm: Path, compiler: Path, store: Store, progress: Progress
+) -> Path:
     def fill(prefix: Path) -> None:
         _write_package(prefix, rocm, "hip", _version("hip", (rocm / "include/hip/hip_version.h").read_text()))
         for name in names:
@@ -28,7 +30,9 @@ def ensure_libraries(names: Sequence[str], rocm: Path, compiler: Path, store: St
             text = "".join(path.read_text(encoding="utf-8", errors="replace") for path in headers)
             version = _version(name, text)
             functions = set(re.findall(_FUNCTION.format(upper=name.upper(), name=name), text))
-            _link_stub(compiler, prefix / "lib" / f"lib{name}.so", version.partition(".")[0], sorted(functions))
+            _link_stub(
+                compiler, prefix / "lib" / f"lib{name}.so", version.partition(".")[0], sorted(functions)
+            )
             _write_package(prefix, rocm, name, version)
 
     return store.ensure(AREA, entry_name("libraries", (), rocm.name, *sorted(names)), fill)
@@ -43,14 +47,29 @@ def _write_package(prefix: Path, rocm: Path, name: str, version: str) -> None:
     folder = prefix / "lib/cmake" / name
     targets = "hip::host hip::amdhip64" if name == "hip" else f"roc::{name}"
     library = "amdhip64" if name == "hip" else name
-    render("package-config.cmake", folder / f"{name}-config.cmake", rocm=rocm.name, targets=targets, library=library)
+    render(
+        "package-config.cmake",
+        folder / f"{name}-config.cmake",
+        rocm=rocm.name,
+        targets=targets,
+        library=library,
+    )
     render("package-config-version.cmake", folder / f"{name}-config-version.cmake", version=version)
 
 
 def _link_stub(compiler: Path, path: Path, major: str, functions: Sequence[str]) -> None:
     source = path.with_suffix(".c")
     source.write_text("".join(f"void {name}(void) {{}}\n" for name in functions))
-    command = (compiler, "-shared", "-nostdlib", f"-Wl,-soname,{path.name}.{major}", "-xc", source, "-o", path)
+    command = (
+        compiler,
+        "-shared",
+        "-nostdlib",
+        f"-Wl,-soname,{path.name}.{major}",
+        "-xc",
+        source,
+        "-o",
+        path,
+    )
     if not (result := process.run(command, env={"TMPDIR": str(path.parent)})).ok:
         raise UnavailableError(f"Cannot make a link stub for {path.name}:\n{result.output.strip()}")
     source.unlink()

@@ -116,7 +116,11 @@ def check_named_kernels(library: Library, patterns: Sequence[str], archs: Sequen
             kernels = frozenset(matching(card.built, pattern))
             if not card.working(kernels):
                 stubs = kernels & card.flaws.keys()
-                kind, why = ("kernel-stub", f"its {_flawed(card, stubs)}") if stubs else ("kernel-missing", "it is absent")
+                kind, why = (
+                    ("kernel-stub", f"its {_flawed(card, stubs)}")
+                    if stubs
+                    else ("kernel-missing", "it is absent")
+                )
                 message = f"On {arch}, {library.name} needs the kernel {pattern}, but {why}."
                 yield Finding(kind, "error", message, _GUARD, arch=arch, file=library.name)
 

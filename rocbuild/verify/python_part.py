@@ -59,9 +59,13 @@ def check_python(
 def check_python_alone(packages: Sequence[Package], expect: Expectations) -> Iterator[Finding]:
     """For a package whose kernels are compiled when they first run."""
     modules = Modules({name: read for each in packages for name, read in each.files.items()}, set())
-    yield from (_broken(breach, True) for breach in dict.fromkeys(modules.breaches(expect.settings.modules, ())))
+    yield from (
+        _broken(breach, True) for breach in dict.fromkeys(modules.breaches(expect.settings.modules, ()))
+    )
     message = "There is no compiled code, so only the package's files and imports were checked."
-    yield Finding("unchecked", "info", message, "rocbuild install --with compiles its attention for the card.")
+    yield Finding(
+        "unchecked", "info", message, "rocbuild install --with compiles its attention for the card."
+    )
 
 
 def _is_extension(library: Library) -> bool:

@@ -53,7 +53,11 @@ def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: boo
         reading.findings += _check_loading(package, reading, providers, hip_runtime)
     needs = (need for library in reading.libraries.values() for need in library.needed)
     with_torch = any(package.torch for package in targets.packages) or "torch" in map(library_owner, needs)
-    if targets.python and reading.libraries and (with_torch or any(each.ops for each in reading.libraries.values())):
+    if (
+        targets.python
+        and reading.libraries
+        and (with_torch or any(each.ops for each in reading.libraries.values()))
+    ):
         _consult_torch(reading, targets.packages, targets.python, run_code)
     reading.findings += [finding for each in reading.libraries.values() for finding in _gaps(each)]
     return reading

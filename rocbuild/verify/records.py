@@ -77,8 +77,9 @@ def _left_out(record: BuildRecord) -> Iterator[Finding]:
     ops = f"{count(len(record.absent_ops), 'op')} ({some(record.absent_ops)})"
     if needs := record.for_models:
         kernels = "".join(f" and some {dtype} kernels" for dtype in record.absent_dtypes)
-        message = f"A partial build, for {some(needs.models)}: it lacks {ops}{kernels}. Calling one raises an error."
-        yield Finding("partial-build", "info", message, f"For other models: {record.whole_build}")
+        message = f"A partial build, for {some(needs.models)}. Calling what it lacks raises an error"
+        fix = f"For other models: {record.whole_build}"
+        yield Finding("partial-build", "info", f"{message}: {ops}{kernels}.", fix)
     elif record.absent_ops:
         message = f"Not compiled, since the kernels only abort on {some(record.archs)}: {ops}."
         yield Finding("left-out", "info", message)

@@ -52,7 +52,9 @@ def inspect_engine(
 
 
 def _installed(facts: PythonFacts, profile: Profile | None) -> str:
-    profiles = [profile] if profile else [each for each in map(load_profile, bundled_names()) if each.ops.required]
+    profiles = (
+        [profile] if profile else [each for each in map(load_profile, bundled_names()) if each.ops.required]
+    )
     found = [
         present[0]
         for each in profiles

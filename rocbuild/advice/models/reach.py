@@ -1,6 +1,7 @@
-"""The ops that a model's layers can call: all that their methods, and the functions which those name, mention.
+"""The ops that a model's layers can call: all that their methods name, directly or through functions.
 
-The walk knows which classes a model is made of, but follows a forward pass only in part. This errs the other way.
+The walk knows which classes a model is made of, but follows a forward pass only in part. This errs the
+other way.
 """
 
 import ast

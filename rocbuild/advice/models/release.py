@@ -64,7 +64,7 @@ def _if_engine(release: Release) -> Release | None:
 
 
 def _in_archives(package: str, *paths: Path) -> Release:
-    files = {}
+    files: dict[str, bytes] = {}
     for path in paths:
         with zipfile.ZipFile(path) as archive:
             files |= {name: archive.read(name) for name in archive.namelist() if _wanted(name, package)}

@@ -76,19 +76,25 @@ def prepare_host(
         present = [*libraries_in(torch / "torch/lib"), *map(read_linkage, (stand_ins, runtime.library))]
         write_stubs(linkages, present, folder, runtime.rocm_root / "llvm/bin/clang++")
 
-    stubs = store.ensure(AREA, entry_name("stubs", (), stand_ins.parent.name, *_needs(linkages)), fill, progress)
+    stubs = store.ensure(
+        AREA, entry_name("stubs", (), stand_ins.parent.name, *_needs(linkages)), fill, progress
+    )
     return Host(pair, torch, runtime, (stand_ins, *sorted(stubs.iterdir())))
 
 
-def preloading(rocm: str, arch: str, libraries: Sequence[Path], store: Store, progress: Progress) -> dict[str, str]:
-    """The variables with which an engine that has no torch finds the emulator and the stubs before any ROCm."""
+def preloading(
+    rocm: str, arch: str, libraries: Sequence[Path], store: Store, progress: Progress
+) -> dict[str, str]:
+    """The variables with which an engine without torch finds the emulator and the stubs before any ROCm."""
     runtime = ensure_runtime(rocm, store, progress)
     linkages = [read_linkage(path) for path in libraries]
 
     def fill(folder: Path) -> None:
         write_stubs(linkages, [read_linkage(runtime.library)], folder, runtime.rocm_root / "llvm/bin/clang++")
 
-    stubs = store.ensure(AREA, entry_name("stubs", (), runtime.folder.name, *_needs(linkages)), fill, progress)
+    stubs = store.ensure(
+        AREA, entry_name("stubs", (), runtime.folder.name, *_needs(linkages)), fill, progress
+    )
     return {
         **runtime.environment(arch),
         # By name and folder, because the loader splits the first list at any space in a path.
@@ -98,7 +104,9 @@ def preloading(rocm: str, arch: str, libraries: Sequence[Path], store: Store, pr
 
 
 def _needs(linkages: Sequence[Linkage]) -> list[str]:
-    return sorted({name for each in linkages for name in (*each.needed, *(symbol.name for symbol in each.imports))})
+    return sorted(
+        {name for each in linkages for name in (*each.needed, *(symbol.name for symbol in each.imports))}
+    )
 
 
 def _stand_ins(pair: Pair, torch: Path, rocm: Path, store: Store, progress: Progress) -> Path:

@@ -19,6 +19,7 @@ from typing import Any
 
 from .emulated import Emulator, FaultError
 
+
 def check(suite: Any, request: dict[str, Any], tell: Callable[..., None]) -> None:
     """Stops after an op that does not pass, since it may have damaged the process."""
     suite.load(request["packages"])

@@ -1,4 +1,4 @@
-"""The suite for llama.cpp: its quantised matrix products on the card, against its own CPU back end. No torch."""
+"""The suite for llama.cpp: its quantised matrix products on the card, against its own CPU back end."""
 
 from __future__ import annotations
 
@@ -17,7 +17,12 @@ from .emulated import ORDERS, Emulator, FaultError
 
 # The numbers in ggml.h, which GGUF files fix.
 _FLOAT = 0
-CHECKS = {"ggml::mul_mat_q4_0": 2, "ggml::mul_mat_q8_0": 8, "ggml::mul_mat_q4_K": 12, "ggml::mul_mat_q6_K": 14}
+CHECKS = {
+    "ggml::mul_mat_q4_0": 2,
+    "ggml::mul_mat_q8_0": 8,
+    "ggml::mul_mat_q4_K": 12,
+    "ggml::mul_mat_q6_K": 14,
+}
 _ROWS, _INNER = 160, 512
 # One token and a few take the vector kernel, and a prompt the tiled one.
 _TOKENS = (1, 3, 40)
@@ -103,16 +108,24 @@ def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulat
             actual = _multiply(ggml.backend_cuda_init(_number(device)), kind, weights, x)
             if fault := emulator and emulator.take_fault():
                 raise FaultError(*fault)
-            errors = [abs(ours - right) / (abs(right) + typical) for ours, right in zip(actual, expected)]
+            errors = [
+                abs(ours - right) / (abs(right) + typical)
+                for ours, right in zip(actual, expected, strict=False)
+            ]
             if wrong := sum(not error <= _TOLERANCE for error in errors):  # NaN too
-                raise FaultError("wrong-result", f"{wrong} of {len(errors)} values differ from ggml's CPU result")
+                raise FaultError(
+                    "wrong-result", f"{wrong} of {len(errors)} values differ from ggml's CPU result"
+                )
             worst = max(worst, *errors)
     return worst
 
 
 def _multiply(backend: int, kind: int, weights: Any, x: Any) -> list[float]:
     context, tokens = ggml.init(_Settings(1 << 20, None, True)), len(x) // _INNER
-    left, right = ggml.new_tensor_2d(context, kind, _INNER, _ROWS), ggml.new_tensor_2d(context, _FLOAT, _INNER, tokens)
+    left, right = (
+        ggml.new_tensor_2d(context, kind, _INNER, _ROWS),
+        ggml.new_tensor_2d(context, _FLOAT, _INNER, tokens),
+    )
     product, graph = ggml.mul_mat(context, left, right), ggml.new_graph(context)
     ggml.build_forward_expand(graph, product)
     buffer = ggml.backend_alloc_ctx_tensors(context, backend)

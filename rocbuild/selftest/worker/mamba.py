@@ -18,7 +18,9 @@ _SCAN_LENGTHS = (100, 300, 600, 2100)
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     padded = functional.pad(x.double(), (_WIDTH - 1, 0))
-    return functional.silu(functional.conv1d(padded, weight.double()[:, None], bias.double(), groups=len(bias)))
+    return functional.silu(
+        functional.conv1d(padded, weight.double()[:, None], bias.double(), groups=len(bias))
+    )
 
 
 def _convolutions() -> Iterator[tuple[str, Tensor, Tensor, Tensor]]:
@@ -34,7 +36,9 @@ def convolution(_: Target) -> Iterator[Case]:
     for label, x, weight, bias in _convolutions():
         arguments = {"x": x, "weight": weight, "bias": bias, "seq_idx": None, "initial_states": None}
         arguments |= {"out": torch.zeros_like(x), "final_states": None}
-        yield Case(label, {**arguments, "silu": True}, {"out": _convolve(x, weight, bias)}, TOLERANCES[x.dtype])
+        yield Case(
+            label, {**arguments, "silu": True}, {"out": _convolve(x, weight, bias)}, TOLERANCES[x.dtype]
+        )
 
 
 def convolution_backward(_: Target) -> Iterator[Case]:
@@ -43,9 +47,11 @@ def convolution_backward(_: Target) -> Iterator[Case]:
         gradients = _gradients(_convolve, (x, weight, bias), dout)
         arguments: dict[str, Any] = {"x": x, "weight": weight, "bias": bias, "dout": dout}
         arguments |= dict.fromkeys(("seq_idx", "initial_states", "dfinal_states"))
-        written = dict(zip(("dx", "dweight", "dbias"), map(torch.zeros_like, (x, weight, bias))))
+        written = dict(
+            zip(("dx", "dweight", "dbias"), map(torch.zeros_like, (x, weight, bias)), strict=False)
+        )
         arguments |= {**written, "dinitial_states": None, "silu": True}
-        yield Case(label, arguments, dict(zip(written, gradients)), TOLERANCES[x.dtype])
+        yield Case(label, arguments, dict(zip(written, gradients, strict=False)), TOLERANCES[x.dtype])
 
 
 def convolution_step(_: Target) -> Iterator[Case]:
@@ -65,7 +71,7 @@ def _scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) 
     step = functional.softplus(delta.double())[:, :, None]
     decays, inputs = torch.exp(step * a[:, :, None]), step * u[:, :, None] * b
     states = [torch.zeros_like(decays[..., 0])]
-    for decay, new in zip(decays.unbind(-1), inputs.unbind(-1)):
+    for decay, new in zip(decays.unbind(-1), inputs.unbind(-1), strict=False):
         states.append(decay * states[-1] + new)
     return (torch.stack(states[1:], -1) * c).sum(2) + d[:, None] * u
 
@@ -87,7 +93,9 @@ def selective_scan(_: Target) -> Iterator[Case]:
     for inputs in _scans():
         arguments = {**inputs, "z": None, "delta_bias": None, "softplus": True}
         u = inputs["u"]
-        yield Case(describe(u), arguments, {f"{RETURNED} 0": _scan(*inputs.values())}, 4 * TOLERANCES[u.dtype])
+        yield Case(
+            describe(u), arguments, {f"{RETURNED} 0": _scan(*inputs.values())}, 4 * TOLERANCES[u.dtype]
+        )
 
 
 def selective_scan_backward(_: Target) -> Iterator[Case]:
@@ -96,9 +104,22 @@ def selective_scan_backward(_: Target) -> Iterator[Case]:
         u = inputs["u"]
         dout = torch.randn_like(u)
         gradients = _gradients(_scan, tuple(inputs.values()), dout)
-        arguments = {**inputs, "z": None, "delta_bias": None, "dout": dout, "x": None, "out": None, "dz": None}
+        arguments = {
+            **inputs,
+            "z": None,
+            "delta_bias": None,
+            "dout": dout,
+            "x": None,
+            "out": None,
+            "dz": None,
+        }
         expected = {f"{RETURNED} {number}": each for number, each in enumerate(gradients)}
-        yield Case(describe(u), {**arguments, "softplus": True, "recompute": False}, expected, 4 * TOLERANCES[u.dtype])
+        yield Case(
+            describe(u),
+            {**arguments, "softplus": True, "recompute": False},
+            expected,
+            4 * TOLERANCES[u.dtype],
+        )
 
 
 def _gradients(function: Any, inputs: tuple[Tensor, ...], dout: Tensor) -> Any:
