@@ -23,7 +23,7 @@ from rocbuild.base.errors import (
 )
 from rocbuild.cli import output, streams
 from rocbuild.cli.application import application
-from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.cli.silence import heartbeat
 
 
 def main() -> NoReturn:

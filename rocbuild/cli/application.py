@@ -16,7 +16,7 @@ from rocbuild.base.errors import InputError
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import did_you_mean
 from rocbuild.cli import output
-from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.cli.silence import heartbeat
 
 if TYPE_CHECKING:
     from typer._click import Command, Context

@@ -12,7 +12,7 @@ import typer
 from rocbuild.base.errors import RocbuildError
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import printable, redact
-from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.cli.silence import heartbeat
 
 SCHEMA = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

@@ -78,6 +78,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
         else "none",
         origin["torch"],
     )
+    if needs := plan.needs:
+        yield "models", f"{', '.join(needs.models)}, as {' or '.join(needs.dtypes)}", "--for-model"
     yield "ROCm", toolchain.rocm, origin["rocm"]
     yield "toolchain", toolchain.kind, origin["toolchain"]
     yield "Python", f"{toolchain.target.version} at {toolchain.target.executable}", origin["python"]
@@ -123,6 +125,7 @@ def _fields(plan: Plan) -> dict[str, object]:
         "archs": plan.archs,
         "extensions": plan.extensions,
         "partial": plan.partial,
+        "for_models": plan.needs and plan.needs.model_dump(),
         "patches": plan.patches.ids,
         "dropped_ops": plan.patches.dropped_ops,
         "toolchain": {

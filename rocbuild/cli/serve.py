@@ -14,8 +14,8 @@ from typer import Argument, Option
 from rocbuild.base import process
 from rocbuild.base.errors import CheckError, InputError
 from rocbuild.cli import output
-from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
+from rocbuild.cli.silence import heartbeat
 from rocbuild.deploy.serve import Launch, Request, prepare
 from rocbuild.emulator.host import journal
 

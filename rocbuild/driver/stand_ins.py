@@ -69,7 +69,7 @@ class StandIns:
         if aborts:
             return (
                 f"rocbuild left {what} out of this build, since its kernels only abort on "
-                f"{', '.join(record.archs)}. For another card, build again: rocbuild {record.profile} --arch ARCH"
+                f"{', '.join(record.archs)}. For another card: rocbuild {record.profile} --arch ARCH"
             )
         return (
             f"This build was made with --for-model, and lacks {what}. "

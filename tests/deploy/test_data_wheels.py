@@ -13,13 +13,16 @@ import pytest
 from uv import find_uv_bin
 
 from rocbuild.base.errors import UnavailableError
+from rocbuild.base.progress import SILENT
 from rocbuild.base.resources import data_file
 from rocbuild.binary import read_linkage
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.stack import stack_for, table
 from rocbuild.deploy.data_wheels import make_data_wheels
+from rocbuild.deploy.older_glibc import without_link
 from rocbuild.host.python import rocblas_archs
 from rocbuild.store import Store
+from rocbuild.toolchain.packages import contents
 from tests.downloads import STORE
 
 KERNELS_ONLY = stack_for("2.14.0", "7.2", ["gfx906"], BuildSettings())
@@ -123,3 +126,18 @@ def test_debians_kernels_hold_all_that_their_index_names(torch, rocm):
         for name in named:
             assert f"{name}.dat" in present
             assert any(file.startswith(name) and file.endswith("co") for file in present)
+
+
+@pytest.mark.network
+def test_hipblas_no_longer_asks_for_rocsolver(tmp_path):
+    (package,) = (each for each in table().runtimes["7.2"].packages if "libhipblas" in each.name)
+    (library,) = contents(package, r"\.so[.\d]+$", STORE, SILENT).values()
+    (tmp_path / "before.so").write_bytes(library)
+    (tmp_path / "after.so").write_bytes(without_link(library, "librocsolver", "rocsolver_"))
+    before, after = (read_linkage(tmp_path / name) for name in ("before.so", "after.so"))
+    assert {*before.needed} - {*after.needed} == {"librocsolver.so.0"}
+    lost = {each.name for each in before.imports if not each.weak} - {
+        s.name for s in after.imports if not s.weak
+    }
+    assert lost
+    assert lost == {each.name for each in before.imports if "rocsolver" in each.name}

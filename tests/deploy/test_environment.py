@@ -7,10 +7,11 @@ import time
 
 import pytest
 
+from rocbuild.binary.distribution import Distribution
 from rocbuild.deploy import lending, proof
 from rocbuild.verify import verify
 from tests import builds
-from tests.deploy.standins import publish, wheel
+from tests.deploy.standins import TORCH_PIN, publish, wheel
 from tests.toolchains import share_downloads
 
 
@@ -155,3 +156,41 @@ def test_a_profile_is_built_and_its_wheel_locked(tmp_path):
     (built,) = tmp_path.glob("env/wheels/*/*.whl")
     assert built.name.startswith(f"tiny_engine-{outcome.json['packages']['tiny-engine']}-")
     assert built.name.count("gfx906") == 1
+
+
+@pytest.fixture
+def extra(site, tmp_path):
+    """Writes the wheel of another package, with its record."""
+
+    def write(torch="2.9.1", name="scan"):
+        record = Distribution.in_wheel(next(site.dist.glob("engine*"))).record
+        toolchain = record.toolchain.model_copy(update={"torch": torch})
+        own = record.model_copy(update={"profile": name, "toolchain": toolchain}).model_dump_json()
+        file, data = wheel(
+            name, "2.0", [TORCH_PIN, "einops"], {f"{name}.py": "OK = 1"}, {"rocbuild.json": own}
+        )
+        (tmp_path / name).mkdir()
+        (tmp_path / name / file).write_bytes(data)
+        return tmp_path / name
+
+    publish(site.index, "einops", "0.8")
+    return write
+
+
+def test_with_adds_a_package_and_its_requirements_beside_the_same_torch(cli, site, extra):
+    packages = cli(*site.arguments("--with", extra(), "--json")).json["packages"]
+    assert (packages["scan"], packages["einops"], packages["torch"]) == ("2.0", "0.8", "2.9.1+rocm6.3")
+    assert site.evaluate("__import__('scan').OK") == 1
+    assert "scan" not in cli(*site.arguments("--json")).json["packages"]
+
+
+def test_with_refuses_what_cannot_share_the_environment(cli, site, extra):
+    for added, said in (
+        (extra(torch="2.8.0"), "are for torch 2.8.0"),
+        (extra(name="kernels"), "twice"),
+        ("llama-cpp", "uses none"),
+        ("mamba", "Unknown profile"),
+    ):
+        refused = cli(*site.arguments("--with", added))
+        assert (refused.code, said in refused.err) == (2, True), refused.err
+    assert not site.into.exists()

@@ -202,3 +202,31 @@ def test_a_python_without_an_engine_is_refused(cli):
 def test_an_install_for_a_card_is_not_emulated(launch):
     with pytest.raises(InputError, match="was not installed with --emulate"):
         launch([], emulate=True)
+
+
+@pytest.fixture
+def llama(tmp_path):
+    installed = Environment(tmp_path / "env", "pip")
+    installed.add("llama_cpp_python", "0.3.38+rocm72")
+    (tmp_path / "model.gguf").write_bytes(b"GGUF" + bytes(2000))
+    return lambda model, *arguments, cards=(MI50,): prepare(
+        Request(str(tmp_path / model), installed.python, arguments=arguments), {}, cards
+    )
+
+
+def test_llama_cpp_serves_a_gguf_file_from_the_card_unless_told_otherwise(llama, tmp_path):
+    start = ("-m", "llama_cpp.server", "--model", str(tmp_path / "model.gguf"), "--host", "127.0.0.1")
+    assert llama("model.gguf").command[1:] == (*start, "--n_gpu_layers", "-1")
+    assert llama("model.gguf", "--n_gpu_layers", "9").command[1:] == (*start, "--n_gpu_layers", "9")
+    assert [each.kind for each in llama("model.gguf", cards=[replace(MI50, vram_bytes=1000)]).findings] == [
+        "gpu-memory"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [(".", "is a folder"), ("absent.gguf", "does not exist"), ("env/pyvenv.cfg", "not a GGUF")],
+)
+def test_llama_cpp_takes_nothing_else(llama, model, said):
+    with pytest.raises(InputError, match=said):
+        llama(model)

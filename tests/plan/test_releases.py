@@ -53,3 +53,14 @@ def test_every_selected_patch_applies(cli, release):
     assert not {"pair-unpublished", "version-unsuited"} & {finding["kind"] for finding in made["findings"]}
     if release in REMEMBERED:
         assert made["toolchain"]["torch"] == REMEMBERED[release]
+
+
+@pytest.mark.network
+def test_flash_attention_is_planned_for_each_back_end(cli):
+    composable, triton = (
+        cli("plan", "flash-attn", "--arch", arch, "--json").json for arch in ("gfx90a,gfx942", "gfx1100")
+    )
+    assert (composable["extensions"], composable["patches"]) == (["flash_attn_2_cuda"], [])
+    assert composable["env"]["GPU_ARCHS"] == "gfx90a;gfx942"
+    assert composable["wheel_version"].endswith(".gfx90a.gfx942")
+    assert (triton["extensions"], triton["patches"]) == ([], ["flash-attn-triton"])

@@ -59,6 +59,9 @@ def build(tmp_path_factory):
         ("aphrodite", "0.10.0", "gfx1100", 33),
         ("vllm", "0.26.0", "gfx1151", 29),
         ("vllm", "0.7.3", "gfx908", 31),
+        ("causal-conv1d", "1.7.0", "gfx906,gfx1100", 6),
+        ("mamba-ssm", "2.3.2.post1", "gfx906,gfx1100", 4),
+        ("llama-cpp", "0.3.38", "gfx906", 4),
     ],
 )
 def test_every_case_passes(build, cli, engine, version, arch, passed):

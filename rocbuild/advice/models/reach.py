@@ -14,7 +14,7 @@ from rocbuild.advice.models.release import Release
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _OPS = "torch.ops."
-_MAX_ATTRIBUTES = 4  # a cycle of re-exports would grow without end
+_MAX_ATTRIBUTES = 8  # a cycle of re-exports would grow without end
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _case(target: Target, dtype: torch.dtype, size: int, block_size: int, group:
     slopes = torch.rand(heads) / 50 if alibi else None
     expected = [
         _attend(one, keys[table].flatten(0, 1)[:length], values[table].flatten(0, 1)[:length], slopes)
-        for one, table, length in zip(query, tables, LENGTHS)  # noqa: B905 (Python 3.8)
+        for one, table, length in zip(query, tables, LENGTHS)
     ]
 
     key_cache, value_cache = paged_layout(keys, values)

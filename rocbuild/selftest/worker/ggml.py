@@ -108,10 +108,7 @@ def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulat
             actual = _multiply(ggml.backend_cuda_init(_number(device)), kind, weights, x)
             if fault := emulator and emulator.take_fault():
                 raise FaultError(*fault)
-            errors = [
-                abs(ours - right) / (abs(right) + typical)
-                for ours, right in zip(actual, expected, strict=False)
-            ]
+            errors = [abs(ours - right) / (abs(right) + typical) for ours, right in zip(actual, expected)]
             if wrong := sum(not error <= _TOLERANCE for error in errors):  # NaN too
                 raise FaultError(
                     "wrong-result", f"{wrong} of {len(errors)} values differ from ggml's CPU result"

@@ -47,11 +47,9 @@ def convolution_backward(_: Target) -> Iterator[Case]:
         gradients = _gradients(_convolve, (x, weight, bias), dout)
         arguments: dict[str, Any] = {"x": x, "weight": weight, "bias": bias, "dout": dout}
         arguments |= dict.fromkeys(("seq_idx", "initial_states", "dfinal_states"))
-        written = dict(
-            zip(("dx", "dweight", "dbias"), map(torch.zeros_like, (x, weight, bias)), strict=False)
-        )
+        written = dict(zip(("dx", "dweight", "dbias"), map(torch.zeros_like, (x, weight, bias))))
         arguments |= {**written, "dinitial_states": None, "silu": True}
-        yield Case(label, arguments, dict(zip(written, gradients, strict=False)), TOLERANCES[x.dtype])
+        yield Case(label, arguments, dict(zip(written, gradients)), TOLERANCES[x.dtype])
 
 
 def convolution_step(_: Target) -> Iterator[Case]:
@@ -71,7 +69,7 @@ def _scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) 
     step = functional.softplus(delta.double())[:, :, None]
     decays, inputs = torch.exp(step * a[:, :, None]), step * u[:, :, None] * b
     states = [torch.zeros_like(decays[..., 0])]
-    for decay, new in zip(decays.unbind(-1), inputs.unbind(-1), strict=False):
+    for decay, new in zip(decays.unbind(-1), inputs.unbind(-1)):
         states.append(decay * states[-1] + new)
     return (torch.stack(states[1:], -1) * c).sum(2) + d[:, None] * u
 

@@ -160,3 +160,14 @@ def test_an_installs_own_python_decides(model, cli, check, wheel, tmp_path):
     )
     assert check(folder, "gfx908", "", "--python", environment).outcome == ("fail", "model-unsupported")
     assert not (tmp_path / "imported").exists()
+
+
+def test_a_build_for_other_models_refuses_only_those_that_reach_what_it_lacks(model, check, wheel):
+    needs = {"models": ["llama"], "ops": [], "dtypes": ["float16"]}
+    absent = {"absent_ops": ["_C::gptq_gemm"], "absent_dtypes": ["bfloat16"]}
+    engine = ("vllm==0.7.3", "--wheel", wheel(partial=True, for_models=needs, **absent))
+    assert check(model(HALF), "gfx908", *engine).outcome == ("ok",)
+    assert check(model(NEMO), "gfx942", *engine).outcome == ("fail", "partial-build")
+    quantized = check(model(HALF, GPTQ), "gfx908", *engine)
+    assert (quantized.verdict, quantized.problems[0]["op"]) == ("fail", "_C::gptq_gemm")
+    assert "--for-model" in quantized.problems[0]["fix"]

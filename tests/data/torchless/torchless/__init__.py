@@ -1,0 +1,1 @@
+"""An engine that links HIP and hipBLAS itself, and loads its libraries through ctypes."""
