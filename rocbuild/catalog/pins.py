@@ -83,6 +83,11 @@ def managed_rocm_root(store: Store, rocm: str) -> Path:
     return store.path(AREA, entry_name(f"rocm-{rocm}", load_pins().line(rocm).packages(rocm)))
 
 
+def managed_libraries(store: Store, rocm_root: Path, names: Iterable[str]) -> Path:
+    """The prefix of the link stubs and CMake packages for HIP and some of ROCm's math libraries."""
+    return store.path(AREA, entry_name("libraries", (), rocm_root.name, *sorted(names)))
+
+
 def managed_variables(store: Store, rocm: str) -> dict[str, str]:
     """The variables that name the managed compiler to CMake."""
     tools = managed_rocm_root(store, rocm) / "llvm/bin"

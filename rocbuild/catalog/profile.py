@@ -124,6 +124,8 @@ class BuildSettings(Model):
     """For an extension under scikit-build-core, more CPUs to compile it for. The loader takes the best."""
     needs_triton: str = ""
     """The part of the engine that cannot run without Triton."""
+    triton: Specifier = ""
+    """The Triton releases that it works with. The stack's Triton takes the place of its own requirement."""
     needs_packages: Annotated[tuple[Literal["torchvision", "amdsmi"], ...], OneOrMany] = ()
     """What must be installed to match torch and ROCm, though the engine's requirements do not say so."""
 
@@ -214,6 +216,8 @@ class ServeSettings(Model):
     """The option that precedes the model, if there is one."""
     model_file: str = ""
     """The suffix of the one file that the server takes as a model, such as `.gguf`; empty for a folder."""
+    follows: dict[_Name, str] = {}
+    """Variables that would override an option of the server's, and so are set to that option's value."""
     module: str = ""
     """The server's module, which `install` imports."""
     attention: Strings = ()
@@ -250,6 +254,8 @@ class Profile(Model):
     """Profiles to start from: bundled names, or files relative to this one."""
     distributions: Words = ()
     """The distribution names by which `verify` recognises the engine."""
+    yields: Annotated[int, Field(ge=0)] = 0
+    """Where an environment holds several engines and none is named, one with a lower number is taken."""
     source: SourceSettings = SourceSettings()
     """Where the source comes from."""
     build: BuildSettings = BuildSettings()

@@ -13,6 +13,7 @@ from rocbuild.advice.doctor import Diagnosis, Survey, examine, survey_machine, s
 from rocbuild.base.errors import CheckError, InputError
 from rocbuild.base.text import count
 from rocbuild.cli import output
+from rocbuild.cli.silence import heartbeat
 from rocbuild.host.cards import Card
 from rocbuild.host.machine import GB
 from rocbuild.host.python import TorchFacts
@@ -56,6 +57,7 @@ def command(
 
 def _read(report: str) -> Survey:
     if report == "-":
+        heartbeat.name("")  # The wait is the user's.
         return survey_report(sys.stdin.buffer, "standard input")
     try:
         with Path(report).open("rb") as file:

@@ -8,6 +8,7 @@ import typer
 from rocbuild.base.findings import Finding
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
+from rocbuild.cli.silence import heartbeat
 from rocbuild.plan.exports import shell_lines, shell_variables
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
@@ -19,6 +20,7 @@ def command(request: Request, store: Store, as_json: output.JsonFlag = False) ->
     """Print the resolved variables as shell exports, for `eval "$(rocbuild env vllm --arch gfx908)"`."""
     plan = make_plan(request, store)
     variables = shell_variables(plan, store)
+    heartbeat.name("")
     findings = (*plan.findings, *_left_to_do(plan))
     if as_json:
         output.json_object({"ok": True, "env": variables, "unset": plan.unset, "findings": findings})

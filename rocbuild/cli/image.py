@@ -60,8 +60,9 @@ def _show(image: Image) -> None:
     if image.file:
         output.line(f"  docker load --input {shlex.quote(str(image.file))}")
     if image.entrypoint.serves:
+        model = f"{image.entrypoint.model_option} /model".lstrip()
         output.line(
-            f"  docker run {_CARD} --network host -v MODEL:/model {image.name} /model --host 127.0.0.1"
+            f"  docker run {_CARD} --network host -v MODEL:/model {image.name} {model} --host 127.0.0.1"
         )
     else:
         output.line(f"  docker run {_CARD} -it {image.name}")

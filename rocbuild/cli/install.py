@@ -23,13 +23,15 @@ from rocbuild.cli.build import announce_plan
 from rocbuild.cli.options import build_options
 from rocbuild.cli.progress import duration, reporting
 from rocbuild.cli.verify import show_findings
+from rocbuild.deploy.companions import Fit, check_together, require_torch
 from rocbuild.deploy.engine import Engine, find_wheels, read_engine
 from rocbuild.deploy.environment import Installed, Options, install
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
+from rocbuild.deploy.supplies import require_runtime
 from rocbuild.driver import build
 from rocbuild.host.cards import find_cards, native_archs
-from rocbuild.plan.model import Request
+from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 from rocbuild.store.urls import local_path
 
@@ -78,16 +80,13 @@ def command(
     if emulate and torch_index:
         raise InputError("--emulate brings its own torch, so --torch-index does not apply.")
     Folder(options.into).check()
-    others = {name: _given(Request(name), None) for name in added or ()}
-    _check_added(request.profile, [name for name, given in others.items() if not given])
+    others = [_given(Request(name), None) or name for name in added or ()]
+    for profile in (load_profile(other) for other in others if isinstance(other, str)):
+        require_torch(profile.name, profile.build.needs_torch)
     with store.in_use(), reporting() as progress, TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
         options_with = (word for name in added or () for word in ("--with", name))
         asked = replace(request, command=("install", *options_with, "--into", str(into)))
-        built = _given(request, engine) or _build(asked, Path(scratch), store, progress)
-        for name, given in others.items():
-            built = built.adding(
-                given or _build(_to_match(name, built, request), Path(scratch), store, progress)
-            )
+        built = _builds(asked, _given(request, engine), others, Path(scratch), store, progress)
         installed = install(built, options, store, progress)
     if as_json:
         output.json_object(_fields(installed))
@@ -126,29 +125,38 @@ def _given(request: Request, profile: str | None) -> Engine | None:
     return engine.narrowed(archs) if archs else engine
 
 
-def _check_added(engine: str, names: Sequence[str]) -> None:
-    """Better known before an hour of compiling."""
-    is_built = Path(engine).suffix == ".whl" or Path(engine).is_dir()
-    for profile in map(load_profile, names and [*names, *([] if is_built else [engine])]):
-        if not profile.build.needs_torch:
-            raise InputError(f"--with adds packages that share a torch, and {profile.name} uses none.")
+def _builds(
+    request: Request,
+    given: Engine | None,
+    others: Sequence[Engine | str],
+    folder: Path,
+    store: Store,
+    progress: Progress,
+) -> Engine:
+    """All are planned and compared before the first is compiled."""
+    first = given or announce_plan(request, store, progress)
+    fit = Fit.of(first)
+    if others:
+        require_torch(fit.name, bool(fit.torch))
+    if not fit.torch:
+        require_runtime(fit.rocm)
+    builds = [(request, first)]
+    for other in others:
+        same = Request(
+            str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *request.command[-2:])
+        )
+        same = replace(same, toolchain=request.toolchain, python=request.python, jobs=request.jobs)
+        builds.append((same, announce_plan(same, store, progress) if isinstance(other, str) else other))
+    check_together(fit, [Fit.of(each) for _, each in builds[1:]])
 
+    def made(asked: Request, each: Engine | Plan) -> Engine:
+        if isinstance(each, Engine):
+            return each
+        outcome = build.build(asked, each, build.Options(folder), store, progress)
+        return read_engine(outcome.wheels, load_profile(asked.profile))
 
-def _to_match(name: str, engine: Engine, request: Request) -> Request:
-    record = engine.record
-    if not record.toolchain.torch:
-        raise InputError(f"--with adds packages that share a torch, and {engine.profile.name} uses none.")
-    same = Request(name, record.archs, torch=record.toolchain.torch, rocm=record.toolchain.rocm)
-    command = ("install", "--into", f"{name}-env")
-    return replace(
-        same, toolchain=request.toolchain, python=request.python, jobs=request.jobs, command=command
-    )
-
-
-def _build(request: Request, folder: Path, store: Store, progress: Progress) -> Engine:
-    plan = announce_plan(request, store, progress)
-    outcome = build.build(request, plan, build.Options(folder), store, progress)
-    return read_engine(outcome.wheels, load_profile(request.profile))
+    engine, *added = (made(asked, each) for asked, each in builds)
+    return replace(engine, added=tuple(each.narrowed(fit.archs) for each in added))
 
 
 def _fields(installed: Installed) -> dict[str, object]:

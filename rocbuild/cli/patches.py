@@ -10,6 +10,7 @@ import typer
 from rocbuild.base.text import count
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
+from rocbuild.cli.silence import heartbeat
 from rocbuild.patching import PatchSet
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
@@ -32,6 +33,7 @@ def command(
     except NoArchError:
         plan = make_plan(replace(request, archs=_ONE_OF_EACH_WAVE_SIZE), store)
     patches = plan.patches
+    heartbeat.name("")
     if as_json:
         output.json_object(
             {

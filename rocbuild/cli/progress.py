@@ -84,8 +84,7 @@ class _Bar(_Lines):
     def _open(self) -> "rich.progress.Progress":
         from rich import console, progress
 
-        with heartbeat.writing():
-            self._step = heartbeat.name("")  # The bar has a spinner of its own.
+        self._step = heartbeat.name("")  # The bar has a spinner of its own.
         self._bar = progress.Progress(
             progress.SpinnerColumn("line"),
             progress.BarColumn(bar_width=24),

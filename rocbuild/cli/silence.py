@@ -25,7 +25,7 @@ class _Heartbeat:
 
     def name(self, title: str) -> str:
         """Start a step, and return the title of the one before. With no title there is no sign."""
-        with self._lock:
+        with self.writing():
             before, self._title, self._since, self._said = self._title, title, time.monotonic(), False
             self._due = self._since + SILENCE_SECONDS
             return before

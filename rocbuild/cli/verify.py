@@ -153,7 +153,8 @@ def _record_rows(record: BuildRecord) -> list[Sequence[str]]:
         ("source", " ".join(filter(None, (source.kind, source.location, source.digest[:12])))),
         (
             "extensions",
-            ", ".join(record.extensions) + (" (a partial build)" if record.lacks_extensions else ""),
+            (", ".join(record.extensions) or "none")
+            + (" (a partial build)" if record.lacks_extensions else ""),
         ),
         ("patches", ", ".join(patch.id for patch in record.patches) or "none"),
     ]
@@ -186,4 +187,6 @@ def _verdict(report: Report) -> str:
         return f"Failed: {count(errors, 'error')}, {count(warnings, 'warning')}."
     scope = f"for {', '.join(report.checked_archs)}" if report.checked_archs else "for no card in particular"
     witness = f", confirmed by torch {report.dispatcher}" if report.dispatcher else ""
-    return f"Passed {scope}: {count(len(report.ops), 'op')}{witness}, {count(warnings, 'warning')}."
+    kernels = sum(len(library.kernels) for library in report.libraries)
+    found = count(len(report.ops), "op") if report.ops or not kernels else count(kernels, "kernel")
+    return f"Passed {scope}: {found}{witness}, {count(warnings, 'warning')}."

@@ -84,19 +84,6 @@ class Engine:
             )
         return replace(self, record=self.record.model_copy(update={"archs": kept}))
 
-    def adding(self, other: "Engine") -> "Engine":
-        """Raises unless one environment can hold both."""
-        ours, theirs, name = self.record.toolchain, other.record.toolchain, other.profile.name
-        if twice := {*other.names} & {each for build in self.builds for each in build.names}:
-            raise InputError(f"--with would install {min(twice)} twice.")
-        if (ours.torch, ours.rocm, ours.cxx11_abi) != (theirs.torch, theirs.rocm, theirs.cxx11_abi):
-            raise InputError(
-                f"The wheels of {name} are for torch {theirs.torch or 'none'} and ROCm {theirs.rocm}, and "
-                f"those of {self.profile.name} for torch {ours.torch or 'none'} and ROCm {ours.rocm}.",
-                fix=f"Pass --with {name}, which builds it to match.",
-            )
-        return replace(self, added=(*self.added, other.narrowed(self.record.archs)))
-
 
 def find_wheels(target: Path) -> list[Path]:
     """`target` is a folder of wheels, or one wheel, which stands for those of its build beside it."""

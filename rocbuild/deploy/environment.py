@@ -61,6 +61,8 @@ class _Base:
 def install(engine: Engine, options: Options, store: Store, progress: Progress) -> Installed:
     """The folder's earlier environment and lock stay as they are until the new ones are proven."""
     folder, stack = Folder(options.into.resolve()), stack_of(engine.record, engine.needs)
+    if not stack.torch:  # The emulator can take the place of its HIP runtime.
+        options = replace(options, emulate=False)
     with folder.claimed(progress) as scratch:
         run = uv.Uv(load_settings(), scratch, store.offline)
         has_compiler = options.lock_only or not stack.torch or lending.has_compiler(scratch)

@@ -14,7 +14,7 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.catalog.profiles import bundled_names, for_release, foremost, load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.deploy.devices import Devices, choose_devices
 from rocbuild.deploy.emulated import emulated_arch, emulator_variables
@@ -52,12 +52,14 @@ class Launch:
     findings: tuple[Finding, ...]
     emulator: Mapping[str, str] = field(default_factory=dict)
     """The variables that put the emulator in the card's place."""
+    following: Mapping[str, str] = field(default_factory=dict)
+    """The user's variables that would otherwise override an option."""
 
     @property
     def env(self) -> dict[str, str]:
         """The variables to add."""
         chosen = {name: value for setting in self.settings for name, value in setting.env.items()}
-        return {**chosen, **self.emulator}
+        return {**chosen, **self.following, **self.emulator}
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ def prepare(
     kept = tuple(setting for setting in settings if not setting.names & users)
     model = _model_arguments(request.model)
     chosen = [word for setting in kept for word in setting.arguments]
+    final, follows = read_flags(chosen) | flags, engine.profile.serve.follows
     return Launch(
         title=f"{engine.profile.name} {engine.version} on {'an emulated ' * request.emulate}{devices.arch}",
         # The user's come last, where they also win when abbreviated.
@@ -113,6 +116,7 @@ def prepare(
         settings=kept,
         overruled=tuple(setting for setting in settings if setting not in kept),
         findings=tuple(findings),
+        following={name: final[flag] for name, flag in follows.items() if name in environ and flag in final},
         emulator=emulator_variables(engine.python, engine.profile, emulated, devices.arch, progress)
         if emulated
         else {},
@@ -145,7 +149,8 @@ def _find_engine(python: PythonFacts, named: str | None) -> _Installed:
             main = Distribution.in_folder(folders[names[0]])
             version = main.version.partition("+")[0]
             found.append(_Installed(python, reference, for_release(profile, version), version, main.record))
-    found = [each for each in found if each.profile.serve.command] or found
+    meant = foremost([each.profile for each in found])
+    found = [each for each in found if each.profile.name in meant]
     if len(found) > 1:
         engines = " and ".join(each.profile.name for each in found)
         raise InputError(f"{python.executable} has {engines}.", fix="Choose one with --engine.")

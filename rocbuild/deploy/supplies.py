@@ -7,6 +7,7 @@ from pathlib import Path
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
+from rocbuild.base.versions import series
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Stack, stack_for, table
@@ -34,13 +35,16 @@ def stack_of(record: BuildRecord, needs: BuildSettings) -> Stack:
     return stack_for(record.toolchain.torch, record.toolchain.rocm, record.archs, needs)
 
 
-def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress) -> Supplies:
-    """For an engine without torch, whose libraries lie in the folder `beside`."""
-    if not stack.parts:
+def require_runtime(rocm: str) -> None:
+    if series(rocm) not in table().runtimes:
         raise UnavailableError(
-            f"The wheels are for ROCm {stack.rocm}, and install has only ROCm {', '.join(table().runtimes)}.",
+            f"The wheels are for ROCm {rocm}, and install has only ROCm {', '.join(table().runtimes)}.",
             fix="Build for that with --rocm. Or install them with pip, to use this machine's own ROCm.",
         )
+
+
+def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress) -> Supplies:
+    """For an engine without torch, whose libraries lie in the folder `beside`."""
     return Supplies(
         torch_index="",
         from_torch_index=(),

@@ -11,6 +11,7 @@ from pathlib import Path
 from rocbuild.base import schema
 from rocbuild.base.errors import InputError
 from rocbuild.base.resources import data_file
+from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import overridden
 from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
@@ -86,7 +87,8 @@ def choose_variables(
     notes.origins |= {"PYTORCH_ROCM_ARCH": notes.origins["archs"], "MAX_JOBS": notes.origins["jobs"]}
     extra = {name: value for name, value in extra_variables(facts).items() if name not in decided}
     notes.origins |= {name: variable(facts.profile, facts.host, name)[1] for name in extra}
-    return decided | {name: ";".join(archs) if value == ARCHS else value for name, value in extra.items()}
+    cards = ";".join(dict.fromkeys(map(processor, archs)))
+    return decided | {name: cards if value == ARCHS else value for name, value in extra.items()}
 
 
 def dropped_variables(facts: Facts, kept: Mapping[str, str], notes: Notes) -> tuple[str, ...]:

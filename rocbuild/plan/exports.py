@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping
 
-from rocbuild.catalog.pins import managed_variables
+from rocbuild.catalog.pins import managed_libraries, managed_variables
 from rocbuild.plan.model import PLACEHOLDER, Plan
 from rocbuild.store import Store
 
@@ -18,7 +18,12 @@ def shell_variables(plan: Plan, store: Store) -> dict[str, str]:
         variables["HIPCXX"] = str(plan.toolchain.install.compiler)
     else:
         variables |= managed_variables(store, plan.toolchain.rocm)
-    return variables | {"CMAKE_ARGS": shlex.join(plan.cmake_args)}
+    choice, arguments = plan.toolchain, list(plan.cmake_args)
+    if not choice.install and (choice.libraries or not choice.torch):
+        variables["CMAKE_PREFIX_PATH"] += f":{managed_libraries(store, choice.rocm_root, choice.libraries)}"
+    if not choice.torch:  # torch's CMake is what reads PYTORCH_ROCM_ARCH
+        arguments.append(f"-DCMAKE_HIP_ARCHITECTURES={';'.join(plan.archs)}")
+    return variables | {"CMAKE_ARGS": shlex.join(arguments)}
 
 
 def shell_lines(variables: Mapping[str, str], unset: tuple[str, ...]) -> Iterator[str]:

@@ -29,6 +29,15 @@ def faults(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
     if minimum and not in_range(runtime.torch, f">={minimum}"):
         message = f"This release expects torch {minimum} or newer on ROCm, not {runtime.torch}."
         yield Finding("version-unsuited", "warning", message)
+    suitable = situation.profile.build.triton
+    triton = (
+        stack.table().stock_triton.version
+        if runtime.stack.requirements("package-index")
+        else stack.own_triton(runtime.torch)
+    )
+    if suitable and triton and not in_range(triton, suitable):
+        message = f"This release needs Triton {suitable}, and torch {runtime.torch} comes with {triton}."
+        yield Finding("version-unsuited", "warning", message)
     if runtime.installed:
         yield from _installed_rocblas(situation, runtime)
         yield from _installed_triton(situation, runtime)

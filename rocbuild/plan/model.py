@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 PLACEHOLDER = "{empty}"
 """In a variable's value, a folder that exists and holds nothing of use."""
 ARCHS = "{archs}"
-"""As a variable's value, the build's archs."""
+"""As a variable's value, the build's archs without their features."""
 
 
 @dataclass(frozen=True)

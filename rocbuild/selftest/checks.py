@@ -67,6 +67,9 @@ def _survey_obstacle(worker: Worker, survey: Answer, engine: Engine) -> Finding 
         )
     if stage != "done":
         return worker.diagnose(survey.result, _STAGES.get(stage, "Importing torch"))
+    if not (survey.facts["present"] or engine.promised) and engine.record:
+        message = f"selftest has no case for {' and '.join(engine.versions)}, so nothing was checked."
+        return Finding("op-unchecked", "warning", message, _FIXES["op-unchecked"])
     if not survey.facts["present"]:
         message = f"{' and '.join(engine.versions)} registers none of the ops that selftest knows."
         return Finding("op-missing", "error", message, _FIXES["op-missing"])

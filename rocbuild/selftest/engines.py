@@ -11,7 +11,7 @@ from rocbuild.base.findings import Finding
 from rocbuild.base.text import did_you_mean
 from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.profile import OpsSettings, Profile
-from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.catalog.profiles import bundled_names, for_release, foremost, load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.host.python import PythonFacts
 
@@ -104,10 +104,8 @@ def _choose(
     python: PythonFacts,
 ) -> list[str]:
     if name is None:
-        # What --with added does not make the engine ambiguous.
-        engines = {
-            n: e for n, e in engines.items() if n not in bundled_names() or load_profile(n).serve.command
-        } or engines
+        meant = foremost([load_profile(n) if n in bundled_names() else Profile(name=n) for n in engines])
+        engines = {engine: members for engine, members in engines.items() if engine in meant}
         if len(engines) > 1:
             raise InputError(
                 f"{python.executable} has more than one engine: {', '.join(sorted(engines))}.",

@@ -11,7 +11,7 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.pins import AREA, entry_name
+from rocbuild.catalog.pins import AREA, managed_libraries
 from rocbuild.store import Store
 from rocbuild.toolchain.template import render
 
@@ -35,7 +35,7 @@ def ensure_libraries(
             )
             _write_package(prefix, rocm, name, version)
 
-    return store.ensure(AREA, entry_name("libraries", (), rocm.name, *sorted(names)), fill)
+    return store.ensure(AREA, managed_libraries(store, rocm, names).name, fill)
 
 
 def _version(name: str, headers: str) -> str:

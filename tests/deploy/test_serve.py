@@ -16,6 +16,8 @@ from rocbuild.catalog.record import BuildRecord
 from rocbuild.deploy import serve
 from rocbuild.deploy.serve import Request, prepare
 from rocbuild.host.cards import Card
+from rocbuild.host.python import probe_python
+from rocbuild.selftest.engines import find_engine
 from tests.deploy.sites import SERVER
 from tests.deploy.standins import Environment
 
@@ -209,14 +211,16 @@ def llama(tmp_path):
     installed = Environment(tmp_path / "env", "pip")
     installed.add("llama_cpp_python", "0.3.38+rocm72")
     (tmp_path / "model.gguf").write_bytes(b"GGUF" + bytes(2000))
-    return lambda model, *arguments, cards=(MI50,): prepare(
-        Request(str(tmp_path / model), installed.python, arguments=arguments), {}, cards
+    return lambda model, *arguments, cards=(MI50,), **environ: prepare(
+        Request(str(tmp_path / model), installed.python, arguments=arguments), environ, cards
     )
 
 
 def test_llama_cpp_serves_a_gguf_file_from_the_card_unless_told_otherwise(llama, tmp_path):
     start = ("-m", "llama_cpp.server", "--model", str(tmp_path / "model.gguf"), "--host", "127.0.0.1")
     assert llama("model.gguf").command[1:] == (*start, "--n_gpu_layers", "-1")
+    assert llama("model.gguf", HOST="tower").env == {"HOST": "127.0.0.1"}
+    assert llama("model.gguf", "--host", "::1", HOST="tower").env == {"HOST": "::1"}
     assert llama("model.gguf", "--n_gpu_layers", "9").command[1:] == (*start, "--n_gpu_layers", "9")
     assert [each.kind for each in llama("model.gguf", cards=[replace(MI50, vram_bytes=1000)]).findings] == [
         "gpu-memory"
@@ -230,3 +234,12 @@ def test_llama_cpp_serves_a_gguf_file_from_the_card_unless_told_otherwise(llama,
 def test_llama_cpp_takes_nothing_else(llama, model, said):
     with pytest.raises(InputError, match=said):
         llama(model)
+
+
+def test_other_known_packages_beside_an_engine_do_not_make_it_ambiguous(tmp_path):
+    installed = Environment(tmp_path / "env", "pip")
+    for name in ("vllm", "llama_cpp_python", "flash_attn"):
+        installed.add(name, "0.16.0")
+    (installed.python.parent / "vllm").touch()
+    assert prepare(Request("org/model", installed.python, check=False), {}, [MI50]).title.startswith("vllm")
+    assert [*find_engine(probe_python(installed.python), None).versions] == ["vllm"]

@@ -14,9 +14,14 @@ from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.stack import compiles_for, tritons_among
 from rocbuild.host.python import TorchFacts
 
+_RUNTIME = "rocm-runtime"
+
 
 def check_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
-    torch = survey.python.torch
+    torch, installed = survey.python.torch, survey.python.distributions
+    if torch is None and _RUNTIME in installed:
+        yield from _own_runtime(survey, archs)
+        return
     if torch and torch.kind == "rocm":
         yield from _hip_runtime(survey, torch, archs)
         for arch in archs:
@@ -31,6 +36,13 @@ def check_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
     yield from _amdsmi(survey)
     if survey.pasted:
         yield problem("report-hides-runtime")
+
+
+def _own_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
+    """An environment that `install` made for an engine without torch."""
+    for arch in archs:
+        if f"rocblas-kernels-{arch}" not in survey.python.distributions:
+            yield problem("no-runtime-kernels", arch=arch, python=survey.python.executable)
 
 
 def _hip_runtime(survey: Survey, torch: TorchFacts, archs: Sequence[str]) -> Iterator[Problem]:

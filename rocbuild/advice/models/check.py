@@ -74,6 +74,11 @@ class Answer:
 
 def check_model(question: Question, environ: Mapping[str, str] = os.environ) -> Answer:
     target = _target(question)
+    if suffix := target.engine.profile.serve.model_file:
+        raise InputError(
+            f"check-model is for vLLM and its forks, and {target.engine.name} takes a {suffix} file.",
+            fix="rocbuild serve --dry-run checks that against the card.",
+        )
     model = read_model(question.model, environ)
     store, first = Store.default(), None
     if target.release is None:

@@ -11,7 +11,7 @@ from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import bundled_names, load_profile
+from rocbuild.catalog.profiles import bundled_names, foremost, load_profile
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.verify import Report, verify
 
@@ -52,18 +52,15 @@ def inspect_engine(
 
 
 def _installed(facts: PythonFacts, profile: Profile | None) -> str:
-    profiles = (
-        [profile] if profile else [each for each in map(load_profile, bundled_names()) if each.ops.required]
-    )
-    found = [
-        present[0]
-        for each in profiles
-        if (present := [name for name in each.distributions if name in facts.distributions])
-    ]
+    profiles = [profile] if profile else [load_profile(name) for name in bundled_names()]
+    held = {
+        each.name: [name for name in each.distributions if name in facts.distributions] for each in profiles
+    }
+    found = [held[name][0] for name in foremost([each for each in profiles if held[each.name]])]
     if len(found) > 1:
         raise InputError(f"{facts.executable} has {' and '.join(found)}.", fix="Choose one with --engine.")
     if not found:
-        names = " or ".join(each.name for each in profiles)
+        names = " or ".join(each.name for each in profiles if profile or not each.yields)
         raise InputError(f"{facts.executable} has no {names} installed.", fix="Name a build with --wheel.")
     return found[0]
 

@@ -19,6 +19,7 @@ class Entrypoint:
     env: dict[str, str] = field(default_factory=dict)
     serves: bool = False
     findings: tuple[Finding, ...] = ()
+    model_option: str = ""
 
 
 def choose_entrypoint(folder: Folder, manifest: Manifest, arch: str | None) -> Entrypoint:
@@ -35,6 +36,7 @@ def choose_entrypoint(folder: Folder, manifest: Manifest, arch: str | None) -> E
         (python, script if script == "-m" else str(ROOT / "bin" / script), *arguments),
         {name: value for setting in shared for name, value in setting.env.items()},
         serves=True,
+        model_option=profile.serve.model_option,
         findings=tuple(
             _left_out(name, each) for name in archs for each in by_card[name] if each not in shared
         ),

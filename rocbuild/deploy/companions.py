@@ -1,0 +1,54 @@
+"""`--with`: whether other packages can share an engine's environment, known before anything compiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from rocbuild.base.errors import InputError
+from rocbuild.catalog.arches import processor
+from rocbuild.deploy.engine import Engine
+from rocbuild.plan.model import Plan
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a build, made or planned, is for."""
+
+    name: str
+    distributions: frozenset[str]
+    torch: str
+    rocm: str
+    cxx11_abi: bool
+    archs: tuple[str, ...]
+
+    @staticmethod
+    def of(build: Engine | Plan) -> "Fit":
+        if isinstance(build, Plan):
+            names = frozenset(canonicalize_name(project.name) for project in build.layout.projects)
+            choice = build.toolchain
+            return Fit(build.profile.name, names, choice.torch, choice.rocm, choice.cxx11_abi, build.archs)
+        used, archs = build.record.toolchain, build.record.archs
+        return Fit(build.profile.name, frozenset(build.names), used.torch, used.rocm, used.cxx11_abi, archs)
+
+
+def require_torch(name: str, has_torch: bool) -> None:
+    if not has_torch:
+        raise InputError(f"--with adds packages that share a torch, and {name} uses none.")
+
+
+def check_together(engine: Fit, others: Sequence[Fit]) -> None:
+    taken = set(engine.distributions)
+    for other in others:
+        fix = f"Pass --with {other.name}, which builds it to match."
+        if twice := taken & other.distributions:
+            raise InputError(f"--with would install {min(twice)} twice.")
+        if (engine.torch, engine.rocm, engine.cxx11_abi) != (other.torch, other.rocm, other.cxx11_abi):
+            raise InputError(
+                f"The wheels of {other.name} are for torch {other.torch or 'none'} and ROCm {other.rocm}, "
+                f"and those of {engine.name} for torch {engine.torch} and ROCm {engine.rocm}.",
+                fix=fix,
+            )
+        if lacking := {*map(processor, engine.archs)} - {*map(processor, other.archs)}:
+            raise InputError(f"The wheels of {other.name} are not for {', '.join(sorted(lacking))}.", fix=fix)
+        taken |= other.distributions
