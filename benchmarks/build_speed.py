@@ -219,7 +219,8 @@ def main() -> int:
         if not arguments.no_rebuilds:
             rebuilds(bench, options, plan.source.root)
         if arguments.second_arch:
-            bench.build(f"Adding {arguments.second_arch}", *options, "--arch", arguments.second_arch)
+            both = bench.build(f"Adding {arguments.second_arch}", *options, "--arch", arguments.second_arch)
+            print("  Device jobs:", both.answer["compiles"]["device"])
     for target in bench.missed:
         print("MISSED", target)
     return int(bool(bench.missed))

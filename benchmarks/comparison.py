@@ -73,7 +73,7 @@ def kernel_code(binary: Path) -> Kernels:
 def _instructions(
     elf: Elf, target: str, function: Symbol, symbols: Collection[Symbol], depth: int = 0
 ) -> tuple:
-    """Its words, with each distance from the program counter replaced by the function that it leads to."""
+    """Its words, with each distance from the program counter replaced by what it leads to."""
     code = elf.at_address(function.value, function.size & ~3).read()
     raw = memoryview(code).cast("I")
     words: list[object] = list(raw)
@@ -84,8 +84,21 @@ def _instructions(
                 address = (function.value + 4 * after + raw[place]) & 0xFFFFFFFF
                 callee = next((s for s in symbols if s.value == address and s.size and not s.is_data), None)
                 is_new = callee and callee != function and depth < _MAX_CALL_DEPTH
-                words[place] = _instructions(elf, target, callee, symbols, depth + 1) if is_new else 0
+                words[place] = (
+                    _instructions(elf, target, callee, symbols, depth + 1)
+                    if is_new
+                    else _constant(elf, address, symbols)
+                )
     return tuple(words)
+
+
+def _constant(elf: Elf, address: int, symbols: Collection[Symbol]) -> bytes:
+    """The rest of the read-only table at an address; nothing for a variable or an unnamed string."""
+    section = elf.by_name[".rodata"]
+    for table in symbols:
+        if table.value <= address < table.value + table.size and 0 <= address - section.address < section.size:
+            return elf.at_address(address, table.value + table.size - address).read()
+    return b""
 
 
 def device_code(binary: Path) -> list[dict[str, bytes]]:

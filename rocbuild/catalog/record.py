@@ -1,6 +1,7 @@
 """The build record that each wheel carries: what went in, and what came out."""
 
 import json
+import shlex
 from typing import Literal
 
 from rocbuild.base.errors import InputError
@@ -102,8 +103,18 @@ class BuildRecord(Model):
     @property
     def whole_build(self) -> str:
         """The command that builds everything."""
-        version = f" --version {self.version}" if self.source.kind == "index" else " --source SOURCE"
-        return f"rocbuild {self.profile}{version} --arch {','.join(self.archs)}"
+        source, toolchain = self.source, self.toolchain
+        words = ["rocbuild", self.profile, "--arch", ",".join(self.archs), "--rocm", toolchain.rocm]
+        words += ["--torch", toolchain.torch] if toolchain.torch else []
+        from_index = source.kind == "index"
+        words += ["--version", self.version] if from_index else ["--source", source.location or "SOURCE"]
+        words += ["--ref", source.digest] if source.kind == "git" else []
+        return f"{shlex.join(words)} (and any --patch or --env that this build had)"
+
+    def as_json(self) -> str:
+        """Without the newest keys while they say nothing, since an older rocbuild refuses an unknown key."""
+        unused = {key for key in ("for_models", "absent_ops", "absent_dtypes") if not getattr(self, key)}
+        return self.model_dump_json(indent=2, exclude=unused) + "\n"
 
 
 def parse_record(text: str, origin: str) -> BuildRecord:

@@ -112,6 +112,7 @@ class _Run:
     async def all(self) -> list[Failure]:
         started, done, failures = time.monotonic(), [], []
         headers_before = self._settings.precompiler.made
+        self._settings.timeline.follow_all()
         tasks = {asyncio.create_task(self._unit(unit)): unit for unit in self._cost}
         self._progress.advance(0, len(tasks), "files")
         for next_done in asyncio.as_completed(tasks):

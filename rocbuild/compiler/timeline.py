@@ -31,6 +31,10 @@ class Timeline:
         self.jobs.append(TimedJob(kind, name, round(cpu_seconds, 3), priority, tuple(sorted(_awaited.get()))))
         _awaited.set(frozenset([len(self.jobs) - 1]))
 
+    def follow_all(self) -> None:
+        """The current task starts after every job so far."""
+        _awaited.set(frozenset(range(len(self.jobs))))
+
 
 def fork(work: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
     """Start work at once. Whoever awaits the function that is returned has waited for that work's jobs."""

@@ -32,6 +32,7 @@ Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[Failure], Mappi
 # The other 16-bit type is not safe to omit: kernels for quantized weights use it whatever the model's dtype.
 _OMISSIBLE = "bfloat16"
 _REGISTERS = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|PyInit_|REGISTER_")
+_INSTANTIATES = re.compile(r"\btemplate\s+\w")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,10 @@ class Selection:
             elif unit.archs and (plan.needs or inside.startswith(folders)):
                 declared = scanned.files[path].declarations if path in scanned.files else ()
                 defined = {each.name for each in declared if each.kind == "function" and not each.internal}
-                if not any(self._is_wanted(op) for name in defined for op in self._ops_of.get(name, ())):
+                # A source that offers nothing to link against must register itself when it is loaded.
+                is_linked_to = defined or _INSTANTIATES.search(self._text(unit))
+                ops = (op for name in defined for op in self._ops_of.get(name, ()))
+                if is_linked_to and not any(map(self._is_wanted, ops)):
                     self._spare[unit] = defined
 
     def compile(self, compile: Compile, *, objects: bool) -> tuple[list[Failure], Absent]:

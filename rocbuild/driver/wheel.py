@@ -64,7 +64,7 @@ def write_wheels(
         project = workspace.root / "tmp" / f"wheel-{number}"
         project.mkdir(exist_ok=True)
         own_record = record.model_copy(update={"ops": tuple(ops)})
-        (project / RECORD_NAME).write_text(own_record.model_dump_json(indent=2) + "\n")
+        (project / RECORD_NAME).write_text(own_record.as_json())
         if (part.dist_info / "licenses").is_dir():  # the backend lists only licence files that it finds
             shutil.copytree(part.dist_info / "licenses", project, dirs_exist_ok=True)
         pinned = torch if part.native else [*torch, *siblings]

@@ -107,9 +107,8 @@ def _apply(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
     if work.tree.changes == before:
         return SkippedPatch(patch.id, patch.reason, "it finds nothing to change")
     digest = hashlib.sha256(entry.file.data).hexdigest()
-    return AppliedPatch(
-        patch.id, patch.reason, patch.loss, digest, "\n".join(notes), lost_ops(build, work.build)
-    )
+    why, lost = "\n".join(notes), lost_ops(build, work.build)
+    return AppliedPatch(patch.id, patch.reason, patch.loss, digest, why, lost, entry.file.is_bundled)
 
 
 def _edit(number: int, edit: AnyEdit, work: Workspace) -> list[str]:

@@ -17,6 +17,7 @@ class AppliedPatch:
     why: str
     """What it found in this source, one line for each thing."""
     dropped_ops: tuple[str, ...] = ()
+    is_bundled: bool = False
 
 
 @dataclass(frozen=True)

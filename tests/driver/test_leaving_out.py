@@ -81,6 +81,12 @@ def test_a_source_that_a_wanted_op_calls_into_is_compiled_after_all(site):
     assert (answer["absent_ops"], answer["compiles"]["left_out"]) == ([], 0)
 
 
+def test_a_source_that_only_registers_itself_is_compiled(site):
+    (site.engine / SOFT_CAP).with_name("table.cu").write_text("static const int entry = __builtin_abs(1);\n")
+    site.edit(site.engine / "CMakeLists.txt", SOFT_CAP, f"{SOFT_CAP}\" \"csrc/table.cu")
+    assert build(site, "--for-model", site.engine)["compiles"]["left_out"] == 1
+
+
 def test_ops_that_only_abort_are_left_out_only_for_those_archs_and_that_very_file(site):
     sha256 = hashlib.sha256((site.engine / SOFT_CAP).read_bytes()).hexdigest()
     entry = {"ops": "_C::soft_cap", "archs": "gfx90?", "file": SOFT_CAP, "sha256": sha256}

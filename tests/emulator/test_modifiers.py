@@ -111,6 +111,7 @@ CASES = {
         (".long 0xd58b0806, 0x00000100", (halves(1, 2),), f32(2)),
         (".long 0x7f0c3900", (0x11112222,), 0x2222BBBB),
         (".long 0xd65d4806, 0x01aa0500", (0x11112222,), 0x1111BBBB),
+        ("v_mov_b32 v6, v0\ns_setreg_imm32_b32 hwreg(HW_REG_MODE, 2, 2), 0", (5,), 5),
         ("v_nop\ns_denorm_mode 12\nv_add_f32 v6, v0, v0\ns_denorm_mode 15", (1,), 0),
         (stored("global_load_d16_hi_u8"), (0x11F23344,), 0x00F2BBBB),
     ],

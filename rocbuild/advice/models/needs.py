@@ -24,13 +24,17 @@ _WHOLE = "Build without --for-model."
 def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
     """Raises unless the source settles how each model is made: a guess would leave out what it calls."""
     profile, root = plan.profile, plan.source.root
-    release = in_folders(profile, [root / plan.layout.native_dir, root])
+    patched = {root / path: content for path, content in plan.patches.overlay.items()}
+    release = in_folders(profile, [root / plan.layout.native_dir, root], patched)
     if release is None or not profile.ops.implied:
         raise InputError(
             f"--for-model knows the models of vLLM and its forks, not of {profile.name}.", fix=_WHOLE
         )
     if absent := next((path for path in models if not path.exists()), None):
         raise InputError(f"--for-model: there is no folder {absent}.")
+    # On which cards an op is called is known only for the engine as it is published.
+    is_stock = plan.source.kind == "index" and all(each.is_bundled for each in plan.patches.applied)
+    is_called = profile.ops.is_called if is_stock else lambda op, arch: True
     ops: set[str] = set()
     dtypes = set()
     for arch in dict.fromkeys(map(processor, plan.archs)):
@@ -40,12 +44,12 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
         traces = [trace for path in models for trace in _traces(path, target)]
         reached = Reach(release).ops(name for trace in traces for name in trace.classes)
         reached |= {call for trace in traces for call in trace.calls if "::" in call}
-        ops |= {op for op in reached if op.startswith("_") and profile.ops.is_called(op, arch)}
+        ops |= {op for op in reached if op.startswith("_") and is_called(op, arch)}
         dtypes |= {trace.dtype for trace in traces}
     for pattern, brought in profile.ops.implied.items():
         if pattern == "*" or any(fnmatchcase(op, pattern) for op in ops):
             ops.update(
-                op for op in brought if any(profile.ops.is_called(op, processor(a)) for a in plan.archs)
+                op for op in brought if any(is_called(op, processor(a)) for a in plan.archs)
             )
     names = (path.resolve().parent.name if path.is_file() else path.resolve().name for path in models)
     return ModelNeeds(models=tuple(sorted(set(names))), ops=tuple(sorted(ops)), dtypes=tuple(sorted(dtypes)))

@@ -3,7 +3,7 @@
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -47,9 +47,16 @@ def package_of(profile: Profile) -> str:
     return profile.build.variable_prefix.lower() or profile.name
 
 
-def in_folders(profile: Profile, folders: Sequence[Path]) -> Release | None:
+def in_folders(
+    profile: Profile, folders: Sequence[Path], patched: Mapping[Path, bytes | None] | None = None
+) -> Release | None:
     def read(name: str) -> bytes | None:
-        return next((path.read_bytes() for folder in folders if (path := folder / name).is_file()), None)
+        for path in (folder / name for folder in folders):
+            if patched and path in patched:
+                return patched[path]
+            if path.is_file():
+                return path.read_bytes()
+        return None
 
     return _if_engine(Release(package_of(profile), read))
 

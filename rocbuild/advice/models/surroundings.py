@@ -169,7 +169,9 @@ def _compressed_tensors() -> dict[str, Any]:
         by_group = {None: "tensor", -1: "channel"}.get(fields["group_size"], "group")
         fields["strategy"] = fields.get("strategy") or by_group
         fields["actorder"] = {True: "group", False: None}.get(fields["actorder"], fields["actorder"])
-        return Instance(**{key: _Word(v.lower()) if isinstance(v, str) else v for key, v in fields.items()})
+        made = Instance(**{key: _Word(v.lower()) if isinstance(v, str) else v for key, v in fields.items()})
+        made.kinds = {"QuantizationArgs", "BaseModel"}
+        return made
 
     found: dict[str, Any] = {"compressed_tensors.config.CompressionFormat": _Words("-")}
     found["compressed_tensors.CompressionFormat"] = _Words("-")

@@ -313,3 +313,12 @@ def test_every_rule_has_a_fix_and_a_check_that_chooses_it():
     for name, rule in rules.rules().rules.items():
         assert rule.fix or name == "no-triton-for-card"  # no command mends that
         assert f'"{name}"' in code or name.startswith("torch-for-")
+
+
+def test_an_environment_without_torch_needs_its_own_kernels_for_the_card(machine, examine):
+    machine.cards(MI50)
+    machine.remove(*machine.site.glob("torch*"))
+    machine.package("rocm_runtime", "7.2.0")
+    assert examine().found == ["error no-runtime-kernels"]
+    machine.package("rocblas_kernels_gfx906", "7.2.0")
+    assert examine().found == []

@@ -86,3 +86,25 @@ def test_a_llama_needs_no_gptq_gguf_or_mamba_kernels_and_each_model_adds_its_own
 def test_a_model_that_cannot_be_followed_is_refused(plan, model, tmp_path, config, said):
     refused = plan(model(config) if config else tmp_path / "absent")
     assert (refused.code, said in refused.err) == (2, True)
+
+
+@pytest.mark.network
+def test_a_compressed_tensors_moe_needs_the_kernel_that_the_engine_picks_for_its_card(cli, model):
+    weights = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 128}
+    quantization = {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "ignore": ["lm_head", "re:.*mlp.gate$"],
+        "config_groups": {"all": {"targets": ["Linear"], "weights": weights, "input_activations": None}},
+    }
+    moe = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "num_experts": 8}
+    folder = model(LLAMA | moe | {"moe_intermediate_size": 768, "quantization_config": quantization})
+    planned = cli("plan", "vllm", "--version=0.35.0", "--arch=gfx1100", "--json", f"--for-model={folder}")
+    assert "_rocm_C::moe_gptq_gemm_rdna3" in planned.json["for_models"]["ops"]
+
+
+@pytest.mark.network
+def test_a_patched_engine_keeps_the_ops_that_the_published_one_never_calls_on_the_card(cli, model, tmp_path):
+    (tmp_path / "new.diff").write_text("--- /dev/null\n+++ b/NOTES\n@@ -0,0 +1 @@\n+patched\n")
+    command = ("plan", "aphrodite", "--arch=gfx906", "--json", f"--for-model={model(LLAMA)}")
+    assert "_C_custom_ar::*" in cli(*command, "--patch", tmp_path / "new.diff").json["for_models"]["ops"]

@@ -263,7 +263,8 @@ class Objects(ABC):
             return isinstance(value, Instance) and value.of is not None and kind in value.of.order
         name = kind.path.rpartition(".")[2] if isinstance(kind, Unknown) else getattr(kind, "__name__", "")
         if isinstance(value, Instance):
-            return name in value.kinds if name else UNKNOWN
+            is_nameless = isinstance(kind, Unknown) and not (value.of or value.kinds)
+            return name in value.kinds if name and not is_nameless else UNKNOWN
         if isinstance(kind, type):
             return isinstance(value, Class) if name == "_Type" else isinstance(value, kind)
         return value is None if kind is None else False if name else UNKNOWN
