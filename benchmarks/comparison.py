@@ -95,8 +95,8 @@ def _instructions(
 def _constant(elf: Elf, address: int, symbols: Collection[Symbol]) -> bytes:
     """The rest of the read-only table at an address; nothing for a variable or an unnamed string."""
     section = elf.by_name[".rodata"]
-    for table in symbols:
-        if table.value <= address < table.value + table.size and 0 <= address - section.address < section.size:
+    for table in symbols if 0 <= address - section.address < section.size else ():
+        if table.value <= address < table.value + table.size:
             return elf.at_address(address, table.value + table.size - address).read()
     return b""
 

@@ -1,6 +1,5 @@
 """Which installed engine to test, and what it must register."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -126,7 +125,9 @@ def _choose(
 
 
 def _packages(name: str, distribution: Distribution) -> set[str]:
-    holding_libraries = {re.split("[/.]", file)[0] for file in distribution.listed if file.endswith(".so")}
+    libraries = (file for file in distribution.listed if file.endswith(".so"))
+    # A library outside any folder is a module itself.
+    holding_libraries = {file.partition("/" if "/" in file else ".")[0] for file in libraries}
     # An editable install lists none of its files.
     declared = (distribution.text("top_level.txt") or name.replace("-", "_")).split()
     return set(filter(str.isidentifier, holding_libraries or declared))

@@ -83,7 +83,7 @@ def test_a_source_that_a_wanted_op_calls_into_is_compiled_after_all(site):
 
 def test_a_source_that_only_registers_itself_is_compiled(site):
     (site.engine / SOFT_CAP).with_name("table.cu").write_text("static const int entry = __builtin_abs(1);\n")
-    site.edit(site.engine / "CMakeLists.txt", SOFT_CAP, f"{SOFT_CAP}\" \"csrc/table.cu")
+    site.edit(site.engine / "CMakeLists.txt", SOFT_CAP, f'{SOFT_CAP}" "csrc/table.cu')
     assert build(site, "--for-model", site.engine)["compiles"]["left_out"] == 1
 
 

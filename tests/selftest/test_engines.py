@@ -20,9 +20,10 @@ def test_an_engine_of_two_distributions_is_one_engine(site, python):
 
 def test_a_build_record_marks_an_engine_that_has_no_bundled_profile(site, python):
     record = {"profile": "fork", "ops": ["_C::rms_norm"], "fallback_ops": ["_C::gelu_new"]}
-    add_distribution(site, "my-fork", files={"inner/_C.abi3.so": "", "my_fork.libs/a.so": ""}, record=record)
+    files = dict.fromkeys(["inner/_C.abi3.so", "my_fork.libs/a.so", "scan_cuda.abi3.so"], "")
+    add_distribution(site, "my-fork", files=files, record=record)
     engine = find_engine(python(), None)
-    assert engine.packages == ("inner",)
+    assert engine.packages == ("inner", "scan_cuda")
     assert engine.required == {"_C::rms_norm", "_C::gelu_new"}
 
 
