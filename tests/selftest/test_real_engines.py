@@ -1,26 +1,14 @@
 """Real releases, built and emulated: what passes, what the patches mend, and a model that answers."""
 
 import json
-import os
-import re
-import signal
-import socket
-import subprocess
-import sys
-import time
-import urllib.error
-import urllib.request
 
+import huggingface_hub
 import pytest
 
-from rocbuild.base import process
+from tests.servers import MESSAGES, MODEL, ROCBUILD, TOKENS, output_of, serve_and_ask
 
 pytestmark = [pytest.mark.engine, pytest.mark.network, pytest.mark.timeout(7200)]
 
-ROCBUILD = (sys.executable, "-m", "rocbuild")
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MESSAGES = [{"role": "user", "content": "What is the capital of France?"}]
-TOKENS = 8
 REFERENCE = f"""
 import json, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained({MODEL!r})
@@ -29,12 +17,6 @@ model = transformers.AutoModelForCausalLM.from_pretrained({MODEL!r})
 tokens = model.generate(prompt, max_new_tokens={TOKENS}, do_sample=False)
 print(json.dumps(tokens[0, prompt.shape[1]:].tolist()))
 """
-
-
-def output_of(*command):
-    result = process.run(command, env=os.environ, separate_errors=True)
-    assert result.ok, result.errors
-    return result.output
 
 
 @pytest.fixture
@@ -86,55 +68,15 @@ def test_an_op_fails_without_its_patch_and_passes_with_it(build, cli, patch, tar
     assert cli("selftest", "--emulate", build(*target.split()), "--op", op).code == 0
 
 
-def ask(server, port):
-    body = {
-        "model": MODEL,
-        "messages": MESSAGES,
-        "max_tokens": TOKENS,
-        "temperature": 0,
-        "return_token_ids": True,
-    }
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/v1/chat/completions",
-        json.dumps(body).encode(),
-        {"Content-Type": "application/json"},
-    )
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    while server.poll() is None:
-        try:
-            with direct.open(request) as response:
-                return json.load(response)["choices"][0]
-        except urllib.error.URLError as error:
-            if not isinstance(error.reason, ConnectionRefusedError):
-                raise
-            time.sleep(1)
-    pytest.fail("The server ended before it answered.")
-
-
-def test_a_model_answers_as_it_does_in_transformers(aphrodite_wheels, tmp_path):
-    output_of(*ROCBUILD, "install", aphrodite_wheels[0], "--emulate", "--into", tmp_path / "env")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [
-        *ROCBUILD,
-        "serve",
-        MODEL,
-        "--emulate",
-        "--python",
-        tmp_path / "env",
-        "--",
-        "--port",
-        str(port),
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            answer = ask(server, port)
-        finally:
-            server.send_signal(signal.SIGINT)
-        report = server.communicate()[0]
+@pytest.mark.parametrize("partial", [False, True], ids=["whole", "for-model"])
+def test_a_model_answers_as_it_does_in_transformers(build, tmp_path, partial):
+    config = huggingface_hub.hf_hub_download(MODEL, "config.json")
+    dist = build("aphrodite", "0.10.0", "gfx906", *(("--for-model", config) if partial else ()))
+    assert all(("partial" in wheel.name) == partial for wheel in dist.glob("*.whl"))
+    output_of(*ROCBUILD, "install", dist, "--emulate", "--into", tmp_path / "env")
+    answer, launches = serve_and_ask(MODEL, "--emulate", "--python", tmp_path / "env", return_token_ids=True)
 
     assert answer["token_ids"] == json.loads(output_of(tmp_path / "env/bin/python", "-c", REFERENCE))
-    launches = {name: int(count) for name, count in re.findall(r"(?m)^(\S+) +(\d+)$", report)}
     # One in each of 30 layers, for each token.
     for kernel in (
         "aphrodite::rotary_embedding_kernel",
