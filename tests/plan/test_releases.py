@@ -64,3 +64,10 @@ def test_flash_attention_is_planned_for_each_back_end(cli):
     assert composable["env"]["GPU_ARCHS"] == "gfx90a;gfx942"
     assert composable["wheel_version"].endswith(".gfx90a.gfx942")
     assert (triton["extensions"], triton["patches"]) == ([], ["flash-attn-triton"])
+
+
+@pytest.mark.network
+def test_only_the_barrier_before_mambas_scan_becomes_unconditional(cli):
+    diff = cli("patches", "mamba-ssm", "--version", "2.3.2.post1", "--arch", "gfx906", "--diff").out
+    (added,) = (line for line in diff.splitlines() if line.startswith("+ "))
+    assert added.split()[1] == "__syncthreads();"

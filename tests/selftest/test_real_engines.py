@@ -57,6 +57,13 @@ def test_every_case_passes(build, cli, engine, version, arch, passed):
     [
         ("gptq-race", "aphrodite 0.10.0 gfx906 --ext _C", "gptq_gemm", "wrong-result", "descending order"),
         ("llmm1-waves", "vllm 0.26.0 gfx1151 --ext _rocm_C", "LLMM1", "wrong-result", "1 x 6144 x 8"),
+        (
+            "mamba-scan-race",
+            "mamba-ssm 2.3.2.post1 gfx1100",
+            "selective_scan_cuda::fwd",
+            "wrong-result",
+            "descending order",
+        ),
         ("rdna-card-lists", "vllm 0.19.1 gfx1103 --ext _rocm_C", "wvSplitK", "kernel-stub", "wvSplitK_hf"),
     ],
 )

@@ -12,8 +12,9 @@ from torch.nn import functional
 from .cases import RETURNED, TOLERANCES, Case, Target, describe, random
 
 _WIDTH = 4
-# The longest is past one chunk of 2048, after which a scan carries its prefix on.
-_SCAN_LENGTHS = (100, 300, 600, 2100)
+_CHUNK = 2048
+# The longest is past one chunk, after which a scan carries its prefix on.
+_SCAN_LENGTHS = (100, 300, 600, 1100, 2100)
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -98,7 +99,7 @@ def selective_scan(_: Target) -> Iterator[Case]:
 
 def selective_scan_backward(_: Target) -> Iterator[Case]:
     """Within one chunk, where it needs no states from the forward pass."""
-    for inputs in (each for each in _scans() if each["u"].shape[-1] <= 512):
+    for inputs in (each for each in _scans() if each["u"].shape[-1] <= _CHUNK):
         u = inputs["u"]
         dout = torch.randn_like(u)
         gradients = _gradients(_scan, tuple(inputs.values()), dout)
