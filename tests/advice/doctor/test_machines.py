@@ -319,6 +319,6 @@ def test_an_environment_without_torch_needs_its_own_kernels_for_the_card(machine
     machine.cards(MI50)
     machine.remove(*machine.site.glob("torch*"))
     machine.package("rocm_runtime", "7.2.0")
-    assert examine().found == ["error no-runtime-kernels"]
+    assert examine().found == ["error tensile-missing"]
     machine.package("rocblas_kernels_gfx906", "7.2.0")
     assert examine().found == []
