@@ -259,6 +259,15 @@ def test_a_copy_past_the_end_of_an_allocation_is_a_fault():
     assert gpu.fault()["message"] == "a copy of 11 bytes at offset 0 of an allocation of 10 bytes"
 
 
+def test_a_copy_of_rows_keeps_to_each_pitch():
+    gpu = card().use("gfx906")
+    source, target = gpu.copy(np.arange(8), np.uint8), gpu.copy(np.full(6, 9), np.uint8)
+    to, start = (ctypes.c_void_p(each.ctypes.data) for each in (target, source))
+    size = ctypes.c_size_t
+    assert gpu.hip.hipMemcpy2DAsync(to, size(3), start, size(4), size(2), size(2), 3, None) == 0
+    assert list(target) == [0, 1, 9, 4, 5, 9]
+
+
 def test_a_function_with_no_stand_in_is_unchecked():
     gpu = card().use("gfx906")
     assert gpu.hip.hipGraphLaunch(None, None) != 0

@@ -22,7 +22,8 @@ SCHEMAS = {
     "gptq_gemm": "gptq_gemm(Tensor a, Tensor b_q_weight, Tensor b_gptq_qzeros, Tensor b_gptq_scales, "
     "Tensor b_g_idx, bool use_exllama, int bit) -> Tensor",
 }
-OPS = {op.partition("::")[2]: op for op in (*judge.CHECKS, "_C::gptq_shuffle")}
+# Not the kernel packages' functions, two of which share a name with an op of older vLLMs.
+OPS = {op.partition("::")[2]: op for op in (*judge.CHECKS, "_C::gptq_shuffle") if op.startswith("_")}
 
 
 def right(name):

@@ -60,6 +60,11 @@ hipError_t hipDeviceGet(hipDevice_t* handle, int ordinal) {
   return *handle = ordinal, check_ordinal(ordinal);
 }
 
+hipError_t hipDeviceGetPCIBusId(char* id, int size, int ordinal) {
+  snprintf(id, size, "0000:00:00.0");
+  return check_ordinal(ordinal);
+}
+
 hipError_t hipGetProcAddress(const char* name, void** function, int, uint64_t,
                              hipDriverProcAddressQueryResult* status) {
   Dl_info self;

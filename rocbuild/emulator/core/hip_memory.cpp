@@ -75,6 +75,15 @@ hipError_t hipMemcpyWithStream(void* to, const void* from, size_t bytes, hipMemc
   return hipMemcpy(to, from, bytes, kind);
 }
 
+hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                            size_t height, hipMemcpyKind kind, hipStream_t) {
+  hipError_t error = remember(width > lesser(to_pitch, from_pitch) ? hipErrorInvalidPitchValue : hipSuccess);
+  for (size_t row = 0; row < height && !error; row++)
+    error = hipMemcpy(static_cast<u8*>(to) + row * to_pitch, static_cast<const u8*>(from) + row * from_pitch,
+                      width, kind);
+  return error;
+}
+
 hipError_t hipMemset(void* to, int value, size_t bytes) {
   return with_device([&](Device& device) {
     check_range(device, "a fill", to, bytes);

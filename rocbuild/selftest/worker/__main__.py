@@ -23,18 +23,18 @@ from .emulated import Emulator, FaultError
 def check(suite: Any, request: dict[str, Any], tell: Callable[..., None]) -> None:
     """Stops after an op that does not pass, since it may have damaged the process."""
     suite.load(request["packages"])
-    emulator = Emulator() if request["emulated"] else None
     for op in request["ops"]:
         signal.setitimer(signal.ITIMER_REAL, request["timeout"])  # with no handler, it ends even a hung wait
         os.write(1, f"\n{request['mark']}{op}\n".encode())
-        if not _passes(suite, op, request["device"], emulator, partial(tell, op=op)):
+        if not _passes(suite, op, request, partial(tell, op=op)):
             return
 
 
-def _passes(suite: Any, op: str, device: str, emulator: Emulator | None, tell: Callable[..., None]) -> bool:
+def _passes(suite: Any, op: str, request: dict[str, Any], tell: Callable[..., None]) -> bool:
     tell()
+    emulator = Emulator(tell) if request["emulated"] else None
     try:
-        error = suite.check(op, device, lambda label: tell(case=label), emulator)
+        error = suite.check(op, request["device"], lambda label: tell(case=label), emulator)
     except FaultError as fault:
         tell(kind=fault.kind, message=str(fault))
         return False

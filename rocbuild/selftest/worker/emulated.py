@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+from collections.abc import Callable
 from typing import Any
 
 # A card promises no order, so a right kernel passes in each.
@@ -27,7 +28,8 @@ class FaultError(Exception):
 
 
 class Emulator:
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[..., None]) -> None:
+        self._tell = tell
         self._hip = ctypes.CDLL(None)
         self._hip.rocemu_take_fault.restype = self._hip.rocemu_take_launches.restype = ctypes.c_char_p
 
@@ -42,6 +44,11 @@ class Emulator:
         kind = "op-unchecked" if fault["unchecked"] else _KINDS.get(fault["kind"], "op-crashed")
         message = fault["message"].rstrip(".")
         return kind, f"in {kernel_name(fault['kernel'])}: {message}" if fault["kernel"] else message
+
+    def tell_fault(self) -> None:
+        """For a library that answers HIP's errors by aborting, after which nobody could ask."""
+        if fault := self.take_fault():
+            self._tell(kind=fault[0], message=fault[1])
 
     def take_launches(self) -> int:
         return sum(kernel["launches"] for kernel in json.loads(self._hip.rocemu_take_launches()).values())

@@ -38,6 +38,7 @@ _P = c_void_p
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "init": (_P, _Settings),
     "free": (None, _P),
+    "set_abort_callback": (_P, _P),
     "new_tensor_2d": (_P, _P, c_int, c_int64, c_int64),
     "mul_mat": (_P, _P, _P, _P),
     "new_graph": (_P, _P),
@@ -93,6 +94,14 @@ def survey(request: dict[str, Any], tell: Callable[..., None]) -> None:
 
 def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulator | None = None) -> float:
     """Return the largest error seen, or raise at the first case that fails."""
+
+    @ctypes.CFUNCTYPE(None, c_char_p)
+    def before_abort(message: bytes) -> None:
+        os.write(2, message + b"\n")  # in place of ggml's backtrace
+        if emulator:
+            emulator.tell_fault()
+
+    ggml.set_abort_callback(before_abort)
     random.seed(0)
     kind, worst = CHECKS[op], 0.0
     weights = ctypes.create_string_buffer(ggml.row_size(kind, _INNER) * _ROWS)
@@ -102,7 +111,7 @@ def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulat
         expected = _multiply(ggml.backend_cpu_init(), kind, weights, x)
         typical = math.sqrt(sum(value * value for value in expected) / len(expected))
         for order in ORDERS if emulator else ("",):
-            on_case(f"{tokens} tokens; {order}".removesuffix("; "))
+            on_case(f"{tokens} x {_INNER} x {_ROWS}; {order}".removesuffix("; "))
             if emulator:
                 emulator.set_order(order)
             actual = _multiply(ggml.backend_cuda_init(_number(device)), kind, weights, x)
