@@ -110,8 +110,9 @@ def link(source: str, target: str) -> None:
 
 
 def summary(compiles: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the jobs' wall times, which include the other builds' turns."""
-    return {name: value for name, value in compiles.items() if value and name != "seconds"}
+    """Counts, without the jobs' wall times, which include the other builds' turns."""
+    counts = {name: len(value) if isinstance(value, list) else value for name, value in compiles.items()}
+    return {name: value for name, value in counts.items() if value and name != "seconds"}
 
 
 def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace) -> None:

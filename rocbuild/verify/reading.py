@@ -51,13 +51,7 @@ def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: boo
     providers = Providers(targets.python)
     for package in targets.packages:
         reading.findings += _check_loading(package, reading, providers, hip_runtime)
-    needs = (need for library in reading.libraries.values() for need in library.needed)
-    with_torch = any(package.torch for package in targets.packages) or "torch" in map(library_owner, needs)
-    if (
-        targets.python
-        and reading.libraries
-        and (with_torch or any(each.ops for each in reading.libraries.values()))
-    ):
+    if targets.python and reading.libraries and not _does_without_torch(reading, targets, targets.python):
         _consult_torch(reading, targets.packages, targets.python, run_code)
     reading.findings += [finding for each in reading.libraries.values() for finding in _gaps(each)]
     return reading
@@ -83,6 +77,19 @@ def _check_loading(
             yield from loading.check_python_version(library, providers.python.version)
             torch = None if package.record and not package.torch else providers.python.torch
             yield from loading.check_environment(library, path, shipped, providers, torch)
+
+
+def _does_without_torch(reading: Reading, targets: Targets, python: PythonFacts) -> bool:
+    """Nothing shows a need for it, and either the build records confirm that or there is none to ask."""
+    libraries = reading.libraries.values()
+    owners = {library_owner(need) for library in libraries for need in library.needed}
+    if (
+        "torch" in owners
+        or any(each.torch for each in targets.packages)
+        or any(each.ops for each in libraries)
+    ):
+        return False
+    return python.torch is None or all(package.record for package in targets.packages)
 
 
 def _consult_torch(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rocbuild.base import process
+from rocbuild.emulator.host import journal
 from tests.emulator.card import card
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
@@ -297,3 +298,14 @@ def test_the_rocm_7_line_with_a_compressed_bundle_and_a_generic_target(tmp_path)
     kernels = gpu.compile(SOURCE, tmp_path / "new.so", ["gfx11-generic"], "--offload-compress")
     assert b"CCOB" in (tmp_path / "new.so").read_bytes()
     assert normalised(gpu, kernels, 32)
+
+
+def test_a_journal_gets_launches_at_each_wait_and_a_fault_at_once(kernels, tmp_path, monkeypatch):
+    gpu, path = card().use("gfx906"), tmp_path / "journal"
+    monkeypatch.setenv(journal.VARIABLE, str(path))
+    assert normalised(gpu, kernels, 64)
+    gpu.hip.hipStreamSynchronize(None)
+    gpu.hip.hipGraphLaunch(None, None)
+    ran = journal.read_journal(path)
+    assert ran.launches == {"rms_norm": 1}
+    assert [each.message for each in ran.faults] == ["hipGraphLaunch has no stand-in"]

@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include <cxxabi.h>
+#include <stdio.h>
 
 #include "decode.h"
 
@@ -27,7 +28,28 @@ std::string demangled(std::string name) {
   return name;
 }
 
+std::string json_of(const Fault& fault) {
+  return format(R"({"kind": "%s", "unchecked": %s, "kernel": %s, "message": %s})", fault.kind.c_str(),
+                fault.unchecked ? "true" : "false", json_string(demangled(fault.kernel)).c_str(),
+                json_string(fault.message).c_str());
+}
+
+const char* journal() { return getenv("ROCBUILD_EMULATOR_JOURNAL"); }
+
+// In one write, since a server's processes share the file.
+void append_to_journal(const std::string& key, const std::string& json) {
+  FILE* file = fopen(journal(), "ae");
+  if (!file) return;
+  setvbuf(file, nullptr, _IONBF, 0);
+  fputs(("{\"" + key + "\": " + json + "}\n").c_str(), file);
+  fclose(file);
+}
+
 }  // namespace
+
+void journal_launches() {
+  if (journal() && !device().tallies.empty()) append_to_journal("launches", rocemu_take_launches());
+}
 
 Device::Device() {
   if (const char* arch = getenv("ROCBUILD_EMULATOR_ARCH")) choose_card(arch);
@@ -58,7 +80,10 @@ hipError_t remember(hipError_t error) {
 }
 
 hipError_t record(const Fault& fault) {
-  if (!device().fault) device().fault = fault;
+  if (!device().fault) {
+    device().fault = fault;
+    if (journal()) append_to_journal("fault", json_of(fault));
+  }
   if (fault.unchecked) return remember(hipErrorNotSupported);
   if (fault.kind == "launch") return remember(hipErrorInvalidConfiguration);
   if (fault.kind == "no-code") return remember(hipErrorNoBinaryForGpu);
@@ -96,11 +121,7 @@ const char* rocemu_take_fault() {
   static std::string json;
   std::lock_guard held(device().lock);
   auto fault = std::exchange(device().fault, std::nullopt);
-  if (!fault) return nullptr;
-  json = format(R"({"kind": "%s", "unchecked": %s, "kernel": %s, "message": %s})", fault->kind.c_str(),
-                fault->unchecked ? "true" : "false", json_string(demangled(fault->kernel)).c_str(),
-                json_string(fault->message).c_str());
-  return json.c_str();
+  return fault ? (json = json_of(*fault)).c_str() : nullptr;
 }
 
 const char* rocemu_take_launches() {

@@ -39,6 +39,8 @@ hipError_t remember(hipError_t error);
 hipError_t record(const Fault& fault);
 // Records the call of something that has no stand-in.
 hipError_t lacking(const std::string& name);
+// Moves the counts of launches into a server's journal, if there is one. A fault goes there at once.
+void journal_launches();
 
 // Runs the body of a HIP function, with the device to itself.
 template <class F> hipError_t with_device(F body) {

@@ -130,7 +130,11 @@ hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int
 }
 
 hipError_t hipDeviceSynchronize() {
-  return with_device([](Device& device) { return device.fault ? hipErrorLaunchFailure : hipSuccess; });
+  return with_device([](Device& device) {
+    // A server waits for the card before it answers, so the journal is complete however the process ends.
+    journal_launches();
+    return device.fault ? hipErrorLaunchFailure : hipSuccess;
+  });
 }
 
 hipError_t hipStreamCreate(hipStream_t* stream) {

@@ -11,13 +11,11 @@
 #include <torch/library.h>
 
 #include <cstring>
-#include <fstream>
 #include <mutex>
 #include <set>
 
 // In the emulator's libamdhip64, which the process loads before this library.
 extern "C" const char* rocemu_take_fault();
-extern "C" const char* rocemu_take_launches();
 
 namespace {
 
@@ -171,21 +169,13 @@ class Loan {
   std::vector<std::pair<Storage, Storage>> storages_;
 };
 
-// Whatever a server answers has first been computed or copied by one of torch's ops, so a journal that is
-// written before each of them is complete however the process ends.
-void write_journal() {
-  static const char* const path = std::getenv("ROCBUILD_EMULATOR_JOURNAL");
-  if (!path) return;
-  static std::mutex mutex;
-  std::lock_guard lock(mutex);
-  auto append = [](const std::string& key, const std::string& json) {
-    std::ofstream(path, std::ios::app) << "{\"" + key + "\": " + json + "}\n";
-  };
-  if (std::string launches = rocemu_take_launches(); launches != "{}") append("launches", launches);
-  if (const char* fault = rocemu_take_fault()) {
-    append("fault", fault);
-    TORCH_CHECK(false, "The emulator stopped a kernel: ", fault);
-  }
+// Whatever a server answers has first been computed or copied by one of torch's ops, so each waits for the card.
+void wait_in_a_server() {
+  static const bool is_server = std::getenv("ROCBUILD_EMULATOR_JOURNAL");
+  if (!is_server || hipDeviceSynchronize() == hipSuccess) return;
+  (void)hipGetLastError();
+  const char* fault = rocemu_take_fault();
+  TORCH_CHECK(!fault, "The emulator stopped a kernel: ", fault);
 }
 
 // For ops that only describe memory, and so work on any device's tensors.
@@ -194,7 +184,7 @@ void run_as_is(const OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 void run_on_cpu(const OperatorHandle& op, torch::jit::Stack* stack) {
-  write_journal();
+  wait_in_a_server();
   Loan loan;
   for (auto it = stack->end() - op.schema().arguments().size(); it != stack->end(); ++it) *it = loan.to_cpu(*it);
   run_as_is(op, stack);
