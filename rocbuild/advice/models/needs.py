@@ -49,7 +49,7 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
     for pattern, brought in profile.ops.implied.items():
         if pattern == "*" or any(fnmatchcase(op, pattern) for op in ops):
             ops.update(op for op in brought if any(is_called(op, processor(a)) for a in plan.archs))
-    names = (path.resolve().parent.name if path.is_file() else path.resolve().name for path in models)
+    names = ((path.parent if path.is_file() else path).resolve().name for path in models)
     return ModelNeeds(models=tuple(sorted(set(names))), ops=tuple(sorted(ops)), dtypes=tuple(sorted(dtypes)))
 
 
