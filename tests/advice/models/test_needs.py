@@ -75,6 +75,13 @@ def test_a_llama_needs_no_gptq_gguf_or_mamba_kernels_and_each_model_adds_its_own
 
 
 @pytest.mark.network
+def test_a_model_is_named_by_its_folder_also_if_its_config_is_a_link(plan, model, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot/config.json").symlink_to(model(LLAMA) / "config.json")
+    assert plan(tmp_path / "snapshot/config.json").json["for_models"]["models"] == ["snapshot"]
+
+
+@pytest.mark.network
 @pytest.mark.parametrize(
     ("config", "said"),
     [
