@@ -95,13 +95,13 @@ def survey(request: dict[str, Any], tell: Callable[..., None]) -> None:
 def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulator | None = None) -> float:
     """Return the largest error seen, or raise at the first case that fails."""
 
-    @ctypes.CFUNCTYPE(None, c_char_p)
     def before_abort(message: bytes) -> None:
         os.write(2, message + b"\n")  # in place of ggml's backtrace
         if emulator:
             emulator.tell_fault()
 
-    ggml.set_abort_callback(before_abort)
+    callback = ctypes.CFUNCTYPE(None, c_char_p)(before_abort)  # named, so that it stays alive
+    ggml.set_abort_callback(callback)
     random.seed(0)
     kind, worst = CHECKS[op], 0.0
     weights = ctypes.create_string_buffer(ggml.row_size(kind, _INNER) * _ROWS)
