@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.arches import parse_archs, processor
-from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Part, Stack
 from rocbuild.deploy.supplies import Supplies, find_supplies
@@ -14,7 +14,6 @@ from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
 from rocbuild.emulator.host.cpu_torch import cpu_index
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.host.python import PythonFacts
-from rocbuild.selftest.engines import find_engine
 from rocbuild.store import Store
 
 
@@ -46,10 +45,16 @@ def emulated_arch(named: str | None, record: BuildRecord) -> str:
 
 
 def emulator_variables(
-    python: PythonFacts, profile: Profile, record: BuildRecord, arch: str, progress: Progress
+    python: PythonFacts, record: BuildRecord, arch: str, progress: Progress
 ) -> dict[str, str]:
-    engine = find_engine(python, profile.distributions[0], profile)
-    libraries = engine.libraries if engine else ()
+    """For the libraries of all that rocbuild built: the engine, and the packages added to it."""
+    libraries = [
+        folder.parent / file
+        for folder in metadata_folders(python.site_dirs).values()
+        if (distribution := Distribution.in_folder(folder)).record
+        for file in sorted(distribution.listed)
+        if file.endswith(".so")
+    ]
     if not record.toolchain.torch:
         return preloading(record.toolchain.rocm, arch, libraries, Store.default(), progress)
     host = prepare_host(pair_of(record), python.version, libraries, Store.default(), progress)

@@ -11,13 +11,17 @@ from typing import Any
 
 from rocbuild.base import process
 from rocbuild.base.findings import Finding
+from rocbuild.base.progress import SILENT
 from rocbuild.base.text import count
 from rocbuild.catalog.arches import gpu, processor
 from rocbuild.catalog.profile import Profile
+from rocbuild.deploy.emulated import emulator_variables
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.scripts.probe import MARK
 from rocbuild.deploy.settings import private_variables
 from rocbuild.deploy.supplies import Supplies
+from rocbuild.emulator.runtime import ARCHS
+from rocbuild.host.python import probe_python
 from rocbuild.store import Store
 from rocbuild.verify import Report, verify
 
@@ -49,6 +53,12 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
         "TRITON_CACHE_DIR": str(store.ensure("triton", "default", lambda _: None)),
     }
 
+    # An engine puts off loading its libraries, but a kernel package loads them when it is imported.
+    card = {}
+    if supplies.emulated and any(build.record.extensions for build in engine.added):
+        arch = next((each for each in map(processor, engine.record.archs) if each in ARCHS), ARCHS[0])
+        card = emulator_variables(probe_python(python, env), engine.record, arch, SILENT)
+
     def check(build: Engine) -> Report:
         # The emulator's stand-ins are in no environment, so beside its torch the libraries would not link.
         targets, beside = (list(map(str, build.wheels)), None) if supplies.emulated else (build.names, python)
@@ -57,7 +67,10 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
     # On few cores the later ones wait, and then find the bytecode that the first has written.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         try:
-            answers = [pool.submit(_ask, python, job, env, scratch) for job in jobs]
+            answers = [
+                pool.submit(_ask, python, job, env | card if job[0] == "imports" else env, scratch)
+                for job in jobs
+            ]
             reports = list(pool.map(check, engine.builds))
             judged = zip(jobs, (answer.result() for answer in answers), strict=True)
             outcomes = [each for job, answer in judged for each in _judge(job, answer)]
@@ -100,7 +113,8 @@ def _verified(build: Engine, report: Report) -> Iterator[str | Finding]:
 
 def _ask(python: Path, job: Sequence[str], env: dict[str, str], scratch: Path) -> dict[str, Any]:
     script = resources.files("rocbuild.deploy.scripts") / "probe.py"
-    result = process.run([python, "-I", str(script), *job], env=env, cwd=scratch, timeout=_SECONDS)
+    isolated = "-s" if "PYTHONPATH" in env else "-I"  # only the emulator's is ever there
+    result = process.run([python, isolated, str(script), *job], env=env, cwd=scratch, timeout=_SECONDS)
     lines = result.output.splitlines()
     answer: dict[str, Any] = {}
     for line in lines:

@@ -117,9 +117,7 @@ def prepare(
         overruled=tuple(setting for setting in settings if setting not in kept),
         findings=tuple(findings),
         following={name: final[flag] for name, flag in follows.items() if name in environ and flag in final},
-        emulator=emulator_variables(engine.python, engine.profile, emulated, devices.arch, progress)
-        if emulated
-        else {},
+        emulator=emulator_variables(engine.python, emulated, devices.arch, progress) if emulated else {},
     )
 
 

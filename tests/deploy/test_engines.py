@@ -88,7 +88,7 @@ def test_kernel_packages_are_built_for_the_engines_torch(cli, tmp_path):
     outcome = cli("install", *engine, *options, "--emulate", "--into", tmp_path / "env", "--json")
     assert outcome.code == 0, outcome.err
     for name in added:
-        assert "+rocm63.torch291.gfx906" in outcome.json["packages"][name]
+        assert "+rocm63.torch2.9.1.gfx906" in outcome.json["packages"][name]
     assert re.search(r"Triton compiled .*attn_fwd.* for gfx906", "\n".join(outcome.json["proven"]))
 
 
