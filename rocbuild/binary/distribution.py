@@ -85,6 +85,10 @@ class Distribution:
         return {row[0] for row in rows if row and not row[0].startswith(("/", "../"))}
 
     @property
+    def libraries(self) -> list[str]:
+        return sorted(file for file in self.listed if file.endswith(".so"))
+
+    @property
     def entry_points(self) -> dict[str, dict[str, str]]:
         parser = configparser.ConfigParser(delimiters="=", interpolation=None)
         parser.optionxform = str  # type: ignore[assignment, method-assign]

@@ -52,8 +52,7 @@ def emulator_variables(
         folder.parent / file
         for folder in metadata_folders(python.site_dirs).values()
         if (distribution := Distribution.in_folder(folder)).record
-        for file in sorted(distribution.listed)
-        if file.endswith(".so")
+        for file in distribution.libraries
     ]
     if not record.toolchain.torch:
         return preloading(record.toolchain.rocm, arch, libraries, Store.default(), progress)

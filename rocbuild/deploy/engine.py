@@ -58,7 +58,7 @@ class Engine:
     @property
     def library_folder(self) -> str:
         """The shallowest folder of its wheels that holds libraries."""
-        files = (name for wheel in self.wheels.values() for name in wheel.listed if name.endswith(".so"))
+        files = (name for wheel in self.wheels.values() for name in wheel.libraries)
         return min(map(posixpath.dirname, files), key=len, default="") or "."
 
     @property

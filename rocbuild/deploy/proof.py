@@ -93,13 +93,9 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
 
 def _main_modules(profile: Profile) -> Sequence[str]:
     """A package with no server is used through the modules that its profile names."""
-    return (
-        [profile.serve.module]
-        if profile.serve.module
-        else ()
-        if profile.serve.command
-        else profile.ops.modules
-    )
+    if profile.serve.module:
+        return [profile.serve.module]
+    return () if profile.serve.command else profile.ops.modules
 
 
 def _verified(build: Engine, report: Report) -> Iterator[str | Finding]:

@@ -80,10 +80,7 @@ def find_engine(python: PythonFacts, name: str | None, profile: Profile | None =
             sorted({package for member, each in members.items() for package in _packages(member, each)})
         ),
         libraries=tuple(
-            folders[member].parent / file
-            for member, each in members.items()
-            for file in sorted(each.listed)
-            if file.endswith(".so")
+            folders[member].parent / file for member, each in members.items() for file in each.libraries
         ),
         record=next(iter(records), None),
         ops=for_release(profile, members[first].version).ops if profile else OpsSettings(),
@@ -125,9 +122,8 @@ def _choose(
 
 
 def _packages(name: str, distribution: Distribution) -> set[str]:
-    libraries = (file for file in distribution.listed if file.endswith(".so"))
     # A library outside any folder is a module itself.
-    holding_libraries = {file.partition("/" if "/" in file else ".")[0] for file in libraries}
+    holding_libraries = {file.partition("/" if "/" in file else ".")[0] for file in distribution.libraries}
     # An editable install lists none of its files.
     declared = (distribution.text("top_level.txt") or name.replace("-", "_")).split()
     return set(filter(str.isidentifier, holding_libraries or declared))
