@@ -20,7 +20,7 @@ from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
-from rocbuild.driver.hipified import original_source
+from rocbuild.driver.hipified import original_source, with_generated
 from rocbuild.driver.leaving_out import Absent, Selection
 from rocbuild.driver.native import NativeBuild, NothingNative, header_names, supplied_folders, unit_macros
 from rocbuild.driver.python_part import python_part
@@ -96,9 +96,9 @@ class Attempt:
             extensions, compiles = self._native.configure()
         if plan.extensions and not extensions:
             raise CompileError(f"The engine's build defines no extension for ROCm. See {self.workspace.log}")
-        sources = {}
+        sources, files = {}, with_generated(self.files, self.workspace.source)
         for target, unit in compiles:
-            path = original_source(unit.source, self.files, plan.layout.native_dir)
+            path = original_source(unit.source, files, plan.layout.native_dir)
             sources[path] = Listed(target, Reach.ALWAYS, unit_macros(unit))
         return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources))
 
@@ -166,7 +166,7 @@ class Attempt:
             own = replace(settings, omitted_dtypes=dtypes, absent={})
             return compile_units(units, own, tally, self.progress), own.absent
 
-        selection = Selection(plan, self._configuration, self.units, settings.build)
+        selection = Selection(plan, self._configuration, self.units, self.workspace)
         failures, self._absent = selection.compile(compile, objects=not settings.only_arch)
         tally.left_out = len(self._absent.units)
         return failures

@@ -15,7 +15,7 @@ from rocbuild.base.errors import CompileError
 from rocbuild.compiler.unit import Unit, moves_into, parse_unit
 from rocbuild.driver import tools
 from rocbuild.driver.failures import require
-from rocbuild.driver.hipified import original_source
+from rocbuild.driver.hipified import original_source, with_generated
 from rocbuild.driver.native import NativeBuild, supplied_folders
 from rocbuild.driver.workspace import content_digest, digest
 from rocbuild.project.paths import leaves_tree
@@ -162,8 +162,9 @@ class CMakeBuild(NativeBuild):
     def _hipify(self, targets: Sequence[str], units: Sequence[Unit]) -> None:
         """hipify writes nothing for a source that needs no translation, and so would leave an older one."""
         workspace, originals = self._workspace, {}
+        files = with_generated(self._files, workspace.source)
         for source in (unit.source for unit in units if not unit.source.startswith(("/", "../"))):
-            original = original_source(source, self._files, self._plan.layout.native_dir)
+            original = original_source(source, files, self._plan.layout.native_dir)
             if source.endswith(".hip") and original.endswith(".cu"):
                 originals[workspace.build / source] = workspace.source / original
                 (workspace.build / source).unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 
 def original_source(compiled: str, files: Sequence[str], native_dir: str) -> str:
@@ -16,6 +16,11 @@ def original_source(compiled: str, files: Sequence[str], native_dir: str) -> str
     suffixes = (".cu", ".hip") if path.endswith(".hip") else posixpath.splitext(path)[1]
     wanted = _as_hip(path)
     return next((name for name in files if name.endswith(suffixes) and _as_hip(name) == wanted), compiled)
+
+
+def with_generated(files: Sequence[str], root: Path) -> list[str]:
+    """The engine's files, and the CUDA sources that configuring has written among them."""
+    return list(dict.fromkeys([*files, *sorted(str(path.relative_to(root)) for path in root.rglob("*.cu"))]))
 
 
 def _as_hip(name: str) -> str:

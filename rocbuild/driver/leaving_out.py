@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
-from pathlib import Path
 
 from rocbuild.binary.elf import Elf, SectionType, mapped
 from rocbuild.binary.names import dtype_of, qualified
@@ -19,6 +18,7 @@ from rocbuild.compiler.run import Failure
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.stand_ins import can_guard
+from rocbuild.driver.workspace import Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.lexing import IDENTIFIER
@@ -32,7 +32,6 @@ Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[Failure], Mappi
 # The other 16-bit type is not safe to omit: kernels for quantized weights use it whatever the model's dtype.
 _OMISSIBLE = "bfloat16"
 _REGISTERS = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|PyInit_|REGISTER_")
-_INSTANTIATES = re.compile(r"\btemplate\s+\w")
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,17 @@ class Absent:
 
 
 class Selection:
-    def __init__(self, plan: Plan, configured: Configured, units: Sequence[Unit], build: Path) -> None:
+    def __init__(
+        self, plan: Plan, configured: Configured, units: Sequence[Unit], workspace: Workspace
+    ) -> None:
+        build = workspace.build
         self._plan, self._units, self._build = plan, units, build
         tree = Tree(plan.source.root, plan.source.files())
-        tree.restore(plan.patches.overlay)
+        unknown = (path for path in configured.sources if path not in tree.paths)
+        generated = {
+            path: file.read_bytes() for path in unknown if (file := workspace.source / path).is_file()
+        }
+        tree.restore({**generated, **plan.patches.overlay})
         scanned, files = Build(tree, plan.layout, configured), list(tree.paths)
         self._text = cache(lambda unit: (build / unit.source).read_text(encoding="utf-8", errors="replace"))
         self._symbols = cache(self._read_symbols)
@@ -79,11 +85,11 @@ class Selection:
                 self._registering.add(unit)
             elif unit.archs and (plan.needs or inside.startswith(folders)):
                 declared = scanned.files[path].declarations if path in scanned.files else ()
-                defined = {each.name for each in declared if each.kind == "function" and not each.internal}
-                # A source that offers nothing to link against must register itself when it is loaded.
-                is_linked_to = defined or _INSTANTIATES.search(self._text(unit))
+                functions = (each for each in declared if each.kind == "function" or each.instantiates)
+                defined = {each.name for each in functions if not each.internal}
                 ops = (op for name in defined for op in self._ops_of.get(name, ()))
-                if is_linked_to and not any(map(self._is_wanted, ops)):
+                # A source that offers nothing to link against must register itself when it is loaded.
+                if defined and not any(map(self._is_wanted, ops)):
                     self._spare[unit] = defined
 
     def compile(self, compile: Compile, *, objects: bool) -> tuple[list[Failure], Absent]:

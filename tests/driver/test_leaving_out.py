@@ -9,6 +9,7 @@ import pytest
 import tomli_w
 
 from benchmarks.comparison import libraries
+from benchmarks.schedule import Schedule
 from rocbuild.advice.models import needs
 from rocbuild.base import process
 from rocbuild.binary import read_library
@@ -74,17 +75,36 @@ def test_a_build_for_a_model_says_what_it_lacks_and_a_full_one_follows_from_the_
     assert verify(whole["wheels"], profile=site.profile).op_table()["_C::soft_cap"] == {"gfx906": "ok"}
 
 
-def test_a_source_that_a_wanted_op_calls_into_is_compiled_after_all(site):
+SHARDS = """
+template <int N> int shard() { return N; }
+#define INSTANTIATE(N) template int shard<N>();
+#define ENTRY(name) int name()
+"""
+GENERATING = r"""
+file(WRITE csrc/generated.cu "#include \"shards.cuh\"\nENTRY(generated) { return 1; }\n")
+set(TINY_EXT_SRC"""
+
+
+def test_only_sources_that_are_called_into_or_register_themselves_join_those_of_the_wanted_ops(site):
+    sources = {
+        "shards.cuh": SHARDS,
+        "called.cu": '#include "shards.cuh"\nINSTANTIATE(1)\n',
+        "uncalled.cu": "#define INSTANTIATE(N) template int other<N>();\n"
+        "template <int N> int other();\nINSTANTIATE(1)\n",
+        "table.cu": "static const int entry = __builtin_abs(1);\n",
+    }
+    for name, text in sources.items():
+        (site.engine / "csrc" / name).write_text(text)
+    added = (f"csrc/{name}.cu" for name in ("called", "uncalled", "table", "generated"))
+    site.edit("CMakeLists.txt", SOFT_CAP, '" "'.join([SOFT_CAP, *added]))
+    site.edit("CMakeLists.txt", "set(TINY_EXT_SRC", GENERATING)
     with (site.engine / ACTIVATION).open("a") as source:
-        source.write("void also(at::Tensor& x) { soft_cap(x, 1); }\n")
+        source.write("template <int> int shard();\nvoid also(at::Tensor& x) { soft_cap(x, shard<1>()); }\n")
+
     answer = build(site, "--for-model", site.engine)
-    assert (answer["absent_ops"], answer["compiles"]["left_out"]) == ([], 0)
-
-
-def test_a_source_that_only_registers_itself_is_compiled(site):
-    (site.engine / SOFT_CAP).with_name("table.cu").write_text("static const int entry = __builtin_abs(1);\n")
-    site.edit(site.engine / "CMakeLists.txt", SOFT_CAP, f'{SOFT_CAP}" "csrc/table.cu')
-    assert build(site, "--for-model", site.engine)["compiles"]["left_out"] == 1
+    jobs = Schedule.beside(answer["log"]).by("name")
+    assert (answer["absent_ops"], answer["compiles"]["left_out"]) == ([], 2)
+    assert {"csrc/called.hip", "csrc/table.hip"} <= jobs.keys()
 
 
 def test_ops_that_only_abort_are_left_out_only_for_those_archs_and_that_very_file(site):
