@@ -35,6 +35,7 @@ FULL_RATIO = {"aphrodite": 4, "vllm": 2.5}
 MODEL_RATIO = {"aphrodite": 8, "vllm": 4}
 CORES = 16
 MAX_CHAIN_SHARE = 1 / 8
+MAX_COST_OF_PARTS = 0.1
 COLD = "Empty compile cache"
 SMALL_KERNELS = ("pos_encoding_kernels.cu", "arange.cu")
 EDIT = "\n__global__ void added_by_the_benchmark(int* out) { *out = 1; }\n"
@@ -57,16 +58,19 @@ class Bench:
         self.store = borrowing(folder / "cache")
         self.missed: list[str] = []
 
-    def case(self, name: str, *arguments: str | Path, store: Store | None = None) -> Case:
+    def case(
+        self, name: str, *arguments: str | Path, own_cache: bool = False, module: str = "rocbuild"
+    ) -> Case:
         place = self.folder / re.sub(r"\W+", "-", name).strip("-")
+        store = borrowing(Path(f"{place}-cache")) if own_cache else self.store
         if arguments[0] == "build":
             arguments = (*arguments, "-o", place, "--json")
         env = {
             **os.environ,
-            "ROCBUILD_CACHE_DIR": str((store or self.store).root),
+            "ROCBUILD_CACHE_DIR": str(store.root),
             "ROCBUILD_REMOTE_CACHE": "",
         }
-        command = [sys.executable, "-m", "rocbuild", *map(str, arguments)]
+        command = [sys.executable, "-m", module, *map(str, arguments)]
         return Case(name, Timed(command, env, Path(f"{place}.out")))
 
     def measure(self, turns: Mapping[Case, float]) -> None:
@@ -120,9 +124,12 @@ def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace)
     # In proportion to the time that each is expected to take, so that they end together.
     turns = {fast: 12 / FULL_RATIO.get(arguments.profile, 1)}
     if arguments.for_model:
-        own = borrowing(bench.folder / "cache-for-model")
-        partial = bench.case("--for-model", "build", *options, "--for-model", arguments.for_model, store=own)
+        for_model = (*options, "--for-model", arguments.for_model)
+        partial = bench.case("--for-model", "build", *for_model, own_cache=True)
         turns[partial] = 12 / MODEL_RATIO.get(arguments.profile, 4)
+    if arguments.unsplit:
+        unsplit = bench.case("Without parts", "build", *options, own_cache=True, module="benchmarks.unsplit")
+        turns[unsplit] = turns[fast]
     if not arguments.no_baseline:
         turns[plain := bench.case("--plain", "build", *options, "--plain")] = 12
     if arguments.compare:
@@ -136,6 +143,12 @@ def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace)
             print(f"  --plain takes {cpu:.2f} times the CPU, {wall:.2f} times the wall time")
             target = targets.get(arguments.profile, 1)
             bench.expect(cpu >= target, f"{case.name}: {target} times less CPU than --plain")
+    if arguments.unsplit:
+        profile(bench, unsplit, limit=1)
+        cost = fast.timed.cpu / unsplit.timed.cpu - 1
+        print(f"  Parts cost {cost:+.1%} CPU")
+        bench.expect(cost <= MAX_COST_OF_PARTS, f"Parts: at most {MAX_COST_OF_PARTS:.0%} more CPU")
+        compare(bench, fast, unsplit)
     if plain:
         profile(bench, plain, limit=1)
         check_left_out(bench, fast, plain)
@@ -170,13 +183,13 @@ def check_left_out(bench: Bench, fast: Case, plain: Case) -> None:
             bench.expect(not working, f"{name}: only kernels that cannot work are left out")
 
 
-def compare(bench: Bench, fast: Case, bare: Case) -> None:
-    ordinary = libraries(bare.answer["wheels"])
+def compare(bench: Bench, fast: Case, other: Case) -> None:
+    ordinary = libraries(other.answer["wheels"])
     for name, library in libraries(fast.answer["wheels"]).items():
         kernels = kernel_code(library)
         found = differing_kernels(kernels, kernel_code(ordinary[name]))
-        print(f"{name}: {len(found)} of {len(kernels)} kernels differ from an ordinary compile's", *found)
-        bench.expect(not found, f"{name}: the same kernels as an ordinary compile")
+        print(f"{name}: {len(found)} of {len(kernels)} kernels differ in {other.name!r}", *found)
+        bench.expect(not found, f"{name}: the same kernels as {other.name!r}")
 
 
 def rebuilds(bench: Bench, options: list[str], source: Path) -> None:
@@ -197,6 +210,7 @@ def main() -> int:
     parser.add_argument("--arch", default="gfx906")
     parser.add_argument("--version")
     parser.add_argument("--for-model", type=Path, metavar="DIR", help="time a build for this model too")
+    parser.add_argument("--unsplit", action="store_true", help="time and compare a build without parts too")
     parser.add_argument("--no-baseline", action="store_true", help="leave out the --plain build")
     parser.add_argument("--compare", action="store_true", help="compare each kernel with --plain --no-debug")
     parser.add_argument("--no-rebuilds", action="store_true", help="time only builds with an empty cache")
