@@ -12,10 +12,12 @@ pytestmark = [pytest.mark.engine, pytest.mark.network, pytest.mark.timeout(7200)
 REFERENCE = f"""
 import json, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained({MODEL!r})
-prompt = tokenizer.apply_chat_template({MESSAGES!r}, add_generation_prompt=True, return_tensors="pt")
+prompt = tokenizer.apply_chat_template(
+    {MESSAGES!r}, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+)
 model = transformers.AutoModelForCausalLM.from_pretrained({MODEL!r})
-tokens = model.generate(prompt, max_new_tokens={TOKENS}, do_sample=False)
-print(json.dumps(tokens[0, prompt.shape[1]:].tolist()))
+tokens = model.generate(**prompt, max_new_tokens={TOKENS}, do_sample=False)
+print(json.dumps(tokens[0, prompt.input_ids.shape[1]:].tolist()))
 """
 
 
@@ -76,18 +78,22 @@ def test_an_op_fails_without_its_patch_and_passes_with_it(build, cli, patch, tar
 
 
 @pytest.mark.parametrize("partial", [False, True], ids=["whole", "for-model"])
-def test_a_model_answers_as_it_does_in_transformers(build, tmp_path, partial):
+@pytest.mark.parametrize(
+    ("engine", "version", "kernels"),
+    [
+        ("aphrodite", "0.10.0", ["aphrodite::rotary_embedding_kernel", "reshape_and_cache_kernel_flash"]),
+        ("vllm", "0.35.0", ["vllm::reshape_and_cache_kernel", "kernel_paged_attention_2d"]),
+    ],
+    ids=["aphrodite", "vllm"],
+)
+def test_a_model_answers_as_it_does_in_transformers(build, tmp_path, engine, version, kernels, partial):
     config = huggingface_hub.hf_hub_download(MODEL, "config.json")
-    dist = build("aphrodite", "0.10.0", "gfx906", *(("--for-model", config) if partial else ()))
+    dist = build(engine, version, "gfx906", *(("--for-model", config) if partial else ()))
     assert all(("partial" in wheel.name) == partial for wheel in dist.glob("*.whl"))
     output_of(*ROCBUILD, "install", dist, "--emulate", "--into", tmp_path / "env")
     answer, launches = serve_and_ask(MODEL, "--emulate", "--python", tmp_path / "env", return_token_ids=True)
 
     assert answer["token_ids"] == json.loads(output_of(tmp_path / "env/bin/python", "-c", REFERENCE))
     # One in each of 30 layers, for each token.
-    for kernel in (
-        "aphrodite::rotary_embedding_kernel",
-        "aphrodite::act_and_mul_kernel",
-        "reshape_and_cache_kernel_flash",
-    ):
+    for kernel in (f"{engine}::act_and_mul_kernel", *kernels):
         assert launches[kernel] >= 30 * TOKENS

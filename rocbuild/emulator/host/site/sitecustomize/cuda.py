@@ -79,10 +79,13 @@ def replace_cuda(hip: ctypes.CDLL, card: dict[str, Any]) -> None:
         Stream=Stream,
     )
     if hasattr(torch, "accelerator"):
-        vars(torch.accelerator).update(memory(), get_memory_info=lambda *_: memory_info())
+        vars(torch.accelerator).update(
+            memory(), get_memory_info=lambda *_: memory_info(), empty_host_cache=_always(None)
+        )
     vars(torch._C).update(
         **answers(0, "_cuda_getCurrentRawStream", "_cuda_getCurrentBlasHandle"),
         **answers(None, "_cuda_setStream", "_cuda_clearCublasWorkspaces", "_host_emptyCache"),
+        _cuda_getAllocatorBackend=_always("emulated"),
     )
     torch.version.hip = os.environ["ROCBUILD_EMULATOR_HIP"]
     # The engines then take gloo for their group of one.
