@@ -17,6 +17,8 @@ from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import ModelNeeds
 from rocbuild.compiler import parts
 from rocbuild.driver.stand_ins import StandIns, can_guard
+from rocbuild.plan.gather import make_plan
+from rocbuild.plan.model import Request
 from rocbuild.verify import verify
 from tests.builds import ACTIVATION, SOFT_CAP, Site
 from tests.compiler.test_parts import bench_with
@@ -116,11 +118,12 @@ def test_ops_that_only_abort_are_left_out_only_for_those_archs_and_that_very_fil
     assert (answer["absent_ops"], "partial" in answer["wheels"][0]) == (["_C::soft_cap"], False)
     assert "since its kernels only abort on gfx906" in error_of_soft_cap(answer)
 
-    site.edit(site.profile, "gfx90?", "gfx1*")
-    assert build(site)["absent_ops"] == []
-    site.edit(site.profile, "gfx1*", "gfx90?")
+    def planned(*archs):
+        return len(make_plan(Request(str(site.profile), archs, toolchain="managed"), site.store).aborting)
+
+    assert (planned("gfx906", "gfx908"), planned("gfx906", "gfx1100")) == (1, 0)
     site.edit(site.profile, sha256, sha256[::-1])
-    assert build(site)["absent_ops"] == []
+    assert planned("gfx906") == 0
 
 
 @pytest.mark.parametrize("other", ["--plain", "--ext=_C"])
