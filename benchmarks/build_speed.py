@@ -149,6 +149,7 @@ def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace)
         print(f"  Parts cost {cost:+.1%} CPU")
         bench.expect(cost <= MAX_COST_OF_PARTS, f"Parts: at most {MAX_COST_OF_PARTS:.0%} more CPU")
         compare(bench, fast, unsplit)
+        check_left_out(bench, fast, unsplit)
     if plain:
         profile(bench, plain, limit=1)
         check_left_out(bench, fast, plain)
@@ -172,14 +173,14 @@ def profile(bench: Bench, case: Case, limit: float) -> None:
     bench.expect(length <= limit * total, f"{case.name}: a chain of at most {limit:.3f} of the CPU time")
 
 
-def check_left_out(bench: Bench, fast: Case, plain: Case) -> None:
+def check_left_out(bench: Bench, fast: Case, other: Case) -> None:
     """A full build may lack only kernels that cannot work."""
     ours = libraries(fast.answer["wheels"])
-    for name, path in libraries(plain.answer["wheels"]).items():
+    for name, path in libraries(other.answer["wheels"]).items():
         whole = read_library(path)
         if absent := whole.kernels - read_library(ours[name]).kernels:
             working = {kernel for code in whole.code for kernel in absent & code.kernels - code.flaws.keys()}
-            print(f"{name}: {len(absent)} kernels left out, of which {len(working)} work in the plain build")
+            print(f"{name}: {len(absent)} kernels left out, of which {len(working)} work in {other.name!r}")
             bench.expect(not working, f"{name}: only kernels that cannot work are left out")
 
 
@@ -188,7 +189,7 @@ def compare(bench: Bench, fast: Case, other: Case) -> None:
     for name, library in libraries(fast.answer["wheels"]).items():
         kernels = kernel_code(library)
         found = differing_kernels(kernels, kernel_code(ordinary[name]))
-        print(f"{name}: {len(found)} of {len(kernels)} kernels differ in {other.name!r}", *found)
+        print(f"{name}: {len(found)} of {len(kernels)} kernels differ in {other.name!r}", *found[:3])
         bench.expect(not found, f"{name}: the same kernels as {other.name!r}")
 
 

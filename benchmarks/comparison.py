@@ -2,8 +2,10 @@
 
 import re
 import zipfile
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from itertools import takewhile
 from pathlib import Path
 
 from rocbuild.binary import read_library
@@ -21,6 +23,8 @@ NOT_HOST_CODE = (".hip_fatbin", ".note.gnu.build-id")
 _ADDS_A_LITERAL = (0x8000FF00, 0x8200FF00)  # s_add_u32 and s_addc_u32
 _ADDING_WORDS = 6
 _MAX_CALL_DEPTH = 3
+_NOP = 0xBF800000
+_LOOP_ALIGNMENT = 64
 
 Kernels = Mapping[tuple[str, str], set[tuple]]
 
@@ -77,7 +81,8 @@ def _instructions(
     code = elf.at_address(function.value, function.size & ~3).read()
     raw = memoryview(code).cast("I")
     words: list[object] = list(raw)
-    for after, effect in notable_instructions(family_of(re.findall(r"gfx\w+", target)[0]), code).items():
+    effects = notable_instructions(family_of(re.findall(r"gfx\w+", target)[0]), code)
+    for after, effect in effects.items():
         if effect == "locate":
             following = range(after, min(after + _ADDING_WORDS, len(words)))
             for place in (each + 1 for each in following if raw[each] & 0xFF80FF00 in _ADDS_A_LITERAL):
@@ -89,14 +94,29 @@ def _instructions(
                     if is_new
                     else _constant(elf, address, symbols)
                 )
-    return tuple(words)
+    distances = memoryview(code).cast("h")[::2]
+    branches = (after for after, effect in effects.items() if effect in ("branch", "jump"))
+    return _unpadded(words, function.value, {after - 1: after + distances[after - 1] for after in branches})
+
+
+def _unpadded(words: list, address: int, targets: Mapping[int, int]) -> tuple:
+    """Without the no-ops that align loops. In a called function their number depends on where it lies."""
+    padding = set()
+    for branch, loop in targets.items():
+        if loop <= branch and (address + 4 * loop) % _LOOP_ALIGNMENT == 0:
+            padding.update(takewhile(lambda at: words[at] == _NOP, reversed(range(loop))))
+    kept = [at for at in range(len(words)) if at not in padding]
+    return tuple(
+        (words[at] >> 16, bisect_left(kept, targets[at])) if at in targets else words[at] for at in kept
+    )
 
 
 def _constant(elf: Elf, address: int, symbols: Collection[Symbol]) -> bytes:
-    """The rest of the read-only table at an address; nothing for a variable or an unnamed string."""
+    """The rest of the read-only table at an address; nothing for a variable or a message's text."""
     section = elf.by_name[".rodata"]
     for table in symbols if 0 <= address - section.address < section.size else ():
-        if table.value <= address < table.value + table.size:
+        # The end of one text is the start of whichever comes next.
+        if table.value <= address < table.value + table.size and "__PRETTY_FUNCTION__" not in table.name:
             return elf.at_address(address, table.value + table.size - address).read()
     return b""
 

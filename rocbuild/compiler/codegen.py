@@ -123,7 +123,8 @@ class CodeGeneration:
         text, modules = self.cache.build / f"{self._bitcode}.ll", []
 
         def job() -> process.Result:
-            command = (self.backend.tool("llvm-dis"), self._bitcode, "-o", text)
+            # The option leaves the functions' bodies unread, which would take a hundred times as long.
+            command = (self.backend.tool("llvm-dis"), "--materialize-metadata", self._bitcode, "-o", text)
             result = process.run(command, env=self.cache.env, cwd=self.cache.build, log=self.log)
             if result.ok:
                 modules.append(Module.parse(text.read_bytes()))

@@ -19,6 +19,7 @@ KERNELS = """
 struct dim3 { unsigned x, y, z; };
 extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);
 struct __hip_bfloat16 { short bits; };
+extern "C" __device__ int printf(const char*, ...);
 __device__ int counter;
 static __device__ int own;
 static __device__ const int table[] = {3, 1, 4, 1, 5, 9, 2, 6};
@@ -64,6 +65,37 @@ def test_each_kernel_is_that_of_an_ordinary_compile(tmp_path, rocm):
     )  # they differ only in the function that they call
 
 
+LOOPING = """
+#define __device__ __attribute__((device, noinline))
+__device__ int before(int at) { asm volatile(".fill %c0, 4, 0xBF800000" :: "n"(SHIFT)); return at; }
+__device__ int looping(volatile int* row) {
+  int sum = 0;
+  while (*row) {
+    _Pragma("unroll") for (int at = 1; at < 5; at++) sum += row[at] * FACTOR;
+  }
+  return sum;
+}
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);
+extern "C" __attribute__((global)) void first(int* out) { *out = before(*out); }
+extern "C" __attribute__((global)) void second(int* out) { *out = looping(out); }
+"""
+
+
+def test_the_comparison_passes_over_the_padding_before_a_loop_and_nothing_in_it(tmp_path):
+    def compiled(shift, factor):
+        bench = Bench(tmp_path, folder=f"{shift}-{factor}")
+        bench.unit(
+            "scale.hip", LOOPING, "-nogpuinc", f"-DSHIFT={shift}", f"-DFACTOR={factor}", archs=("gfx1100",)
+        )
+        bench.compile(plain=True)
+        return code(bench)
+
+    one = compiled(1, 77)
+    assert differing_kernels(one, compiled(4, 77)) == ["first"]
+    assert differing_kernels(one, compiled(1, 79)) == ["second"]
+
+
 def test_the_bytes_do_not_depend_on_the_number_of_jobs_or_the_folder(tmp_path):
     one, many = bench_with(tmp_path / "a"), bench_with(tmp_path / "b" / "deeper", folder="other")
     assert one.compile(jobs=1).parts == many.compile(jobs=5).parts == 6
@@ -86,8 +118,8 @@ def test_a_full_build_compiles_only_the_parts_that_another_left_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("count", "flags"),
-    [("own++", ()), ("counter++", ("-g",))],
-    ids=["a variable that each part would copy", "debug information"],
+    [("own++", ()), ("counter++", ("-g",)), ('printf("%d",at)', ("-mprintf-kind=buffered",))],
+    ids=["a variable that each part would copy", "debug information", "a table of formats"],
 )
 def test_what_cannot_be_divided_stays_in_one_piece(tmp_path, count, flags):
     bench = bench_with(tmp_path, *flags, count=count)
