@@ -98,6 +98,8 @@ def prepare(
     elif request.check and Path(request.model).suffix != ".gguf":
         settings, findings = _fit_model(_question(request, engine, devices, flags), settings, environ)
     else:
+        if request.check:
+            _require_gguf_ops(engine.record)
         findings = [Finding("unchecked", "warning", "The model was not checked against the card.")]
     kept = tuple(setting for setting in settings if not setting.names & users)
     model = _model_arguments(request.model)
@@ -222,6 +224,14 @@ def _question(request: Request, engine: _Installed, devices: Devices, flags: Map
         python=engine.python.executable,
         emulated=request.emulate,
     )
+
+
+def _require_gguf_ops(record: BuildRecord | None) -> None:
+    if record and any("::ggml_" in op for op in record.absent_ops):
+        raise CheckError(
+            "The build is partial, and lacks the ops for GGUF files.",
+            fix=f"Build everything: {record.whole_build}",
+        )
 
 
 def _check_file(request: Request, profile: Profile, devices: Devices) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ from rocbuild.driver.stand_ins import can_guard
 from rocbuild.driver.workspace import Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.project.build import Build
+from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import IDENTIFIER
 from rocbuild.project.listing import Configured
 from rocbuild.project.tree import Tree
@@ -32,6 +33,8 @@ Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[Failure], Mappi
 # The other 16-bit type is not safe to omit: kernels for quantized weights use it whatever the model's dtype.
 _OMISSIBLE = "bfloat16"
 _REGISTERS = re.compile(r"TORCH_LIBRARY|PYBIND11_MODULE|PyInit_|REGISTER_")
+_PASSES_A_NAME = re.compile(r'[({]\s*"')
+_CALL = re.compile(r"(\w+)\s*[(<]")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Selection:
         tree = Tree(plan.source.root, plan.source.files())
         unknown = (path for path in configured.sources if path not in tree.paths)
         generated = {
-            path: file.read_bytes() for path in unknown if (file := workspace.source / path).is_file()
+            path: made.read_bytes() for path in unknown if (made := workspace.source / path).is_file()
         }
         tree.restore({**generated, **plan.patches.overlay})
         scanned, files = Build(tree, plan.layout, configured), list(tree.paths)
@@ -74,22 +77,20 @@ class Selection:
 
         folders = tuple(posixpath.dirname(entry.file) + "/" for entry in plan.aborting)
         registering = {block.file.path for block in scanned.blocks}
-        self._registering: set[Unit] = set()
+        self._registering: dict[Unit, set[str]] = {}
+        """The units that bind ops, each with the functions that it also calls."""
         self._spare: dict[Unit, set[str]] = {}
         """The units that are not compiled so far, each with the functions that it defines."""
         for unit in units:
             path = original_source(unit.source, files, plan.layout.native_dir)
             reached = scanned.units[path].reaches if path in scanned.units else ()
-            inside = path if path in scanned.files else posixpath.join(plan.layout.native_dir, unit.name)
+            file = scanned.files.get(path or "")
             if not registering.isdisjoint(reached) or _REGISTERS.search(self._text(unit)):
-                self._registering.add(unit)
-            elif unit.archs and (plan.needs or inside.startswith(folders)):
-                declared = scanned.files[path].declarations if path in scanned.files else ()
-                functions = (each for each in declared if each.kind == "function" or each.instantiates)
-                defined = {each.name for each in functions if not each.internal}
+                self._registering[unit] = _called(file) if file else set()
+            elif file and unit.archs and (plan.needs or file.path.startswith(folders)):
+                defined = _offered(file)
                 ops = (op for name in defined for op in self._ops_of.get(name, ()))
-                # A source that offers nothing to link against must register itself when it is loaded.
-                if defined and not any(map(self._is_wanted, ops)):
+                if defined and not _registers_itself(file) and not any(map(self._is_wanted, ops)):
                     self._spare[unit] = defined
 
     def compile(self, compile: Compile, *, objects: bool) -> tuple[list[Failure], Absent]:
@@ -129,7 +130,8 @@ class Selection:
                 if symbol_owner(symbol) != "other" or (name == symbol and name not in spare_names):
                     continue
                 ops = self._ops_of.get(name, set())
-                if unit in self._registering and ops and not any(map(self._is_wanted, ops)):
+                only_bound = unit in self._registering and name not in self._registering[unit]
+                if only_bound and ops and not any(map(self._is_wanted, ops)):
                     unwanted[symbol] = sorted(ops)
                 else:
                     lacking.add(symbol)
@@ -152,3 +154,26 @@ class Selection:
             symbols = Elf(data).symbols(SectionType.SYMTAB)
         needed = {each.name for each in symbols if each.name and not (each.defined or each.weak)}
         return {each.name for each in symbols if each.defined}, needed
+
+
+def _offered(file: File) -> set[str]:
+    """The functions that others can link against. A source with none can only act when it is loaded."""
+    return {
+        each.name
+        for each in file.declarations
+        if not each.internal and (each.kind == "function" or (each.kind == "prototype" and each.instantiates))
+    }
+
+
+def _registers_itself(file: File) -> bool:
+    """Whether a variable of it hands a name to some table. No undefined symbol would betray its absence."""
+    return any(
+        _PASSES_A_NAME.search(file.code, each.start, each.end)
+        for each in file.declarations
+        if each.kind in ("variable", "prototype") and not each.on_device  # `Entry e("x");` reads as either
+    )
+
+
+def _called(file: File) -> set[str]:
+    bodies = (file.code[each.body : each.end] for each in file.declarations if each.kind == "function")
+    return {name for body in bodies for name in _CALL.findall(body)}

@@ -79,7 +79,7 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
     }
     differences = _differences(facts, target, patches, env, cmake_args)
     differences["extensions"] = request.extensions and partial and extensions
-    differences["needs"] = needs and [needs.ops, needs.dtypes]
+    differences["needs"] = needs and [needs.models, needs.ops, needs.dtypes]
     return Plan(
         profile=facts.profile,
         source=facts.source,

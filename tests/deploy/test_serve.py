@@ -27,10 +27,9 @@ BUILT_IN = Card(0, "gfx1103", integrated=True)
 PRIVATE = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}
 
 
-@pytest.fixture(scope="module")
-def vllm(tmp_path_factory):
+def vllm_in(folder, **recorded):
     """An install with vLLM's name and a record. Its server prints how it was started."""
-    installed = Environment(tmp_path_factory.mktemp("serve") / "my envé", "pip")
+    installed = Environment(folder / "my envé", "pip")
     record = BuildRecord(
         rocbuild="0.1.0",
         profile="vllm",
@@ -39,10 +38,16 @@ def vllm(tmp_path_factory):
         toolchain={"kind": "managed", "rocm": "6.3", "torch": "2.9.1", "cxx11_abi": True},
         archs=("gfx906", "gfx1030", "gfx1100", "gfx1151"),
         extensions=(),
+        **recorded,
     )
     installed.add("vllm", "0.16.0+rocm63", metadata={"rocbuild.json": record.model_dump_json()})
     (installed.python.parent / "vllm").write_text(SERVER.format("") + "main()")
     return installed
+
+
+@pytest.fixture(scope="module")
+def vllm(tmp_path_factory):
+    return vllm_in(tmp_path_factory.mktemp("serve"))
 
 
 @pytest.fixture
@@ -204,6 +209,16 @@ def test_a_python_without_an_engine_is_refused(cli):
 def test_an_install_for_a_card_is_not_emulated(launch):
     with pytest.raises(InputError, match="was not installed with --emulate"):
         launch([], emulate=True)
+
+
+def test_a_gguf_file_is_refused_by_a_build_without_its_ops(vllm, tmp_path):
+    assert [each.kind for each in prepare(Request("a.gguf", vllm.python), {}, [MI50]).findings] == [
+        "unchecked"
+    ]
+    partial = vllm_in(tmp_path, partial=True, absent_ops=("_C::ggml_dequantize",))
+    with pytest.raises(CheckError, match="lacks the ops for GGUF"):
+        prepare(Request("a.gguf", partial.python), {}, [MI50])
+    assert "a.gguf" in prepare(Request("a.gguf", partial.python, check=False), {}, [MI50]).command
 
 
 @pytest.fixture

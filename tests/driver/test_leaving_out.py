@@ -20,7 +20,7 @@ from rocbuild.driver.stand_ins import StandIns, can_guard
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from rocbuild.verify import verify
-from tests.builds import ACTIVATION, SOFT_CAP, Site
+from tests.builds import SOFT_CAP, Site
 from tests.compiler.test_parts import bench_with
 from tests.toolchains import clang, managed
 
@@ -93,20 +93,21 @@ def test_only_sources_that_are_called_into_or_register_themselves_join_those_of_
         "called.cu": '#include "shards.cuh"\nINSTANTIATE(1)\n',
         "uncalled.cu": "#define INSTANTIATE(N) template int other<N>();\n"
         "template <int N> int other();\nINSTANTIATE(1)\n",
-        "table.cu": "static const int entry = __builtin_abs(1);\n",
+        "table.cu": "template <int N> struct Entry {};\ntemplate struct Entry<1>;\n",
+        "named.cu": 'static const int entry = __builtin_printf("named");\nint offered() { return entry; }\n',
     }
     for name, text in sources.items():
         (site.engine / "csrc" / name).write_text(text)
-    added = (f"csrc/{name}.cu" for name in ("called", "uncalled", "table", "generated"))
+    added = (f"csrc/{name}.cu" for name in ("called", "uncalled", "table", "named", "generated"))
     site.edit("CMakeLists.txt", SOFT_CAP, '" "'.join([SOFT_CAP, *added]))
     site.edit("CMakeLists.txt", "set(TINY_EXT_SRC", GENERATING)
-    with (site.engine / ACTIVATION).open("a") as source:
+    with (site.engine / "csrc/torch_bindings.cpp").open("a") as source:
         source.write("template <int> int shard();\nvoid also(at::Tensor& x) { soft_cap(x, shard<1>()); }\n")
 
     answer = build(site, "--for-model", site.engine)
     jobs = Schedule.beside(answer["log"]).by("name")
     assert (answer["absent_ops"], answer["compiles"]["left_out"]) == ([], 2)
-    assert {"csrc/called.hip", "csrc/table.hip"} <= jobs.keys()
+    assert {"csrc/called.hip", "csrc/table.hip", "csrc/named.hip"} <= jobs.keys()
 
 
 def test_ops_that_only_abort_are_left_out_only_for_those_archs_and_that_very_file(site):

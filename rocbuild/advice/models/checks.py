@@ -194,7 +194,9 @@ def _partial_findings(target: Target, trace: Trace) -> Iterator[Finding]:
     start = f"The build is partial, for {', '.join(record.for_models.models)}."
     fix = f"Build again with --for-model for this model too, or build everything: {record.whole_build}"
     reached = Reach(target.release).ops(trace.classes) | trace.calls.keys()
-    lacking = [op for op in record.absent_ops if op in reached and settings.is_called(op, target.card.arch)]
+    # An op that was asked for and is absent could only abort, so no other build would have it.
+    unasked = (op for op in record.absent_ops if op not in record.for_models.ops)
+    lacking = [op for op in unasked if op in reached and settings.is_called(op, target.card.arch)]
     for op in (op for op in lacking if trace.calls.get(op)):
         yield Finding("op-missing", "error", f"{start} It lacks {op}, which this model needs.", fix, op)
     if perhaps := [op for op in lacking if not trace.calls.get(op)]:

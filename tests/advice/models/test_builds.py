@@ -171,3 +171,13 @@ def test_a_build_for_other_models_refuses_only_those_that_reach_what_it_lacks(mo
     quantized = check(model(HALF, GPTQ), "gfx908", *engine)
     assert (quantized.verdict, quantized.problems[0]["op"]) == ("fail", "_C::gptq_gemm")
     assert "--for-model" in quantized.problems[0]["fix"]
+
+
+def test_an_op_that_was_asked_for_and_is_absent_calls_for_no_other_build(model, check, wheel):
+    def outcome(*asked):
+        needs = {"models": ["llama"], "ops": asked, "dtypes": ["float16"]}
+        built = wheel(partial=True, for_models=needs, absent_ops=["_C::gptq_gemm"])
+        return check(model(HALF, GPTQ), "gfx908", "vllm==0.7.3", "--wheel", built).problems
+
+    assert any("--for-model" in each["fix"] for each in outcome())
+    assert not any("--for-model" in each["fix"] for each in outcome("_C::gptq_gemm"))

@@ -78,7 +78,10 @@ def test_a_llama_needs_no_gptq_gguf_or_mamba_kernels_and_each_model_adds_its_own
 def test_a_model_is_named_by_its_folder_also_if_its_config_is_a_link(plan, model, tmp_path):
     (tmp_path / "snapshot").mkdir()
     (tmp_path / "snapshot/config.json").symlink_to(model(LLAMA) / "config.json")
-    assert plan(tmp_path / "snapshot/config.json").json["for_models"]["models"] == ["snapshot"]
+    planned = plan(tmp_path / "snapshot/config.json").json
+    assert planned["for_models"]["models"] == ["snapshot"]
+    # The record holds the name, so the same needs give other bytes.
+    assert planned["wheel_version"] != plan(model(LLAMA)).json["wheel_version"]
 
 
 @pytest.mark.network
