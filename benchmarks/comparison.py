@@ -12,7 +12,7 @@ from rocbuild.binary import read_library
 from rocbuild.binary.bundles import PLAIN, split_bundles
 from rocbuild.binary.elf import Elf, SectionType, Span, Symbol, mapped
 from rocbuild.binary.encodings import family_of
-from rocbuild.binary.instructions import notable_instructions
+from rocbuild.binary.instructions import branch_targets, notable_instructions
 from rocbuild.binary.kernels import described_kernels
 from rocbuild.verify.package import is_library
 
@@ -94,9 +94,8 @@ def _instructions(
                     if is_new
                     else _constant(elf, address, symbols)
                 )
-    distances = memoryview(code).cast("h")[::2]
-    branches = (after for after, effect in effects.items() if effect in ("branch", "jump"))
-    return _unpadded(words, function.value, {after - 1: after + distances[after - 1] for after in branches})
+    targets = {after - 1: target for after, target in branch_targets(code, effects).items()}
+    return _unpadded(words, function.value, targets)
 
 
 def _unpadded(words: list, address: int, targets: Mapping[int, int]) -> tuple:

@@ -8,7 +8,7 @@ import re
 import tomllib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -38,6 +38,16 @@ def notable_instructions(family: str, code: bytes) -> dict[int, Effect]:
     words.byteswap()  # An instruction's highest byte says most about it, so that is to be read first.
     matches = _scanner(family).finditer(words.tobytes())
     return {each.end() >> 2: _EFFECTS[each.lastindex - 1] for each in matches if each.lastindex}
+
+
+def branch_targets(code: bytes, effects: Mapping[int, Effect]) -> dict[int, int]:
+    """The word to which each branch or jump leads, by the number of the word after it."""
+    distances = memoryview(code).cast("h")
+    return {
+        after: after + distances[2 * after - 2]
+        for after, effect in effects.items()
+        if effect in ("branch", "jump")
+    }
 
 
 def machine_number(processor: str) -> int | None:

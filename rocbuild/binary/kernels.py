@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgpack
 
 from rocbuild.binary.elf import Elf, FormatError, SectionType, Symbol
-from rocbuild.binary.instructions import notable_instructions
+from rocbuild.binary.instructions import branch_targets, notable_instructions
 
 Flaw = Literal["aborts", "empty", "checks", "damaged"]
 """One that `checks` writes nothing, but may abort. That can be all that it is for."""
@@ -45,12 +45,7 @@ class _Function:
         self._start = symbol.value
         self._code = memoryview(code)
         self._effects = notable_instructions(family, code)
-        distances = self._code.cast("h")
-        self._targets = {
-            after: after + distances[2 * after - 2]
-            for after, effect in self._effects.items()
-            if effect in ("branch", "jump")
-        }
+        self._targets = branch_targets(code, self._effects)
 
     @property
     def is_whole(self) -> bool:

@@ -137,6 +137,8 @@ class OptionalOps(Model):
     """Its ops, as `namespace::name` (globs allowed)."""
     reason: str = "not on ROCm"
     """Why a ROCm build may lack them."""
+    model_file: str = ""
+    """The suffix of the model files that need them. `serve` refuses those if the build left one out."""
 
 
 class AbortingOps(Model):

@@ -1,5 +1,6 @@
 """`rocbuild serve`: the command that starts an installed engine on this machine's card, with its reasons."""
 
+import fnmatch
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -99,7 +100,7 @@ def prepare(
         settings, findings = _fit_model(_question(request, engine, devices, flags), settings, environ)
     else:
         if request.check:
-            _require_gguf_ops(engine.record)
+            _require_ops_for(Path(request.model).suffix, engine)
         findings = [Finding("unchecked", "warning", "The model was not checked against the card.")]
     kept = tuple(setting for setting in settings if not setting.names & users)
     model = _model_arguments(request.model)
@@ -226,12 +227,14 @@ def _question(request: Request, engine: _Installed, devices: Devices, flags: Map
     )
 
 
-def _require_gguf_ops(record: BuildRecord | None) -> None:
-    if record and any("::ggml_" in op for op in record.absent_ops):
-        raise CheckError(
-            "The build is partial, and lacks the ops for GGUF files.",
-            fix=f"Build everything: {record.whole_build}",
-        )
+def _require_ops_for(suffix: str, engine: _Installed) -> None:
+    record = engine.record
+    for needed in (each for each in engine.profile.ops.optional if each.model_file == suffix):
+        if record and any(fnmatch.filter(record.absent_ops, glob) for glob in needed.ops):
+            raise CheckError(
+                f"The build is partial, and lacks the ops for {needed.feature}.",
+                fix=f"Build everything: {record.whole_build}",
+            )
 
 
 def _check_file(request: Request, profile: Profile, devices: Devices) -> Iterator[Finding]:
