@@ -108,7 +108,10 @@ def _apply(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
         return SkippedPatch(patch.id, patch.reason, "it finds nothing to change")
     digest = hashlib.sha256(entry.file.data).hexdigest()
     why, lost = "\n".join(notes), lost_ops(build, work.build)
-    return AppliedPatch(patch.id, patch.reason, patch.loss, digest, why, lost, entry.file.is_bundled)
+    selftest = isinstance(patch, Patch) and patch.selftest
+    return AppliedPatch(
+        patch.id, patch.reason, patch.loss, digest, why, lost, entry.file.is_bundled, selftest
+    )
 
 
 def _edit(number: int, edit: AnyEdit, work: Workspace) -> list[str]:

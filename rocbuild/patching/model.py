@@ -194,6 +194,8 @@ class Patch(Model):
     """The fault that it cures."""
     loss: str = ""
     """What the user loses by it; empty for nothing."""
+    selftest: bool = False
+    """Whether it can change what a kernel computes. A build with it runs the emulated selftest first."""
     order: int = 50
     """Among bundled patches, lower numbers apply first."""
     condition: Condition = Condition()

@@ -18,6 +18,8 @@ class AppliedPatch:
     """What it found in this source, one line for each thing."""
     dropped_ops: tuple[str, ...] = ()
     is_bundled: bool = False
+    selftest: bool = False
+    """Whether it can change what a kernel computes."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class PatchSet:
     @property
     def ids(self) -> tuple[str, ...]:
         return tuple(patch.id for patch in self.applied)
+
+    @property
+    def needing_selftest(self) -> tuple[str, ...]:
+        """The ids of the applied patches that can change what a kernel computes."""
+        return tuple(patch.id for patch in self.applied if patch.selftest)
 
     def diff(self) -> str:
         """Every edit, as a unified diff that `git apply` and `--patch` accept."""
