@@ -1,27 +1,20 @@
-"""What users stored with release 0.1.0 (commit 7e0f4b3) opens whole. It wrote format-1 and cache-v1."""
+"""What users stored with release 0.1.0 (commit 7e0f4b3) opens whole. It wrote format-1."""
 
 import json
-import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
 
 import rocbuild.errors
-from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.driver.records import check_locked, load_record, locked_request
 from rocbuild.plan.model import Request
-from rocbuild.store import Store
-from rocbuild.toolchain.python import ensure_requirements
 from rocbuild.verify import verify
 from tests.patching.engines import Engine
 from tests.store.support import isolated, read_tree  # noqa: F401
 
 STORED = Path(__file__).parent / "data/format-1"
-CACHE = STORED.with_name("cache-v1")
-"""Left by `rocbuild plan demo.toml --arch gfx906`, with a test server as the index."""
-CACHED_INDEX = "http://127.0.0.1:35405/simple"
 
 
 def test_a_profile():
@@ -57,30 +50,6 @@ def test_a_saved_drop(tmp_path, name):
         ("csrc/soft_cap_kernels.cu",),
         ("_C::soft_cap",),
     )
-
-
-@pytest.mark.parametrize("pruned", [None, "sources"])
-def test_a_cache_serves_offline(tmp_path, monkeypatch, cli, pruned):
-    cache = shutil.copytree(CACHE, tmp_path / "cache", ignore=lambda *_: [pruned])
-    monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(cache))
-    monkeypatch.setenv("PIP_INDEX_URL", CACHED_INDEX)
-    planned = cli("plan", CACHE / "demo.toml", "--arch", "gfx906", "--offline")
-    assert (planned.code, "damaged" in planned.err) == (0, False), planned.err
-    assert planned.out.startswith("demo 1.0+")
-    assert "demo_ext" in planned.out
-    assert read_tree(CACHE).items() <= read_tree(cache).items()
-
-    assert cli("cache", "prune", "--all").code == 0
-    assert not list(cache.glob("v1/[!.]*/*"))
-
-
-def test_the_build_requirements_of_an_older_cache_serve_offline(tmp_path, monkeypatch):
-    monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(tmp_path))
-    store, python = Store.default(offline=True), tmp_path / "python3.11"
-    entry = store.path("toolchains", "requirements-f41a7a3e")
-    (entry / "wheel-0.45.dist-info").mkdir(parents=True)
-    (entry / "wheel-0.45.dist-info/METADATA").write_text("Name: wheel\nVersion: 0.45\n")
-    assert ensure_requirements(python, ["wheel"], store, SILENT) == (entry, {"wheel==0.45": ""})
 
 
 def test_a_program_still_catches_the_documented_error(tmp_path):

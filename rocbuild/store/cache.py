@@ -1,6 +1,7 @@
 """The cache folder. An entry is `<root>/v1/<area>/<name>`, and is whole, or else is made again."""
 
 import fcntl
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -47,8 +48,9 @@ class Store:
         return self.home / area / _plain(name)
 
     def stamp(self, area: str, name: str) -> Path:
-        """The file whose modification time is the entry's last use."""
-        return self.home / ".locks" / area / _plain(name)
+        """The entry's lock, whose modification time is its last use. An area may be a link to another
+        cache's, and is then under that one's locks."""
+        return (self.home / area).resolve().parent / ".locks" / area / _plain(name)
 
     def mark_used(self, area: str, name: str) -> None:
         with suppress(OSError):  # a full or read-only cache can still be read
@@ -165,17 +167,23 @@ def offline_error(what: str) -> UnavailableError:
 
 
 def _create(entry: Path, fill: Callable[[Path], None]) -> None:
-    # A fixed name, so that the next run clears what a killed one left.
-    partial = entry.with_name(f".{entry.name}.partial")
-    remove(partial)
+    """Holds even where locks do not, as on some network file systems: no two ever write to one folder."""
+    for abandoned in entry.parent.glob(f".{glob.escape(entry.name)}.{'?' * 8}.partial"):
+        discard(abandoned)
+    partial = entry.with_name(f".{entry.name}.{os.urandom(4).hex()}.partial")
     partial.mkdir(parents=True)
+    held = os.open(partial, os.O_RDONLY)  # keeps its inode number from being used again
     try:
         with errors_name(entry):
             fill(partial)
+        listing = seals.describe(partial)
+        if not (partial.exists() and os.path.samestat(os.fstat(held), partial.stat())):
+            raise UnavailableError(f"{partial} was deleted while it was being filled.", fix="Run it again.")
         discard(entry)
-        seals.seal(entry, made_at=partial)
+        seals.save(entry, listing)
         partial.rename(entry)
     finally:
+        os.close(held)
         remove(partial)
 
 

@@ -23,32 +23,30 @@ _Listing = dict[str, list[str]]
 
 
 def seal_of(entry: Path) -> Path:
-    """Outside the entry, where an earlier rocbuild does not look; and in the cache that really holds it."""
+    """Outside the entry, and in the cache that really holds it."""
     area = entry.parent.resolve()
     return area.parent / ".seals" / area.name / entry.name
 
 
-def seal(entry: Path, made_at: Path | None = None) -> None:
-    """Take the entry as it is now for right. `made_at` is where it lies until it is finished."""
-    top, known = str(made_at or entry), {} if made_at else _load(entry) or {}
-    listing = {name: _describe(top + name, known.get(name)) for name in _names(top)}
-    if listing != known:
-        _save(entry, listing)
+def describe(folder: Path, known: _Listing | None = None) -> _Listing:
+    return {name: _describe(f"{folder}{name}", (known or {}).get(name)) for name in _names(str(folder))}
+
+
+def seal(entry: Path) -> None:
+    """Take the entry as it is now for right."""
+    known = _load(entry)
+    if (listing := describe(entry, known)) != known:
+        save(entry, listing)
 
 
 def is_intact(entry: Path) -> bool:
-    if not entry.exists():
-        return False
-    if not seal_of(entry).exists():  # An earlier rocbuild made it.
-        with suppress(OSError):
-            seal(entry)
-        return True
+    """An entry without a seal is not: nothing shows that it was ever finished."""
     known = _load(entry)
     found = {name: _describe(f"{entry}{name}", before) for name, before in (known or {}).items()}
     if not known or any(found[name][1] != known[name][1] for name in known):
         return False
     if found != known:  # It was copied, as when CI restores a cache.
-        _save(entry, found)
+        save(entry, found)
     return True
 
 
@@ -102,7 +100,7 @@ def _load(entry: Path) -> _Listing | None:
     return listing
 
 
-def _save(entry: Path, listing: _Listing) -> None:
+def save(entry: Path, listing: _Listing) -> None:
     try:
         atomic_write(seal_of(entry), zlib.compress(json.dumps(listing).encode(), 1))
     except OSError:  # A full or read-only cache can still be read, but an outdated seal must not stay.

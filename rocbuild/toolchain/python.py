@@ -16,7 +16,6 @@ from rocbuild.base import process
 from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.base.versions import in_range
-from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.pins import AREA, entry_name, load_pins
 from rocbuild.host.python import PythonFacts
 from rocbuild.store import Store
@@ -63,10 +62,6 @@ def ensure_requirements(
 
     interpreter = python.resolve().name
     entry = entry_name("requirements", (), interpreter, as_of, *requirements)
-    undated = store.path(AREA, entry_name("requirements", (), interpreter, *requirements))  # from 0.1.0
-    if store.offline and undated.is_dir() and not store.path(AREA, entry).is_dir():
-        held = map(Distribution.in_folder, metadata_folders([undated]).values())
-        return undated, dict.fromkeys(sorted(f"{canonicalize_name(d.name)}=={d.version}" for d in held), "")
     folder = store.ensure(AREA, entry, fill)
     lock = {}
     for item in json.loads((folder / _REPORT).read_bytes())["install"]:

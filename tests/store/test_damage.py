@@ -1,16 +1,20 @@
 """Whatever is damaged in the cache is made again, and nothing else is."""
 
+import fcntl
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profile import SourceSettings
 from rocbuild.source.release import fetch_release, unpacked
 from rocbuild.store import Store, remove, seals, sha256_of
 from rocbuild.store.upkeep import prune
+from tests.store.support import Notes
 
 
 def fill(folder):
@@ -67,11 +71,41 @@ def test_a_copied_cache_and_added_files_are_no_damage(store, tmp_path):
     assert (copy.ensure("toolchains", "one", never) / "added").exists()
 
 
-def test_an_entry_from_before_seals_opens_and_is_watched_from_then_on(store):
-    store.path("sources", "old").mkdir(parents=True)
-    fill(store.path("sources", "old"))
-    disguise(store.ensure("sources", "old", never))
-    assert not store.has("sources", "old")
+def test_a_folder_without_a_seal_is_made_again(store):
+    (store.path("sources", "half") / "bin").mkdir(parents=True)
+    assert (store.ensure("sources", "half", fill) / "link").read_text() == "right"
+
+
+def test_caches_that_share_an_area_share_its_locks(store, tmp_path):
+    store.ensure("toolchains", "first", fill)
+    other = Store(tmp_path / "other")
+    other.home.mkdir(parents=True)
+    (other.home / "toolchains").symlink_to(store.home / "toolchains")
+    progress, waiters = Notes(), []
+
+    def fill_while_another_asks(folder):
+        waiters.append(pool.submit(other.ensure, "toolchains", "one", never, progress))
+        assert progress.noted.wait(60)
+        fill(folder)
+
+    with ThreadPoolExecutor() as pool:
+        store.ensure("toolchains", "one", fill_while_another_asks)
+    assert (waiters[0].result() / "link").read_text() == "right"
+
+
+def test_a_half_made_entry_is_not_sealed_even_where_locks_fail(store, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+
+    def interrupted(folder):
+        (folder / "first half").touch()
+        store.ensure("toolchains", "one", fill)
+        folder.mkdir(exist_ok=True)
+        (folder / "second half").touch()
+
+    with pytest.raises(UnavailableError, match="deleted while"):
+        store.ensure("toolchains", "one", interrupted)
+    entry = store.ensure("toolchains", "one", never)
+    assert sorted(path.name for path in entry.iterdir()) == ["bin", "empty", "link"]
 
 
 def test_a_small_file_that_was_changed_is_absent(store):

@@ -1,1 +1,0 @@
-__global__ void scale_kernel(float* x) { *x *= 2; }
