@@ -8,7 +8,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,6 +95,26 @@ class Folder:
             finally:
                 self._sweep()
 
+    @contextmanager
+    def held(self) -> Iterator[Path]:
+        """The present environment's real place. No install deletes it while this, or a program that the
+        process becomes or passes its descriptors to, is running.
+        """
+        while True:
+            venv = self.venv
+            with _locked(venv, fcntl.LOCK_SH) as is_held:
+                if venv != self.venv:
+                    continue  # An install has just replaced it.
+                if not is_held:
+                    raise InputError(f"{self.root} has lost its environment.", fix="Install again.")
+                yield venv
+                return
+
+    def lock_of(self, venv: Path) -> Path:
+        """The lock that an environment of this folder was installed from."""
+        own = venv / self.lock.name
+        return own if own.is_file() else self.lock
+
     def keep_wheel(self, wheel: Path) -> Path:
         """A copy for the lock to name. A rebuild has the same file name, so the folder is named by hash."""
         digest = sha256_of(wheel)
@@ -129,4 +149,21 @@ class Folder:
         remove(self.pending_lock)
         for path in self._own.iterdir():
             if path.name not in ("busy", "current", self.venv.name):
-                remove(path)
+                with _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_unused:
+                    if is_unused or not path.is_dir():
+                        remove(path)
+
+
+@contextmanager
+def _locked(folder: Path, operation: int) -> Iterator[bool]:
+    """The folder itself is locked, which needs no right to write. False if it is gone or taken."""
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            os.set_inheritable(descriptor, True)
+            fcntl.flock(descriptor, operation)
+            is_locked = True
+        except (FileNotFoundError, NotADirectoryError, BlockingIOError):
+            is_locked = False
+        yield is_locked

@@ -1,5 +1,7 @@
 """Small distributions with the names, versions and requirements of the real ones."""
 
+import base64
+import hashlib
 import io
 import os
 import re
@@ -29,12 +31,18 @@ def wheel(name, version, requires=(), files=None, metadata=None, python=""):
         f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *headers, ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    members[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*members, f"{info}/RECORD"))
+    rows = "".join(f"{path},{_hash(content)},\n" for path, content in members.items())
+    members[f"{info}/RECORD"] = f"{rows}{info}/RECORD,,\n"
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for path, text in members.items():
             archive.writestr(path, text)
     return f"{name}-{version}-py3-none-any.whl", data.getvalue()
+
+
+def _hash(content):
+    digest = hashlib.sha256(content.encode() if isinstance(content, str) else content).digest()
+    return f"sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def publish(server, name, *arguments, uploaded="2025-01-01", index="simple", **options):

@@ -1,0 +1,30 @@
+"""An installed environment against its lock and its RECORDs."""
+
+from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.inventory import audit
+from rocbuild.deploy.lock import read_lock
+
+
+def test_an_audit_finds_each_kind_of_damage_and_lists_only_the_locked_files(cli, site):
+    assert cli(*site.arguments()).code == 0
+    folder = Folder(site.into)
+    locked = read_lock(folder.lock).packages
+    (site.into / "bin/mine").write_text("a token")
+
+    sound = audit(folder.venv, locked)
+
+    names = {path.rpartition("site-packages/")[2] for path in sound.files}
+    assert (sound.findings, "bin/mine" in names) == ((), False)
+    assert names >= {"bin/engine", "torch/version.py", "rocbuild-environment.pth"}
+
+    packages = next(site.into.glob("lib/*/site-packages"))
+    (packages / "torch/version.py").unlink()
+    (packages / "engine.py").unlink()
+    (packages / "engine.py").write_text("edited")
+    found = audit(folder.venv, locked | {"absent": "1", "kernels": "2"}).findings
+    assert sorted(each.message for each in found) == [
+        "absent is in the lock, and is not installed.",
+        "engine has files that differ from its RECORD: engine.py.",
+        "kernels is 1.0+rocm63, and the lock has 2.",
+        "torch lacks files that its RECORD lists: torch/version.py.",
+    ]
