@@ -22,6 +22,7 @@ from rocbuild.catalog import stack
 from rocbuild.deploy import uv
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.limits import NO_SOLUTION, Limits
+from rocbuild.deploy.network_facing import network_facing
 from rocbuild.deploy.supplies import Supplies
 from rocbuild.index import Index
 from rocbuild.store.urls import without_credentials
@@ -60,7 +61,9 @@ class Wanted:
     """The copies of the engine's wheels and the data wheels. Their paths hold their hashes."""
 
     def limits(self) -> Limits:
-        return Limits.of(self.engine.install, self.supplies.excluded)
+        limits = Limits.of(self.engine.install, self.supplies.excluded)
+        limits.constraints += network_facing().ceilings_for(self.engine)
+        return limits
 
     @property
     def digest(self) -> str:
@@ -76,6 +79,7 @@ class Wanted:
             limits.overrides,
             limits.constraints,
             *self.engine.install.extras,
+            network_facing().packages,
         )
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
@@ -165,8 +169,8 @@ def _project(wanted: Wanted) -> dict[str, Any]:
 def _cutoff(wanted: Wanted, as_of: date) -> Iterator[str]:
     if as_of < today():
         yield f"--exclude-newer={as_of + timedelta(days=1)}T00:00:00Z"
-        # These are chosen for the card, whatever their age.
-        for text in wanted.supplies.from_package_index:
+        # The first are chosen for the card, whatever their age, and the others need their security fixes.
+        for text in (*wanted.supplies.from_package_index, *network_facing().packages):
             yield f"--exclude-newer-package={Requirement(text).name}=false"
 
 

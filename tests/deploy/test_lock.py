@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 
+from rocbuild.base.resources import data_file
 from rocbuild.deploy.uv import variables
 from rocbuild.store.settings import load_settings
 from tests.deploy.standins import VERSION, publish, wheel
@@ -66,6 +67,21 @@ def test_dependencies_are_those_of_the_releases_day_until_another_is_named(lock,
     index.requests.clear()
     assert (lock()["packages"]["library"], index.requests) == ("2.0", [])
     assert lock("--as-of", "now")["packages"]["library"] == "3.0"
+
+
+def test_packages_that_face_the_network_are_todays_up_to_the_engines_ceiling(
+    lock, site, index, tmp_path, monkeypatch
+):
+    for name in ("starlette", "urllib3", "library"):
+        for version, day in (("1.0", "2025-05-01"), ("2.0", "2025-09-01"), ("3.0", "2025-10-01")):
+            publish(index, name, version, uploaded=day)
+    site.build("starlette", "urllib3", "library")
+    assert lock()["packages"].items() >= {"starlette": "3.0", "urllib3": "3.0", "library": "1.0"}.items()
+
+    ceiling = '\n[[ceilings]]\nengine = "engine"\nrequirement = "starlette<3"\nreason = "status 500"'
+    (tmp_path / "network-facing.toml").write_text(data_file("network-facing.toml").read_text() + ceiling)
+    monkeypatch.setenv("ROCBUILD_DATA_DIR", str(tmp_path))
+    assert lock()["packages"].items() >= {"starlette": "2.0", "urllib3": "3.0"}.items()
 
 
 def test_a_mirror_without_dates_gives_todays_and_says_so(lock, site, index, monkeypatch):

@@ -1,0 +1,31 @@
+"""The packages that read what strangers send. They get today's security fixes, however old the engine is."""
+
+from rocbuild.base import schema
+from rocbuild.base.resources import data_file
+from rocbuild.base.versions import Specifier, in_range
+from rocbuild.deploy.engine import Engine
+
+
+class Ceiling(schema.Model):
+    engine: str
+    """A distribution's name."""
+    versions: Specifier = ">=0"
+    requirement: str
+    reason: str
+    """How a real request failed without it."""
+
+
+class NetworkFacing(schema.Model):
+    packages: tuple[str, ...]
+    ceilings: tuple[Ceiling, ...] = ()
+
+    def ceilings_for(self, engine: Engine) -> list[str]:
+        return [
+            each.requirement
+            for each in self.ceilings
+            if each.engine in engine.names and in_range(engine.record.version, each.versions)
+        ]
+
+
+def network_facing() -> NetworkFacing:
+    return schema.load(NetworkFacing, data_file("network-facing.toml"))
