@@ -1,5 +1,6 @@
 """A model on the Hugging Face Hub, read with range requests."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from rocbuild.advice.models.files import ModelFiles
+from rocbuild.advice.models.files import Folder, ModelFiles
 from rocbuild.advice.models.rules import rules
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.text import decode
@@ -64,15 +65,33 @@ class Hub:
 def open_hub(model: str, revision: str, environ: Mapping[str, str]) -> Iterator[ModelFiles]:
     for variable in ("HF_HUB_OFFLINE", "ROCBUILD_OFFLINE"):
         if environ.get(variable, "").lower() in _TRUE:
-            raise UnavailableError(
-                f"There is no folder `{model}`, and {variable} forbids asking the hub.",
-                fix=f"Pass the model's folder, or unset {variable}.",
-            )
+            yield _cached(model, revision, environ, variable)
+            return
     endpoint = (environ.get("HF_ENDPOINT") or rules().hub).rstrip("/")
     # pip's certificates and proxy apply; its indexes' passwords and exemptions do not.
     settings = replace(load_settings(environ), indexes=(), find_links=(), trusted_hosts=())
     with Client(settings) as client:
         yield Hub(client, endpoint, model, revision, _token(environ))
+
+
+def _cached(model: str, revision: str, environ: Mapping[str, str], offline: str) -> Folder:
+    """Where the hub's client keeps what it has downloaded, and where the engines look."""
+    named = environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE")
+    cache = Path(os.path.expanduser(named or _home(environ) / "hub"))  # noqa: PTH111 - never raises
+    repository = cache / f"models--{model.replace('/', '--')}"
+    reference = repository / "refs" / revision
+    commit = decode(reference.read_bytes()).strip() if reference.is_file() else revision
+    if not (repository / "snapshots" / commit / "config.json").is_file():
+        raise UnavailableError(
+            f"`{model}` is neither a folder nor in {cache}, and {offline} forbids asking the hub.",
+            fix=f"Pass the model's folder, or unset {offline}.",
+        )
+    return Folder(repository / "snapshots" / commit)
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    cache = environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME") or "~", ".cache")
+    return Path(environ.get("HF_HOME") or Path(cache, "huggingface"))
 
 
 def _token(environ: Mapping[str, str]) -> str:
@@ -83,9 +102,9 @@ def _token(environ: Mapping[str, str]) -> str:
 
 
 def _saved_token(environ: Mapping[str, str]) -> str:
-    cache = environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME") or "~", ".cache")
-    home = environ.get("HF_HOME") or Path(cache, "huggingface")
     try:
-        return decode(Path(environ.get("HF_TOKEN_PATH") or Path(home, "token")).expanduser().read_bytes())
+        return decode(
+            Path(environ.get("HF_TOKEN_PATH") or _home(environ) / "token").expanduser().read_bytes()
+        )
     except (OSError, RuntimeError):
         return ""

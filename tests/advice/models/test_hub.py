@@ -1,11 +1,13 @@
 """Hugging Face ids, against two loopback servers: the hub, and the storage to which it redirects."""
 
 import re
+import shutil
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+import huggingface_hub
 import pytest
 
 from tests.advice.models.checkpoints import GPTQ, NEMO
@@ -116,6 +118,21 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_is_unavailable(hub, cli,
     hub.storage.failures = [503] * 20
     outcome = cli("check-model", "owner/name", "--arch", "gfx908", "--engine", ENGINE)
     assert (outcome.code, "HTTP 503" in outcome.err) == (3, True)
+
+
+def test_offline_a_model_is_read_from_the_hubs_cache(hub, check, monkeypatch, tmp_path):
+    repository, commit = tmp_path / "hub/models--owner--name", "c0ffee" + "0" * 34
+    shutil.copytree(hub.folder, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    assert huggingface_hub.try_to_load_from_cache("owner/name", "config.json", tmp_path / "hub")
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    expected = check(hub.folder, "gfx908", ENGINE).json
+    for name in ("owner/name", f"owner/name@{commit}"):
+        assert check(name, "gfx908", ENGINE).json == expected
+    assert hub.requests == []
 
 
 def test_nothing_is_asked_offline_or_for_a_mistyped_folder(hub, cli, monkeypatch):
