@@ -72,6 +72,34 @@ def split_bundles(section: Span) -> Iterator[list[Entry]]:
         rest = _skip_padding(rest.part(length))
 
 
+def bundled_targets(section: Span) -> Iterator[str]:
+    """The targets that each bundle names. Only its first bytes are expanded, so its size is no bar."""
+    rest = _skip_padding(section)
+    while rest.size:
+        head, length = _head(rest)
+        yield from (target.decode() for target in re.findall(rb"amdhsa--(gfx[0-9a-z-]+)", head))
+        rest = _skip_padding(rest.part(length))
+
+
+def _head(data: Span) -> tuple[bytes, int]:
+    """The part of a bundle that holds its entries' ids, and its length in the file."""
+    if not data.starts_with(COMPRESSED):
+        entries, length = _device_entries(data)
+        return " ".join(entry_id for entry_id, _ in entries).encode(), length
+    version, method = data.unpack("<HH", len(COMPRESSED))
+    if version not in _COMPRESSED_HEADERS or method != 1:
+        expanded, length = _expand(data)
+        return expanded[:_CHUNK], length
+    header = _COMPRESSED_HEADERS[version][1]
+    length = _zstd_frame_length(data.part(header))
+    decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_EXPANDED_BYTES)
+    try:
+        head = decompressor.stream_reader(data.part(header, min(length, 4 * _CHUNK)).read()).read(_CHUNK)
+    except zstandard.ZstdError as error:
+        raise FormatError(f"its compressed GPU code is damaged ({error})") from error
+    return head, header + length
+
+
 def read_code_object(entry_id: str, data: Span) -> CodeObject:
     named = _TARGET.search(entry_id)
     if named is None:

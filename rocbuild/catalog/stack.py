@@ -91,7 +91,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Gap:
-    kind: Literal["tensile-missing", "triton-target"]
+    kind: Literal["tensile-missing", "triton-target", "rocm-too-old"]
     arch: str
     message: str
 
@@ -144,7 +144,7 @@ def table() -> StackTable:
 def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = _EVERYTHING) -> Stack:
     cards = tuple(dict.fromkeys(map(processor, archs)))
     if not torch:
-        own = list(_without_torch(rocm, cards))
+        own = [*_without_torch(rocm, cards), *_crashes(rocm, cards)]
         gaps = tuple(each for each in own if isinstance(each, Gap))
         return Stack("", rocm, None, tuple(each for each in own if isinstance(each, Part)), gaps, ())
     pair = pairs.find_pair(torch, rocm)
@@ -154,6 +154,7 @@ def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings 
         *_torch(torch, rocm, pair, unproven, build),
         *_triton(torch, rocm, pair, cards, build.needs_triton),
         *kernels,
+        *_crashes(rocm, cards),
     ]
     if "amdsmi" in build.needs_packages:
         reason = "Debian's, with its library, which loads"
@@ -192,6 +193,12 @@ def cannot_compile(triton: str, use: str, card: str) -> str:
 
 def cannot_multiply(torch: str, rocm: str, lacking: str, card: str) -> str:
     return f"torch {torch} for ROCm {rocm} has no {lacking} for {card}, so it cannot multiply matrices."
+
+
+def _crashes(rocm: str, cards: Sequence[str]) -> Iterator[Gap]:
+    for card in cards:
+        if not in_range(rocm, gpu(card).runtime):
+            yield Gap("rocm-too-old", card, f"The runtime of ROCm {rocm} is reported to crash on {card}.")
 
 
 def _without_torch(rocm: str, cards: Sequence[str]) -> Iterator[Part | Gap]:

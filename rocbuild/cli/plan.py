@@ -17,7 +17,7 @@ from rocbuild.store import Store
 _WIDEST_VALUE = 44
 _REASON_WIDTH = 80
 _EVIDENCE = {"checked": "checked without a card", "reported": "reported by users", "untried": "untried"}
-_LACKING = {"tensile-missing": "rocBLAS", "triton-target": "Triton"}
+_LACKING = {"tensile-missing": "rocBLAS", "triton-target": "Triton", "rocm-too-old": "HIP runtime"}
 
 
 @build_options

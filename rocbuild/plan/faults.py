@@ -41,6 +41,8 @@ def faults(situation: Situation, runtime: Runtime) -> Iterator[Finding]:
     if runtime.installed:
         yield from _installed_rocblas(situation, runtime)
         yield from _installed_triton(situation, runtime)
+        crashes = (gap for gap in runtime.stack.gaps if gap.kind == "rocm-too-old")
+        yield from (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in crashes)
         return
     yield from _doubts(situation, runtime)
     # The tables describe PyTorch's own wheels that bundle their ROCm.

@@ -16,6 +16,9 @@ from rocbuild.plan.facts import Notes, file_of
 from rocbuild.plan.model import Request
 from rocbuild.plan.situation import Situation
 
+_STEPS = {"tensile-missing": 1, "rocm-too-old": 2}
+"""How many minor releases of torch a gap is worth. ROCm moves on only with every second one."""
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -96,18 +99,18 @@ def _torch(situation: Situation, asked: str, asked_rocm: str, notes: Notes) -> t
 
 
 def _step_up(situation: Situation, torch: str) -> tuple[str, str] | None:
-    """The next minor release and the card that it gains, if it completes a stack that could not multiply.
+    """A later minor release and the card that it gains, if it completes a stack that could not run at all.
 
     An engine follows torch's changes one release at a time, so a longer step is left to the user.
     """
     if not (own := pairs.pairs_for(torch)):
         return None
-    gaps = _stack(_best(own, situation), situation).gaps
-    card = next((gap.arch for gap in gaps if gap.kind == "tensile-missing"), None)
+    gaps = [gap for gap in _stack(_best(own, situation), situation).gaps if gap.kind in _STEPS]
     major, minor = Version(torch).release[:2]
-    following = [p for p in pairs.all_pairs() if series(p.torch) == f"{major}.{minor + 1}" and p.confirmed]
-    if card and following and _stack(best := _best(following, situation), situation).complete:
-        return best.torch, card
+    for step in range(1, max((_STEPS[gap.kind] for gap in gaps), default=0) + 1):
+        later = [p for p in pairs.all_pairs() if series(p.torch) == f"{major}.{minor + step}" and p.confirmed]
+        if later and _stack(best := _best(later, situation), situation).complete:
+            return best.torch, gaps[0].arch
     return None
 
 

@@ -128,9 +128,9 @@ def test_so_are_those_for_options_and_for_an_installed_torch(cards, options, pyt
             "vllm --arch gfx1100 --version 0.16.0 --jobs 3",
         ),
         (
-            "aphrodite --version 0.10.0 --arch gfx906,gfx1100,gfx1151",
+            "aphrodite --version 0.10.0 --arch gfx906,gfx1100,gfx1150",
             "aphrodite --arch gfx906,gfx1100 --version 0.10.0\n"
-            "rocbuild build aphrodite --arch gfx1151 --version 0.10.0",
+            "rocbuild build aphrodite --arch gfx1150 --version 0.10.0",
         ),
         (
             "aphrodite --version 0.10.0 --arch 780M",
@@ -212,11 +212,18 @@ def test_the_settings_for_a_stock_triton(torch, rocm, arch, has_inductor, variab
 
 
 def test_a_torch_without_the_card_gives_way_to_the_next_and_no_further():
-    made = plan(archs=("Strix Halo",))
+    made = plan(archs=("Strix Point",))
     assert (made.toolchain.torch, made.toolchain.rocm, made.stack.complete) == ("2.10.0", "7.1", True)
     assert "asks for torch 2.9.0" in findings(made, "stack-untried")[0].message
     assert plan(archs=("gfx1103",)).toolchain.torch == "2.9.0"
     assert plan(archs=("gfx1151",), rocm="6.4").toolchain.torch == "2.9.0"
+
+
+def test_a_runtime_that_crashes_the_card_is_never_the_default():
+    made = plan(archs=("8060s",))
+    assert (made.toolchain.torch, made.toolchain.rocm, made.stack.complete) == ("2.11.0", "7.2", True)
+    asked = warnings(run("rocbuild build vllm --version 0.28.0 --arch 8060s --rocm 7.1"))
+    assert asked == {("rocm-too-old", "gfx1151"): "rocbuild build vllm --arch gfx1151 --version 0.28.0"}
 
 
 RELEASES = ["0.38.0", "0.37.0", "0.36.0", "0.34.0", "0.33.0", "0.19.1", "0.17.0", "0.16.0", "0.14.0", "0.7.3"]

@@ -49,11 +49,11 @@ def test_a_bad_call_stops_before_any_job_starts(cli, options, cause, monkeypatch
 def test_cards_that_no_one_stack_serves_get_wheels_of_their_own(cli, tmp_path):
     engine = shutil.copytree(EXAMPLES / "tiny-engine", tmp_path / "engine")
     (engine / "requirements/rocm.txt").write_text("torch==2.9.0\n")
-    outcome = cli("matrix", TINY, "--source", engine, "--arch", "gfx906,gfx1100,gfx1151", "--json").json
+    outcome = cli("matrix", TINY, "--source", engine, "--arch", "gfx906,gfx1100,gfx1150", "--json").json
     builds = outcome["assemble"]["include"]
     assert [(build["archs"], build["torch"], build["rocm"]) for build in builds] == [
         ("gfx906,gfx1100", "2.9.0", "6.3"),
-        ("gfx1151", "2.10.0", "7.1"),
+        ("gfx1150", "2.10.0", "7.1"),
     ]
     assert len({build["name"] for build in builds}) == 2
     assert "tensile-missing" not in [finding["kind"] for finding in outcome["findings"]]
