@@ -8,11 +8,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.pins import AREA, managed_libraries
 from rocbuild.store import Store
+from rocbuild.toolchain.linking import link_stub
 from rocbuild.toolchain.template import render
 
 _VERSION = r"(?im)^#define\s+{name}_?VERSION_?(MAJOR|MINOR|PATCH)\s+(\d+)"
@@ -29,10 +28,9 @@ def ensure_libraries(
             headers = sorted((rocm / "include" / name).rglob("*.h"))
             text = "".join(path.read_text(encoding="utf-8", errors="replace") for path in headers)
             version = _version(name, text)
-            functions = set(re.findall(_FUNCTION.format(upper=name.upper(), name=name), text))
-            _link_stub(
-                compiler, prefix / "lib" / f"lib{name}.so", version.partition(".")[0], sorted(functions)
-            )
+            functions = re.findall(_FUNCTION.format(upper=name.upper(), name=name), text)
+            soname = f"lib{name}.so.{version.partition('.')[0]}"
+            link_stub(compiler, prefix / "lib" / f"lib{name}.so", soname, functions)
             _write_package(prefix, rocm, name, version)
 
     return store.ensure(AREA, managed_libraries(store, rocm, names).name, fill)
@@ -55,21 +53,3 @@ def _write_package(prefix: Path, rocm: Path, name: str, version: str) -> None:
         library=library,
     )
     render("package-config-version.cmake", folder / f"{name}-config-version.cmake", version=version)
-
-
-def _link_stub(compiler: Path, path: Path, major: str, functions: Sequence[str]) -> None:
-    source = path.with_suffix(".c")
-    source.write_text("".join(f"void {name}(void) {{}}\n" for name in functions))
-    command = (
-        compiler,
-        "-shared",
-        "-nostdlib",
-        f"-Wl,-soname,{path.name}.{major}",
-        "-xc",
-        source,
-        "-o",
-        path,
-    )
-    if not (result := process.run(command, env={"TMPDIR": str(path.parent)})).ok:
-        raise UnavailableError(f"Cannot make a link stub for {path.name}:\n{result.output.strip()}")
-    source.unlink()

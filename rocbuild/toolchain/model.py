@@ -24,6 +24,10 @@ class Toolchain:
     """Each part that can change the result, with its hash or version."""
     requirements: Mapping[str, str]
     """The packages on `python_path`, as `name==version`, with their files' hashes."""
+    openmp: Path
+    """A prefix with OpenMP's header and libraries."""
+    cuda_home: Path
+    """With this as `CUDA_HOME`, torch tells a setup.py that it has CUDA."""
     jemalloc: Path | None = None
     """A build of it that the compiler is known to run with."""
     libraries: Path | None = None
@@ -31,7 +35,8 @@ class Toolchain:
 
     @property
     def link_flags(self) -> tuple[str, ...]:
-        return (*self.flags, *([f"-L{self.libraries / 'lib'}"] if self.libraries else []))
+        prefixes = (prefix for prefix in (self.openmp, self.libraries) if prefix)
+        return (*self.flags, *(f"-L{prefix / 'lib'}" for prefix in prefixes))
 
     @property
     def cmake_packages(self) -> list[Path]:

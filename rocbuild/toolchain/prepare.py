@@ -14,7 +14,9 @@ from rocbuild.plan.model import ToolchainChoice
 from rocbuild.store import Store
 from rocbuild.toolchain.libraries import ensure_libraries
 from rocbuild.toolchain.model import Toolchain
+from rocbuild.toolchain.openmp import ensure_openmp
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
+from rocbuild.toolchain.python_site import ensure_site
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.toolchain.system import compiler_pins, standard_library_flags
 from rocbuild.toolchain.torch_package import ensure_torch
@@ -29,6 +31,7 @@ def prepare_toolchain(
     """`requirements` are the Python packages that the engine's build scripts import, torch aside."""
     install, torch, libraries = choice.install, None, None
     flags: tuple[str, ...] = ()
+    env: dict[str, str] = {}
     if install:
         if not (install.compiler and install.device_libs):
             raise UnavailableError(f"The ROCm at {install.root} lacks: {', '.join(install.missing)}.")
@@ -51,19 +54,25 @@ def prepare_toolchain(
         if choice.libraries or not choice.torch:
             libraries = ensure_libraries(choice.libraries, root, compiler, store, progress)
         python = ensure_interpreter(choice.target, choice.python_versions, compiler, store, progress)
-    site, locked = ensure_requirements(python, requirements, store, progress)
+    packages, locked = ensure_requirements(python, requirements, store, progress)
+    site = ensure_site(store)
+    identity = f"{pins['clang-binary']} {pins['gcc']}" if install else compiler.resolve().parents[1].name
+    openmp = ensure_openmp(compiler, flags, env, identity, store, torch=bool(choice.torch))
+    flags = (*flags, f"-isystem{openmp / 'include'}")
     return Toolchain(
         rocm_root=root,
         compiler=compiler,
         hip_runtime=_hip_runtime(choice, root),
         torch=torch,
         python=python,
-        python_path=(torch.parent, site) if torch and not install else (site,),
+        python_path=(site, torch.parent, packages) if torch and not install else (site, packages),
         requirements=locked,
         flags=(_GCC_MANGLING, *flags) if torch else flags,
         libraries=libraries,
         hip_flags=_hip_flags(choice, root, device_libs),
         pins=pins,
+        openmp=openmp,
+        cuda_home=site / "cuda",
         jemalloc=None if install else root / "llvm/lib/libjemalloc.so.2",
     )
 

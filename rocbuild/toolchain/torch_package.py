@@ -6,8 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.base import process, schema
-from rocbuild.base.errors import UnavailableError
+from rocbuild.base import schema
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model
@@ -17,7 +16,8 @@ from rocbuild.host.python import TorchFacts
 from rocbuild.index import Index
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.store import Store
-from rocbuild.toolchain.template import render
+from rocbuild.toolchain.linking import link_stub
+from rocbuild.toolchain.template import render, template
 from rocbuild.toolchain.torch_headers import copy_torch, fetch_torch
 
 _DIGEST_FILE = "headers.sha256"
@@ -59,14 +59,22 @@ def ensure_torch(
             digest = fetch_torch(torch, rocm, folder, Index(store, progress), progress)
         (folder / _DIGEST_FILE).write_text(digest)
         _write_stand_ins(folder / "torch", torch, rocm, cxx11_abi, flags)
-        for soname in interface.libraries:
-            _link_stub(compiler, folder / "torch/lib" / soname)
+        for soname in interface.libraries:  # torch's symbols carry no versions, so empty ones will do
+            link_stub(compiler, folder / "torch/lib" / soname, soname)
 
     # Installing torch again, even under the same version, rewrites version.py.
     origin = (str(source), str((source / "version.py").stat().st_ctime_ns)) if source else ()
-    name = entry_name(f"torch-{torch}-rocm{rocm}", (), *flags, *interface.libraries, *origin)
+    stub = template("torch_init.py")
+    name = entry_name(f"torch-{torch}-rocm{rocm}", (), *flags, *interface.libraries, *origin, stub)
     folder = store.ensure(AREA, name, fill, progress)
     return ManagedTorch(folder / "torch", (folder / _DIGEST_FILE).read_text())
+
+
+def cxx_standard(package: Path) -> int:
+    """The C++ that the headers of a torch, real or managed, are written in."""
+    config = package / "share/cmake/Torch/TorchConfig.cmake"
+    found = re.search(r"(?:CXX_STANDARD |cxx_std_)(\d+)", config.read_text()) if config.is_file() else None
+    return int(found[1]) if found else 17
 
 
 def _compile_flags(interface: TorchInterface, torch: str, rocm: str, cxx11_abi: bool) -> list[str]:
@@ -84,21 +92,9 @@ def _write_stand_ins(package: Path, torch: str, rocm: str, cxx11_abi: bool, flag
     values = {"torch": torch, "rocm": rocm, "major": version.major, "minor": version.minor}
     values["patch"] = version.micro
     config = package / "share/cmake/Torch/TorchConfig.cmake"
-    standard = next(iter(re.findall(r"CXX_STANDARD (\d+)", config.read_text())), 17)
-    render("TorchConfig.cmake", config, flags=";".join(flags), standard=standard, **values)
+    render("TorchConfig.cmake", config, flags=";".join(flags), standard=cxx_standard(package), **values)
     pybind11_abi = "_cxxabi1016" if cxx11_abi else "_cxxabi1011"
     render("torch_init.py", package / "__init__.py", cxx11_abi=cxx11_abi, pybind11_abi=pybind11_abi)
     render("torch_version.py", package / "version.py", **values)
+    render("torch_METADATA", package.parent / f"torch-{torch}.dist-info/METADATA", **values)
     render("torch_utils_init.py", package / "utils/__init__.py")
-
-
-def _link_stub(compiler: Path, path: Path) -> None:
-    """An empty library. torch's symbols carry no versions, so its soname is all that a link takes from it."""
-    path.parent.mkdir(exist_ok=True)
-    command = (compiler, "-shared", "-nostdlib", f"-Wl,-soname,{path.name}", "-xc", "/dev/null", "-o", path)
-    result = process.run(command, env={"TMPDIR": str(path.parent)})
-    if not result.ok:
-        raise UnavailableError(
-            f"The managed compiler does not run on this machine:\n{result.output.strip()}",
-            fix="It needs x86-64 Linux, glibc 2.28 or newer, and a cache folder where programs may run.",
-        )
