@@ -151,7 +151,7 @@ def main() -> None:
         runtimes={"7.2": debian_package("experimental", "libamdhip64-7")},
     )
     pythons = "".join(array(f'"{version}"', python(version)) for version in PYTHONS)
-    tools = array("crane", [conda_package("crane", "*")])
+    tools = "".join(array(name, [conda_package(name, "*")]) for name in ("strace", "crane"))
     TARGET.write_text(f"{HEADER}{six}{seven}\n[pythons]\n{pythons}\n[tools]\n{tools}")
 
 

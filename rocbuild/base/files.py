@@ -77,6 +77,8 @@ def flock(path: Path, operation: int, on_wait: Callable[[], None] = lambda: None
         try:
             fcntl.flock(descriptor, operation | fcntl.LOCK_NB)
         except BlockingIOError:
+            if operation & fcntl.LOCK_NB:
+                raise
             on_wait()
             fcntl.flock(descriptor, operation)
         yield

@@ -51,10 +51,14 @@ def run(
     timeout: float | None = None,
     separate_errors: bool = False,
     on_line: Callable[[str], None] | None = None,
+    under: Command = (),
 ) -> Result:
-    """Run a program to its end. A failure is the caller's to judge; only a failure to start raises."""
-    argv = [os.fspath(argument) for argument in command]
-    append_log(log, f"$ {shlex.join(argv)}\n")
+    """Run a program to its end. A failure is the caller's to judge; only a failure to start raises.
+
+    `under` is a program that runs it in turn, and is not logged.
+    """
+    argv = [os.fspath(argument) for argument in (*under, *command)]
+    append_log(log, f"$ {shlex.join(argv[len(under) :])}\n")
     silent = subprocess.DEVNULL
     with subprocess.Popen(
         _WATCHDOG, stdin=subprocess.PIPE, stdout=silent, stderr=silent, process_group=0, env={}

@@ -58,7 +58,7 @@ class Pins(Model):
     lines: dict[str, Line]
     pythons: dict[str, tuple[Package, ...]]
     tools: dict[str, tuple[Package, ...]] = {}
-    """Programs that commands other than a build run."""
+    """Programs that have no part in a build's result."""
 
     def line(self, rocm: str) -> Line:
         if line := self.lines.get(rocm.partition(".")[0]):

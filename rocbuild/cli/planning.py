@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rocbuild.base.progress import SILENT, Progress
-from rocbuild.plan.gather import make_plan
+from rocbuild.plan.gather import make_plan, plan_again
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 
@@ -16,4 +16,4 @@ def plan_for(request: Request, store: Store, progress: Progress = SILENT) -> Pla
     from rocbuild.advice.models.needs import model_needs  # slow to import
 
     with progress.stage("Following the models through the engine's source"):
-        return make_plan(replace(request, needs=model_needs(request.for_model, plan)), store)
+        return plan_again(plan, replace(request, needs=model_needs(request.for_model, plan)), store)

@@ -46,22 +46,19 @@ class CompileCache:
     heap: Mapping[str, str]
     """More variables for a compile. They would only slow a lookup."""
 
-    @property
-    def is_shared(self) -> bool:
-        return "CCACHE_REMOTE_STORAGE" in self.env
-
     def fetch(self, step: Pass) -> process.Result:
         """Succeeds, and writes the pass's output, if the cache has it."""
         return self._run(step, {"ROCBUILD_EXTRA": ""}, log=None)
 
     def compile(self, step: Pass, header: Path | None, log: Path) -> process.Result:
         extra = (*listing_includes(step.depfile), *(("-include-pch", str(header)) if header else ()))
-        return self._run(step, {"ROCBUILD_EXTRA": shlex.join(extra), **self.heap}, log)
+        variables = {"ROCBUILD_EXTRA": shlex.join(extra), "CCACHE_RECACHE": "1", **self.heap}
+        return self._run(step, variables, log)
 
     def fetch_made(self, recipe: Recipe) -> process.Result:
         return self._pretend(recipe, {}, log=None)
 
-    def make(self, recipe: Recipe, log: Path) -> process.Result:
+    def make(self, recipe: Recipe, log: Path | None) -> process.Result:
         script = f"{recipe.output}.sh"
         (self.build / script).write_text(" &&\n".join(map(shlex.join, recipe.commands)), encoding="utf-8")
         return self._pretend(recipe, {"ROCBUILD_INSTEAD": script, **self.heap}, log)
@@ -94,7 +91,7 @@ def open_cache(
     remote: str,
     heap: Mapping[str, str] = {},
 ) -> CompileCache:
-    """`identity` covers whatever changes a result besides a pass's flags and includes."""
+    """`identity` covers whatever changes a result besides a pass's command and includes."""
     prefix = build / "rocbuild-bin" / _PREFIX_NAME
     atomic_write(prefix, _PREFIX)
     prefix.chmod(0o755)
@@ -108,7 +105,7 @@ def open_cache(
         "DEPEND": "1",
         "NOHASHDIR": "1",
         "PREFIX": _PREFIX_NAME,  # found on PATH: ccache would split a path at its spaces
-        # Sources were copied a moment ago, and nothing else writes to them during the build.
+        # Sources were copied a moment ago. A header that is saved during the build gets no witness.
         "SLOPPINESS": "include_file_ctime,include_file_mtime,locale,time_macros",
         **({"REMOTE_STORAGE": remote, "RESHARE": "1"} if remote else {}),
     }

@@ -77,6 +77,8 @@ class CodeGeneration:
     unit: Unit
     arch: str
     backend: Backend
+    options: str
+    """What the driver made of the flags."""
     cache: CompileCache
     log: Path
     run: Run
@@ -146,7 +148,7 @@ class CodeGeneration:
 
     def _recipe(self, output: str, what: object, *commands: Sequence[str]) -> Recipe:
         flags = [flag for flag in self.unit.flags if "-prefix-map=" not in flag]
-        key = hashlib.sha256(repr((self._digest, flags, self.arch, what)).encode()).hexdigest()
+        key = hashlib.sha256(repr((self._digest, flags, self.options, self.arch, what)).encode()).hexdigest()
         return Recipe(self.unit.compiler, key, output, commands)
 
     async def _fetch(self, recipe: Recipe) -> process.Result:

@@ -27,9 +27,6 @@ class PrecompiledHeaders:
         self._surveyed = cache(lambda headers: fork(self._survey(headers)))
         self._made = cache(lambda headers: fork(self._make(headers)))
 
-    def serves(self, unit: Unit) -> bool:
-        return unit in self._assigned
-
     async def for_pass(self, step: Pass) -> Path | None:
         """The precompiled header for a pass, made at the first request. None where there must be none."""
         if (assigned := self._assigned.get(step.unit)) is None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,13 +41,6 @@ class Precompiler:
     def layer(self, survey: Survey, upon: Path) -> Path:
         headers = survey.headers
         return self._entry(survey, upon, lambda output: self._emit(headers, headers.text, output, upon))
-
-    def own(self, command: Sequence[str], output: Path, build: Path) -> process.Result:
-        """One of the engine's own headers, which is no cache entry."""
-        if (result := process.run(command, env=self.env, cwd=build)).ok:
-            self._lighten(output, command[0])
-            self.made += 1
-        return result
 
     def _lighten(self, header: Path, compiler: str) -> None:
         forget_deferred_checks(header, process.run((compiler, "--version"), env=self.env).output)

@@ -12,18 +12,20 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.compiler import bundle, codegen
-from rocbuild.compiler.cache import CompileCache
-from rocbuild.compiler.leading import LeadingHeaders
+from rocbuild.compiler.cache import CompileCache, Recipe
+from rocbuild.compiler.depfile import read_depfile
+from rocbuild.compiler.includes import Frontend, Includes
 from rocbuild.compiler.preamble import Outliner
 from rocbuild.compiler.precompiled import PrecompiledHeaders
 from rocbuild.compiler.precompiler import Precompiler
 from rocbuild.compiler.slots import Job, Slots, ran_out_of_memory
-from rocbuild.compiler.stamps import Stamps
 from rocbuild.compiler.survey import Surveyor
 from rocbuild.compiler.timeline import Timeline, fork, together
 from rocbuild.compiler.unit import Pass, Unit
+from rocbuild.store import sha256_of
 
 _FIRST = 1e12
+_HOST_ONLY = 1e11
 _BRIEF = ("cache", "bundle", "listing", "link")
 _ON_DEVICE = ("listing", "code", "part", "link")
 _BYTES_PER_SMALL_FILE = 30_000
@@ -39,8 +41,7 @@ class Settings:
     precompiler: Precompiler
     cache: CompileCache | None
     """None compiles each unit with its own unchanged command."""
-    identity: str
-    """An earlier run's outputs stand only if it had the same value here."""
+    includes: Includes
     only_arch: str | None = None
     """Compile this arch's device code into the cache, and nothing else."""
     keep_going: bool = False
@@ -95,19 +96,16 @@ class _Run:
         outliner = Outliner(settings.build)
         outlines = {unit: outliner.outline(unit) for unit in units}
         self._cost = {unit: outline.size + _BYTES_PER_SMALL_FILE for unit, outline in outlines.items()}
+        # A source without GPU code takes seconds, so a fault in it need not wait for minutes of kernels.
+        self._priority = {unit: cost + (0 if unit.archs else _HOST_ONLY) for unit, cost in self._cost.items()}
         self._settings = settings
-        self._stamps = Stamps(settings.build, settings.identity)
         self._dry_run = cache(lambda what: fork(self._bundling(what, "a dry run", None)))
         self._tally = tally
         self._progress = progress
         self._slots = Slots(settings.jobs, pool, progress.note)
         run_for_header = partial(self._job, kind="headers", name="a precompiled header", priority=_FIRST)
-        surveyor = Surveyor(settings.build, settings.precompiler.env, settings.identity)
+        surveyor = Surveyor(settings.build, settings.precompiler.env, settings.precompiler.identity)
         self._headers = PrecompiledHeaders(outlines, surveyor, settings.precompiler, run_for_header)
-        others = (unit for unit in units if not self._headers.serves(unit))
-        self._leading = LeadingHeaders(
-            others, settings.build, self._stamps, settings.precompiler, run_for_header
-        )
 
     async def all(self) -> list[Failure]:
         started, done, failures = time.monotonic(), [], []
@@ -136,15 +134,12 @@ class _Run:
                 return unit, result
         return unit, await self._whole(unit)
 
-    async def _whole(self, unit: Unit) -> process.Result | None:
-        step, resumable = unit.whole(), self._settings.cache is None
-        if resumable and self._stamps.is_current(step):
-            return None
-        result = await self._job(partial(self._run_whole, step), "whole", unit.name, self._cost[unit])
+    async def _whole(self, unit: Unit) -> process.Result:
         self._tally.whole += 1
-        if resumable and result.ok:
-            self._stamps.record(step)
-        return result
+        self._settings.includes.complete = False  # it lists nothing that only a device pass includes
+        return await self._job(
+            partial(self._run_whole, unit.whole()), "whole", unit.name, self._priority[unit]
+        )
 
     def _run_whole(self, step: Pass) -> process.Result:
         settings = self._settings
@@ -177,9 +172,13 @@ class _Run:
         if backend and result.ok:
 
             async def run(job: Job, kind: str) -> process.Result:
-                return await self._job(job, kind, unit.name, _FIRST if kind in _BRIEF else self._cost[unit])
+                return await self._job(
+                    job, kind, unit.name, _FIRST if kind in _BRIEF else self._priority[unit]
+                )
 
-            code = codegen.CodeGeneration(unit, arch, backend, cache, self._settings.log, run)
+            frontend = await self._frontend(unit.device(arch))
+            options = self._settings.includes.options(frontend) if frontend else ""
+            code = codegen.CodeGeneration(unit, arch, backend, options, cache, self._settings.log, run)
             result = await code.generate(self._settings.omitted_dtypes)
             compiled |= code.compiled
             self._tally.parts += code.parts
@@ -197,26 +196,48 @@ class _Run:
 
     async def _pass(self, step: Pass, cache: CompileCache) -> tuple[process.Result, bool]:
         """The result, and whether it took a compile."""
-        # A remote cache may still lack what this folder has.
-        if not cache.is_shared and self._stamps.is_current(step):
-            return process.Result(0, ""), False
-        result = await self._job(partial(cache.fetch, step), "cache", step.unit.name, _FIRST)
-        if missed := not result.ok:
-            result = await self._compile(step, cache)
-        if result.ok:
-            self._stamps.record(step)
-        return result, missed
+        frontend = await self._frontend(step)
+        found = await self._job(partial(self._fetch, step, frontend, cache), "cache", step.unit.name, _FIRST)
+        if found.ok:
+            return found, False
+        return await self._compile(step, frontend, cache), True
 
-    async def _compile(self, step: Pass, cache: CompileCache) -> process.Result:
-        unit = step.unit
-        headers = self._headers if self._headers.serves(unit) else self._leading
+    async def _frontend(self, step: Pass) -> Frontend | None:
+        return Frontend.read((await self._dry_run(Frontend.question(step))()).output)
+
+    def _fetch(self, step: Pass, frontend: Frontend | None, cache: CompileCache) -> process.Result:
+        """ccache finds a result by the files that were read. Only its witness shows that none is new."""
+        if not (found := cache.fetch(step)).ok:
+            return found
+        witness = self._witness(step, frontend)
+        return cache.fetch_made(witness) if witness else process.Result(1, "")
+
+    def _witness(self, step: Pass, frontend: Frontend | None) -> Recipe | None:
+        """An empty cache entry, whose key ties a pass's output to all that it depends on."""
+        build, includes = self._settings.build, self._settings.includes
+        fingerprint = frontend and includes.fingerprint(frontend, read_depfile(build / step.depfile))
+        if not fingerprint:
+            includes.complete = False
+            return None
+        output = f"{step.output}.witness"
+        key = f"{fingerprint} {sha256_of(build / step.output)}"
+        return Recipe(step.unit.compiler, key, output, [("/bin/sh", "-c", 'echo >"$0"', output)])
+
+    async def _compile(self, step: Pass, frontend: Frontend | None, cache: CompileCache) -> process.Result:
+        unit, headers, log = step.unit, self._headers, self._settings.log
         if step.arch and not self._settings.only_arch:
             fork(headers.for_pass(unit.host("")))  # so that the host pass need not wait for it
         header = await headers.for_pass(step)
         if header is None and unit.name not in self._tally.without_header:
             self._tally.without_header.append(unit.name)
-        job = partial(cache.compile, step, header, self._settings.log)
-        return await self._job(job, "device" if step.arch else "host", unit.name, self._cost[unit])
+
+        def job() -> process.Result:
+            result = cache.compile(step, header, log)
+            if result.ok and (witness := self._witness(step, frontend)):
+                cache.make(witness, log=None)
+            return result
+
+        return await self._job(job, "device" if step.arch else "host", unit.name, self._priority[unit])
 
     async def _bundling(self, command: process.Command, name: str, log: Path | None) -> process.Result:
         job = partial(process.run, command, env=self._settings.env, cwd=self._settings.build, log=log)

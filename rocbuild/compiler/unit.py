@@ -39,11 +39,6 @@ class Unit:
     def arch_flags(self) -> tuple[str, ...]:
         return tuple(_ARCH + arch for arch in self.archs)
 
-    @property
-    def passes(self) -> list["Pass"]:
-        """Each way in which its source may be read."""
-        return [self.whole(), *map(self.device, self.archs), *map(self.bitcode, self.archs)]
-
     def whole(self) -> "Pass":
         """The command as the engine's build would run it."""
         return Pass(self, self.arch_flags, self.output)

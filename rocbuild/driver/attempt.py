@@ -5,24 +5,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 
 from rocbuild.base.errors import CompileError
-from rocbuild.base.files import remembered
 from rocbuild.base.progress import Progress
-from rocbuild.base.resources import own_code
+from rocbuild.base.resources import data_file, own_code
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.compiler.cache import compiling_code, open_cache
-from rocbuild.compiler.depfile import locate, read_depfile
 from rocbuild.compiler.heap import fast_heap
+from rocbuild.compiler.includes import Includes
 from rocbuild.compiler.precompiler import Precompiler
 from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.hipified import original_source, with_generated
+from rocbuild.driver.inputs import saved_since
 from rocbuild.driver.leaving_out import Absent, Selection
-from rocbuild.driver.native import NativeBuild, NothingNative, header_names, supplied_folders, unit_macros
+from rocbuild.driver.native import NativeBuild, NothingNative, unit_macros
 from rocbuild.driver.python_part import python_part
 from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
@@ -30,15 +31,15 @@ from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.stand_ins import StandIns
 from rocbuild.driver.wheel import Part, write_wheels
-from rocbuild.driver.workspace import Workspace, content_digest, digest
+from rocbuild.driver.workspace import Workspace, digest
 from rocbuild.fallbacks import add_fallbacks
 from rocbuild.plan.model import Plan
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Project
 from rocbuild.project.listing import Configured, Listed
 from rocbuild.project.tree import patched_paths
-from rocbuild.source import mirror
-from rocbuild.store import Store, atomic_write, remove
+from rocbuild.source import copy_source
+from rocbuild.store import Store, atomic_write, sha256_of
 from rocbuild.toolchain.model import Toolchain
 
 _DRIVERS: dict[str, type[NativeBuild]] = {
@@ -47,7 +48,6 @@ _DRIVERS: dict[str, type[NativeBuild]] = {
     "scikit-build-core": ScikitBuild,
     "none": NothingNative,
 }
-_INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
 @dataclass
@@ -57,7 +57,11 @@ class Attempt:
     workspace: Workspace
     store: Store
     progress: Progress
+    reusable: bool
+    """Whether to find out all that the wheels depend on, so that the next command may have them again."""
     units: Sequence[Unit] = field(default=(), init=False)
+    saved_meanwhile: Sequence[str] = field(default=(), init=False)
+    """Headers outside the source that changed while it was compiled."""
 
     def __post_init__(self) -> None:
         self.files = patched_paths(self.plan.source.files(), self.plan.patches.overlay)
@@ -70,29 +74,33 @@ class Attempt:
         return make_record(self.plan, self.toolchain)
 
     @property
-    def _key(self) -> str:
-        plan, target = self.plan, self.plan.toolchain.target
-        settings = {name: value for name, value in plan.env.items() if name != "MAX_JOBS"}
-        asked = (self.record, plan.wheel_version, plan.profile.build, plan.cmake_args, plan.patches.overlay)
+    def key(self) -> str:
+        """Of all that rocbuild itself puts into the wheels."""
+        plan, choice = self.plan, self.plan.toolchain
+        settings = {name: value for name, value in self.workspace.env.items() if name != "MAX_JOBS"}
         return digest(
-            *asked,
-            plan.aborting,
-            settings,
-            target.version,
-            target.rocm_torch,
-            self.toolchain.python_path,
-            own_code(),
+            *(self.record, plan.wheel_version, plan.profile.build, plan.cmake_args, plan.patches.overlay),
+            *(
+                plan.aborting,
+                settings,
+                choice.target.version,
+                choice.target.rocm_torch,
+                choice.python_versions,
+            ),
+            *(own_code(), sha256_of(data_file("manylinux.toml")), metadata.version("scikit-build-core")),
         )
 
-    def configured(self) -> Configured:
-        """What the engine's build says of the patched source."""
-        return remembered(self.workspace.root / "answers" / self._key, lambda: self._configuration)
+    def adopt(self, plan: Plan) -> None:
+        """A plan with the same patched source, for which the configured build stands."""
+        self.plan = self._native.plan = plan
 
     @cached_property
-    def _configuration(self) -> Configured:
+    def configured(self) -> Configured:
+        """What the engine's build says of the patched source, in a fresh copy and a fresh build folder."""
         plan = self.plan
         with self.progress.stage("Patching and configuring"):
-            mirror(plan.source, self.workspace.source, plan.patches.overlay)
+            self.workspace.clear(watch=self.reusable)
+            copy_source(plan.source, self.workspace.source, plan.patches.overlay)
             extensions, compiles = self._native.configure()
         if plan.extensions and not extensions:
             raise CompileError(f"The engine's build defines no extension for ROCm. See {self.workspace.log}")
@@ -102,29 +110,15 @@ class Attempt:
             sources[path] = Listed(target, Reach.ALWAYS, unit_macros(unit))
         return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources))
 
-    def earlier_wheels(self) -> list[Path]:
-        """The wheels of an identical build, unless a header outside the source has changed since."""
-        if not self.workspace.is_done("wheels", self._key):
-            return []
-        made = self.workspace.stamp("wheels").stat().st_mtime_ns
-        headers = map(Path, json.loads((self.workspace.root / "wheels/headers.json").read_bytes()))
-        unchanged = all(path.exists() and path.stat().st_ctime_ns <= made for path in headers)
-        return sorted(self.workspace.root.glob("wheels/*.whl")) if unchanged else []
-
     def compile(self, tally: Tally, only_arch: str | None, *, keep_going: bool) -> list[Failure]:
         plan, workspace = self.plan, self.workspace
-        remove(workspace.stamp("wheels"))
-        _ = self._configuration
         with self.progress.stage(
             "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
         ):
             self.units = self._native.prepare()
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
 
-        headers = header_names(self.files)
-        search_paths = {name: value for name, value in plan.env.items() if name in _INCLUDE_VARIABLES}
-        compiler = digest(self.toolchain.pins, compiling_code())
-        identity = digest(compiler, headers, search_paths)
+        identity = digest(self.toolchain.pins, compiling_code())
         heap = fast_heap(self.toolchain.jemalloc, workspace.build)
         self.store.mark_used("ccache", "default")
         compile_cache = open_cache(
@@ -142,10 +136,9 @@ class Attempt:
             env=workspace.env,
             log=workspace.log,
             jobs=plan.jobs,
-            precompiler=Precompiler(self.store, {**workspace.env, **heap}, compiler),
+            precompiler=Precompiler(self.store, {**workspace.env, **heap}, identity),
             cache=None if plan.plain else compile_cache,
-            # An ordinary compile does not list the headers that only its device passes include.
-            identity=digest(identity, content_digest(plan, headers)) if plan.plain else identity,
+            includes=Includes(workspace.build, workspace.top),
             only_arch=only_arch,
             keep_going=keep_going,
         )
@@ -153,6 +146,10 @@ class Attempt:
             failures = self._compile_needed(settings, tally)
         jobs = json.dumps([vars(job) for job in settings.timeline.jobs])
         atomic_write(workspace.log.with_name("jobs.json"), jobs.encode())
+        consulted = workspace.inputs.outside(settings.includes.consulted)
+        workspace.inputs.add(consulted)
+        workspace.inputs.complete &= settings.includes.complete
+        self.saved_meanwhile = saved_since(consulted, settings.includes.started)
         return failures
 
     def _compile_needed(self, settings: Settings, tally: Tally) -> list[Failure]:
@@ -166,15 +163,15 @@ class Attempt:
             own = replace(settings, omitted_dtypes=dtypes, absent={})
             return compile_units(units, own, tally, self.progress), own.absent
 
-        selection = Selection(plan, self._configuration, self.units, self.workspace)
+        selection = Selection(plan, self.configured, self.units, self.workspace)
         failures, self._absent = selection.compile(compile, objects=not settings.only_arch)
         tally.left_out = len(self._absent.units)
         return failures
 
     def package(self) -> list[Path]:
         with self.progress.stage("Linking and packaging"):
-            folder = self.workspace.make("wheels", self._key, self._write_wheels)
-        return sorted(folder.glob("*.whl"))
+            self._write_wheels(self.workspace.wheels)
+        return sorted(self.workspace.wheels.glob("*.whl"))
 
     def _part(self, project: Project) -> Part:
         python = python_part(project, self.plan, self.toolchain, self.workspace, self.files)
@@ -183,8 +180,8 @@ class Attempt:
     def _write_wheels(self, out: Path) -> None:
         plan, workspace = self.plan, self.workspace
         native = workspace.root / "native"
-        remove(native)
         native.mkdir()
+        out.mkdir()
         absent, stand_ins = self._absent, StandIns(self.record, self.toolchain, workspace)
         stand_ins.replace(absent.units, absent.functions, [op for each in plan.aborting for op in each.ops])
         for unit, kernels in absent.kernels.items():
@@ -196,14 +193,3 @@ class Attempt:
             add_fallbacks(package, plan.extensions, schemas)
         record = self.record.model_copy(update={"absent_ops": absent.ops, "absent_dtypes": absent.dtypes})
         write_wheels(self._parts, self.units, record, plan, workspace, self.toolchain.python, out)
-        (out / "headers.json").write_text(json.dumps(self._outside_headers()))
-
-    def _outside_headers(self) -> list[str]:
-        """What the build read besides the source, which the record's digest covers."""
-        build = self.workspace.build
-        steps = [step for unit in self.units for step in unit.passes]
-        depfiles = (path for step in steps if (path := build / step.depfile).exists())
-        paths = locate({name for path in depfiles for name in read_depfile(path)}, build)
-        own = f"{self.workspace.root.resolve()}/"
-        supplied = (str(path) for folder in supplied_folders(self.plan) for path in folder.rglob("*.py"))
-        return sorted({path for path in (*paths, *supplied) if not path.startswith(own)})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocbuild.base.errors import CheckError, InputError, PatchError
+from rocbuild.base.errors import CheckError, InputError, PatchError, UnavailableError
 from rocbuild.base.files import errors_name
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.arches import parse_archs
@@ -15,11 +15,12 @@ from rocbuild.driver.attempt import Attempt
 from rocbuild.driver.delivery import check_writable, deliver
 from rocbuild.driver.dropping import Drops, undefined_functions
 from rocbuild.driver.failures import compile_error, is_source_fault, reason
+from rocbuild.driver.finished import recall, remember
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.python_part import build_requirements
 from rocbuild.driver.records import check_locked
 from rocbuild.driver.workspace import open_workspace
-from rocbuild.plan.gather import make_plan
+from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 from rocbuild.toolchain.prepare import prepare_toolchain
@@ -61,23 +62,32 @@ def build(request: Request, plan: Plan, options: Options, store: Store, progress
         toolchain = prepare_toolchain(plan.toolchain, needs, store, progress)
 
     with open_workspace(plan, toolchain, store, progress) as workspace:
-        drops = Drops(request, plan, store, scratch=workspace.root / "tmp", output=options.output)
+        drops = Drops(request, plan, store, scratch=workspace.drafts, output=options.output)
         tally = Tally()
-        while True:  # Each further round follows a drop.
-            attempt = _confirm(drops.request, Attempt(plan, toolchain, workspace, store, progress))
-            plan = attempt.plan
+        reusable, restarts = not (options.compile_only or plan.plain), 0
+        while True:  # Each further round follows a drop, or a header that was saved meanwhile.
+            attempt = Attempt(plan, toolchain, workspace, store, progress, reusable)
+            asked = attempt.key
+            wheels = _earlier_wheels(drops.request, attempt) if reusable else []
+            if not wheels:
+                attempt = _confirm(drops.request, attempt)
             if options.locked:
                 check_locked(options.locked, attempt.record)
-            wheels = [] if options.compile_only else attempt.earlier_wheels()
             failures = [] if wheels else attempt.compile(tally, only_arch, keep_going=options.drop_failing)
+            if attempt.saved_meanwhile:
+                restarts += 1
+                _announce_restart(attempt, restarts)
+                continue
             if failures:
                 plan = _drop(failures, attempt, drops, options)
                 continue
-            outcome = Outcome(plan, attempt.record, tally, workspace.log, saved_patch=drops.saved)
+            outcome = Outcome(attempt.plan, attempt.record, tally, workspace.log, saved_patch=drops.saved)
             if options.compile_only:
                 return outcome
 
-            wheels = wheels or attempt.package()
+            if not wheels:
+                wheels = attempt.package()
+                remember(workspace, asked, attempt.key, attempt.configured, wheels)
             report = _verify(wheels, attempt)
             if report.ok:
                 delivered = deliver(wheels, options.output)
@@ -87,12 +97,32 @@ def build(request: Request, plan: Plan, options: Options, store: Store, progress
             plan = _unbind(report, attempt, drops, _rejection(report, wheels, drops))
 
 
+def _earlier_wheels(request: Request, attempt: Attempt) -> list[Path]:
+    """Those of an identical build. If there are any, the attempt takes on their plan."""
+    if finished := recall(attempt.workspace, attempt.key):
+        plan = plan_again(attempt.plan, request, attempt.store, finished.configured)
+        if replace(attempt, plan=plan).key == finished.key:
+            attempt.adopt(plan)
+            return sorted(finished.wheels)
+    return []
+
+
+def _announce_restart(attempt: Attempt, restarts: int) -> None:
+    """Some objects may hold the old text and others the new."""
+    header = attempt.saved_meanwhile[0]
+    if restarts == _MAX_ROUNDS:
+        raise UnavailableError(
+            f"{header} keeps changing while it is compiled.", fix="Stop what writes to it."
+        )
+    attempt.progress.note(f"{header} has changed meanwhile, so the build starts again")
+
+
 def _confirm(request: Request, attempt: Attempt) -> Attempt:
     """Plan again with the configured build's answer in place of the guess, until the two agree."""
     for _ in range(_MAX_ROUNDS):
-        before, plan = attempt.plan, make_plan(request, attempt.store, configured=attempt.configured())
-        if plan.patches.overlay == before.patches.overlay and plan.extensions == before.extensions:
-            attempt.plan = plan
+        plan = plan_again(attempt.plan, request, attempt.store, attempt.configured)
+        if plan.patches.overlay == attempt.plan.patches.overlay:
+            attempt.adopt(plan)
             return attempt
         patches = ", ".join(plan.patches.ids) or "no patch"
         attempt.progress.note(f"As configured, the build has {', '.join(plan.extensions)} and {patches}")

@@ -17,9 +17,8 @@ from rocbuild.driver import tools
 from rocbuild.driver.failures import require
 from rocbuild.driver.hipified import original_source, with_generated
 from rocbuild.driver.native import NativeBuild, supplied_folders
-from rocbuild.driver.workspace import content_digest, digest
 from rocbuild.project.paths import leaves_tree
-from rocbuild.store import atomic_write, remove
+from rocbuild.store import atomic_write
 
 _REPLY = ".cmake/api/v1/reply"
 _FLAG_VARIABLES = {
@@ -34,13 +33,9 @@ _LIBRARIES = ("MODULE_LIBRARY", "SHARED_LIBRARY", "STATIC_LIBRARY", "OBJECT_LIBR
 
 class CMakeBuild(NativeBuild):
     def configure(self) -> tuple[list[str], list[tuple[str, Unit]]]:
-        workspace, command = self._workspace, self._configure_command()
-        env = {name: value for name, value in workspace.env.items() if name not in ("MAX_JOBS", "PATH")}
-        # hipify never removes a copy, so other files need a new folder.
-        workspace.make("build", digest(self._toolchain.pins, self._files), stateless_query)
-        scripts = [name for name in self._files if name.endswith(("CMakeLists.txt", ".cmake"))]
-        key = digest(command, env, content_digest(self._plan, scripts))
-        workspace.make("build/configured", key, lambda _: self._run_cmake(command))
+        workspace = self._workspace
+        stateless_query(workspace.build)
+        self._run_cmake(self._configure_command())
         require(workspace.run(tools.ninja(), "build.ninja"), "Configuring", workspace.log)
 
         model = load_reply_dir(workspace.build / _REPLY).reply.codemodel_v2
@@ -52,7 +47,7 @@ class CMakeBuild(NativeBuild):
             for entry in json.loads(self._ask_ninja("compdb"))
             if entry["output"].endswith(".o") and " -c " in entry["command"]
         }
-        guessed = [name for name in self._plan.layout.extensions if name in self._targets]
+        guessed = [name for name in self.plan.layout.extensions if name in self._targets]
         modules = [name for name, target in self._targets.items() if target.type == "MODULE_LIBRARY"]
         owners = [(re.findall(r"([^/]+)\.dir/", unit.output), unit) for unit in self._compiles.values()]
         return list(dict.fromkeys(guessed + modules)), [(names[0], unit) for names, unit in owners if names]
@@ -61,7 +56,7 @@ class CMakeBuild(NativeBuild):
         self._installed()  # better refused now than after compiling
         before_compiling = [f"cmake_object_order_depends_target_{each.name}" for each in self._libraries()]
         early = set(self._ask_ninja("commands", *before_compiling).splitlines())
-        needed = self._ask_ninja("commands", *self._plan.extensions).splitlines()
+        needed = self._ask_ninja("commands", *self.plan.extensions).splitlines()
         self._links = [line for line in needed if line not in early and line not in self._compiles]
         units = [self._compiles[line] for line in needed if line in self._compiles and line not in early]
         self._hipify(before_compiling, units)
@@ -74,14 +69,14 @@ class CMakeBuild(NativeBuild):
         for built, place in self._installed():
             (destination / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(workspace.build / built, destination / place)
-        for name in (*self._plan.extensions, *self._supplied_components()):  # for files besides the libraries
+        for name in (*self.plan.extensions, *self._supplied_components()):  # for files besides the libraries
             install = (tools.cmake(), "--install", ".", "--prefix", destination, "--component", name)
             require(workspace.run(*install), f"Installing {name}", workspace.log)
 
     def _installed(self) -> list[tuple[Path, Path]]:
         """Each extension's file in the build folder, with its place in the wheel."""
         places = []
-        for target in (self._targets[name] for name in self._plan.extensions):
+        for target in (self._targets[name] for name in self.plan.extensions):
             folders = self._in_wheel(
                 [each.path for each in target.install.destinations] if target.install else []
             )
@@ -104,16 +99,16 @@ class CMakeBuild(NativeBuild):
             for reply in (self._workspace.build / _REPLY).glob("directory-*")
             for rule in json.loads(reply.read_bytes())["installers"]
             for path in rule.get("paths", ())
-            if Path(path["from"] if isinstance(path, dict) else path) in supplied_folders(self._plan)
+            if Path(path["from"] if isinstance(path, dict) else path) in supplied_folders(self.plan)
         }
 
     def _configure_command(self) -> list[str | Path]:
-        source = self._workspace.source / self._plan.layout.native_dir
+        source = self._workspace.source / self.plan.layout.native_dir
         return [tools.cmake(), "-GNinja", "-S", source, "-B", self._workspace.build, *self._arguments()]
 
     def _own_settings(self) -> dict[str, object]:
         """What the engine's setup.py would pass."""
-        plan, toolchain = self._plan, self._toolchain
+        plan, toolchain = self.plan, self._toolchain
         without_debug = {f"CMAKE_{lang}_FLAGS_RELWITHDEBINFO": "-O2 -DNDEBUG" for lang in ("C", "CXX", "HIP")}
         return {
             "CMAKE_MAKE_PROGRAM": tools.ninja(),
@@ -125,7 +120,7 @@ class CMakeBuild(NativeBuild):
         }
 
     def _arguments(self) -> list[str]:
-        plan, toolchain, workspace = self._plan, self._toolchain, self._workspace
+        plan, toolchain, workspace = self.plan, self._toolchain, self._workspace
         flags = self._common_flags()
         settings = {
             "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
@@ -155,19 +150,16 @@ class CMakeBuild(NativeBuild):
         return [*(f"-D{name}={value}" for name, value in settings.items()), *arguments]
 
     def _run_cmake(self, command: Sequence[str | Path]) -> None:
-        """CMake's cache would keep a default that a script has since changed. The objects stay."""
-        remove(self._workspace.build / "CMakeCache.txt")
         require(self._workspace.run(*command), "Configuring", self._workspace.log)
 
     def _hipify(self, targets: Sequence[str], units: Sequence[Unit]) -> None:
-        """hipify writes nothing for a source that needs no translation, and so would leave an older one."""
+        """hipify writes nothing for a source that needs no translation."""
         workspace, originals = self._workspace, {}
         files = with_generated(self._files, workspace.source)
         for source in (unit.source for unit in units if not unit.source.startswith(("/", "../"))):
-            original = original_source(source, files, self._plan.layout.native_dir)
+            original = original_source(source, files, self.plan.layout.native_dir)
             if source.endswith(".hip") and original.endswith(".cu"):
                 originals[workspace.build / source] = workspace.source / original
-                (workspace.build / source).unlink(missing_ok=True)
         # One at a time: each extension's hipify writes to the same folder.
         require(workspace.run(tools.ninja(), "-j1", *targets), "hipify", workspace.log)
         for translation, path in originals.items():
@@ -176,7 +168,7 @@ class CMakeBuild(NativeBuild):
 
     def _libraries(self) -> list[Target]:
         """The extensions, and the libraries of the engine's own that they link."""
-        extensions = [self._targets[name] for name in self._plan.extensions]
+        extensions = [self._targets[name] for name in self.plan.extensions]
         needed = {need.id for target in extensions for need in target.dependencies}
         return [target for target in self._targets.values() if target in extensions or target.id in needed]
 

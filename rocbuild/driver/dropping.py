@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rocbuild.binary.names import readable
 from rocbuild.patching import drop_sources_patch
-from rocbuild.plan.gather import make_plan
+from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store, atomic_write
 from rocbuild.verify import Report
@@ -26,6 +26,7 @@ class Drops:
         self._draft = scratch / f"{plan.profile.name}-{plan.version}-{self._id}.toml"
         self.request = request
         """With the patch file, once there is one."""
+        self._plan = plan
         self._store = store
         self._output = output
         self.reasons: dict[str, str] = {}
@@ -46,7 +47,7 @@ class Drops:
         atomic_write(self._draft, text.encode())
         if not self.saved:
             self.request = replace(self.request, patch_files=(*self.request.patch_files, self._draft))
-        plan = make_plan(self.request, self._store)
+        plan = plan_again(self._plan, self.request, self._store)
         self.saved = self._output / self._draft.name
         atomic_write(self.saved, text.encode())
         return plan

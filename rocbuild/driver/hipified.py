@@ -2,7 +2,9 @@
 
 import posixpath
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+from rocbuild.source.tree import as_hip
 
 
 def original_source(compiled: str, files: Sequence[str], native_dir: str) -> str:
@@ -14,16 +16,10 @@ def original_source(compiled: str, files: Sequence[str], native_dir: str) -> str
     if path in files:
         return path
     suffixes = (".cu", ".hip") if path.endswith(".hip") else posixpath.splitext(path)[1]
-    wanted = _as_hip(path)
-    return next((name for name in files if name.endswith(suffixes) and _as_hip(name) == wanted), compiled)
+    wanted = as_hip(path)
+    return next((name for name in files if name.endswith(suffixes) and as_hip(name) == wanted), compiled)
 
 
 def with_generated(files: Sequence[str], root: Path) -> list[str]:
     """The engine's files, and the CUDA sources that configuring has written among them."""
     return list(dict.fromkeys([*files, *sorted(str(path.relative_to(root)) for path in root.rglob("*.cu"))]))
-
-
-def _as_hip(name: str) -> str:
-    path = PurePosixPath(name.replace("cuda", "hip").replace("CUDA", "HIP"))
-    suffix = ".hip" if path.suffix == ".cu" else path.suffix
-    return f"{path.parent}/{path.stem.removesuffix('_hip')}{suffix}"

@@ -12,14 +12,12 @@ from rocbuild.driver.workspace import Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.toolchain.model import Toolchain
 
-_HEADERS = (".h", ".hpp", ".cuh", ".hh", ".inc", ".inl")
-
 
 @dataclass
 class NativeBuild(ABC):
     """The engine's own build decides sources and flags, and links. rocbuild runs the compiles between."""
 
-    _plan: Plan
+    plan: Plan
     _toolchain: Toolchain
     _workspace: Workspace
     _files: Sequence[str]
@@ -48,11 +46,6 @@ class NativeBuild(ABC):
         return [*toolchain.flags, "-fdebug-compilation-dir=.", *maps]
 
 
-def header_names(paths: Sequence[str]) -> list[str]:
-    """A new header can hide another without any file changing that a compile read."""
-    return [path for path in paths if path.endswith(_HEADERS)]
-
-
 def supplied_folders(plan: Plan) -> list[Path]:
     return [Path(value) for value in plan.own_env.values() if value.startswith("/")]
 
@@ -69,7 +62,6 @@ class NothingNative(NativeBuild):
     """For a package whose kernels are all in Python, as Triton's are."""
 
     def configure(self) -> tuple[Sequence[str], Sequence[tuple[str, Unit]]]:
-        self._workspace.build.mkdir(exist_ok=True)
         return (), ()
 
     def prepare(self) -> Sequence[Unit]:

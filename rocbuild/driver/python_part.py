@@ -9,10 +9,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
-from rocbuild.base.resources import own_code
 from rocbuild.base.schema import read_toml
 from rocbuild.driver.failures import require
-from rocbuild.driver.workspace import Workspace, content_digest, digest, patched_bytes
+from rocbuild.driver.workspace import Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.project.layout import Project
 from rocbuild.store import remove, unpack
@@ -42,32 +41,19 @@ def python_part(
     prefix = posixpath.join(project.path, "")
     own = [name for name in files if name.startswith(prefix)]
     system = _build_system(plan, project)
-
-    def fill(folder: Path) -> None:
-        scratch = workspace.root / "tmp" / folder.name
-        scratch.mkdir(exist_ok=True)
-        from_git = "PKG-INFO" not in files and "scm" in str(system.get("requires"))
-        (scratch / "tracked").write_text("\n".join(name.removeprefix(prefix) for name in own if from_git))
-        backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
-        script = (SCRIPTS / "python_wheel.py", backend, scratch, scratch / "build", scratch / "tracked")
-        cwd = workspace.source / project.path
-        result = workspace.run(toolchain.python, *script, cwd=cwd, SKBUILD_WHEEL_CMAKE="false")
-        require(result, f"Packing the Python files of {project.name}", workspace.log)
-        unpack(next(scratch.glob("*.whl")), folder)
-        remove(scratch)
-
-    # Editing a kernel should not repack every Python file.
-    kernels = {name for name in own if name.startswith(posixpath.join(plan.layout.kernel_dir, ""))}
-    key = digest(
-        *(own, content_digest(plan, [name for name in own if name not in kernels]), plan.profile.build),
-        *(toolchain.pins, toolchain.python_path, own_code()),
-        {name: value for name, value in plan.env.items() if name not in ("MAX_JOBS", "PYTORCH_ROCM_ARCH")},
-    )
-    folder = workspace.make(f"python-{canonicalize_name(project.name)}", key, fill)
-    for name in kernels:
-        shipped = folder / name.removeprefix(prefix)
-        if shipped.is_file() and shipped.read_bytes() != (current := patched_bytes(plan, name)):
-            shipped.write_bytes(current)
+    name = f"python-{canonicalize_name(project.name)}"
+    folder, scratch = workspace.root / name, workspace.root / "tmp" / name
+    folder.mkdir()
+    scratch.mkdir()
+    from_git = "PKG-INFO" not in files and "scm" in str(system.get("requires"))
+    (scratch / "tracked").write_text("\n".join(name.removeprefix(prefix) for name in own if from_git))
+    backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
+    script = (SCRIPTS / "python_wheel.py", backend, scratch, scratch / "build", scratch / "tracked")
+    cwd = workspace.source / project.path
+    result = workspace.run(toolchain.python, *script, cwd=cwd, SKBUILD_WHEEL_CMAKE="false")
+    require(result, f"Packing the Python files of {project.name}", workspace.log)
+    unpack(next(scratch.glob("*.whl")), folder)
+    remove(scratch)
     return folder
 
 

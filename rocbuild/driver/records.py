@@ -77,7 +77,7 @@ def locked_request(request: Request, record: BuildRecord) -> Request:
     return replace(
         request,
         archs=request.archs or record.archs,
-        version=request.version or (record.version if source.kind == "index" else None),
+        version=request.version or (record.version if source.kind in ("index", "git") else None),
         source=request.source or (source.location if is_git else None) or None,
         ref=request.ref or (source.digest if is_git else None),
         extensions=request.extensions or (record.extensions if record.lacks_extensions else ()),

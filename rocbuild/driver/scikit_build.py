@@ -12,7 +12,6 @@ from rocbuild.compiler.unit import Unit
 from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.failures import require
 from rocbuild.driver.python_part import SCRIPTS
-from rocbuild.store import remove
 
 _FOR_THIS_CPU = re.compile(r"-m(arch|tune|cpu)=native")
 # The back end installs into a temporary folder that stands for the wheel.
@@ -51,10 +50,10 @@ class ScikitBuild(CMakeBuild):
             shutil.copy(workspace.build / level / built, folder)
 
     def _variants(self) -> Iterator[tuple[str, str]]:
-        for name, levels in self._plan.profile.build.cpu_levels.items():
+        for name, levels in self.plan.profile.build.cpu_levels.items():
             if name not in self._targets:
                 raise InputError(f"build.cpu_levels names {name}, which is no library of this build.")
-            yield from ((name, level) for level in levels if name in self._plan.extensions)
+            yield from ((name, level) for level in levels if name in self.plan.extensions)
 
     def _own_settings(self) -> dict[str, object]:
         toolchain = self._toolchain
@@ -77,12 +76,11 @@ class ScikitBuild(CMakeBuild):
 
     @property
     def _build_type(self) -> str:
-        return "RelWithDebInfo" if self._plan.debug else "Release"
+        return "RelWithDebInfo" if self.plan.debug else "Release"
 
     def _run_cmake(self, command: Sequence[str | Path]) -> None:
         workspace, scratch = self._workspace, self._workspace.root / "tmp/configuring"
-        remove(workspace.build / "CMakeCache.txt")
-        scratch.mkdir(exist_ok=True)
+        scratch.mkdir()
         (scratch / "tracked").touch()
         settings = {
             "CMAKE_ARGS": shlex.join(map(str, command[1:])),

@@ -11,8 +11,6 @@ from rocbuild.compiler.unit import Unit, moves_into, parse_unit
 from rocbuild.driver.failures import require
 from rocbuild.driver.native import NativeBuild
 from rocbuild.driver.python_part import SCRIPTS
-from rocbuild.driver.workspace import digest
-from rocbuild.source.tree import is_hipify_output
 
 
 class _Compile(Model):
@@ -35,17 +33,16 @@ class _Recording(Model):
     """What scripts/extension_commands.py saw."""
 
     extensions: tuple[_Extension, ...]
-    hipified: frozenset[Path]
 
 
 class SetuptoolsBuild(NativeBuild):
     @property
     def _project(self) -> Path:
-        return self._workspace.source / self._plan.layout.native_dir
+        return self._workspace.source / self.plan.layout.native_dir
 
     @property
     def _extensions(self) -> list[_Extension]:
-        return [found for found in self._defined if found.short_name in self._plan.extensions]
+        return [found for found in self._defined if found.short_name in self.plan.extensions]
 
     def configure(self) -> tuple[list[str], list[tuple[str, Unit]]]:
         if re.search(r"\[.+\]", str(self._project)):
@@ -53,20 +50,12 @@ class SetuptoolsBuild(NativeBuild):
                 f"torch's hipify reads its folder as a pattern, so it cannot work in {self._project}.",
                 fix="Set ROCBUILD_CACHE_DIR to a folder without square brackets.",
             )
-        recording = self._record()
-        if stale := self._stale_copies(recording):
-            for path in stale:
-                path.unlink()
-            recording = self._record()
-        self._defined = recording.extensions
+        self._defined = self._record().extensions
         units = [(found.short_name, self._unit(each)) for found in self._defined for each in found.compiles]
         return [found.short_name for found in self._defined], units
 
     def prepare(self) -> list[Unit]:
-        units = [self._unit(each) for extension in self._extensions for each in extension.compiles]
-        # --plain judges an object by its age alone, which says nothing of changed flags.
-        self._workspace.make("build/objects", digest(units, self._toolchain.pins), lambda _: None)
-        return units
+        return [self._unit(each) for extension in self._extensions for each in extension.compiles]
 
     def link(self, destination: Path) -> None:
         workspace, toolchain = self._workspace, self._toolchain
@@ -81,24 +70,16 @@ class SetuptoolsBuild(NativeBuild):
             shutil.move(library, installed)
 
     def _record(self) -> _Recording:
-        """Running setup.py also hipifies, which writes beside each source and only what has changed."""
+        """Running setup.py also hipifies, which writes beside each source."""
         workspace, toolchain = self._workspace, self._toolchain
         answer = workspace.root / "tmp/extensions.json"
         folders = (workspace.build / name for name in ("temp", "objects", "libraries"))
         script = (SCRIPTS / "extension_commands.py", toolchain.compiler, *folders, answer)
-        workspace.build.mkdir(exist_ok=True)
         require(workspace.run(toolchain.python, *script, cwd=self._project), "setup.py", workspace.log)
         return _Recording.model_validate_json(answer.read_bytes())
 
-    def _stale_copies(self, recording: _Recording) -> list[Path]:
-        """hipify's output for sources that have since gone. A setup.py that globs would compile it."""
-        current = {*(self._workspace.source / name for name in self._files), *recording.hipified}
-        return [
-            p for p in self._project.rglob("*") if p not in current and p.is_file() and is_hipify_output(p)
-        ]
-
     def _unit(self, compile: _Compile) -> Unit:
-        plan, toolchain, workspace = self._plan, self._toolchain, self._workspace
+        plan, toolchain, workspace = self.plan, self._toolchain, self._workspace
         # All that hipcc adds to a compile. A later -O wins.
         hipcc = ("-x", "hip", "-O3", *toolchain.hip_flags) if compile.is_hip else ()
         own = (flag for flag in compile.arguments if not flag.startswith("--amdgpu-target="))

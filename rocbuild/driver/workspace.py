@@ -2,20 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.driver import tools
+from rocbuild.driver.inputs import Inputs, find_strace
 from rocbuild.plan.model import PLACEHOLDER, Plan
 from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
 
 AREA = "builds"
-_SEAL = "seal"
 EPOCH = "315532800"
 """The time in every archive and `__DATE__`: the start of 1980, the earliest that a zip file can hold."""
 
@@ -24,22 +24,19 @@ def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode(errors="surrogateescape")).hexdigest()
 
 
-def patched_bytes(plan: Plan, name: str) -> bytes:
-    """Not read from the working copy, where backends rewrite version files."""
-    patched = plan.patches.overlay.get(name)
-    return (plan.source.root / name).read_bytes() if patched is None else patched
-
-
-def content_digest(plan: Plan, names: Iterable[str]) -> str:
-    return digest([(name, hashlib.sha256(patched_bytes(plan, name)).digest()) for name in names])
-
-
-@dataclass(frozen=True)
+@dataclass
 class Workspace:
     root: Path
-    top: Path
-    """The cache folder that holds the workspace and the managed toolchains."""
+    store: Store
     env: Mapping[str, str]
+    progress: Progress
+    inputs: Inputs = field(init=False)
+    """Of what has run here since it was last cleared."""
+
+    @property
+    def top(self) -> Path:
+        """The cache folder that holds the workspace and the managed toolchains."""
+        return self.store.home
 
     @property
     def source(self) -> Path:
@@ -50,38 +47,40 @@ class Workspace:
         return self.root / "build"
 
     @property
+    def wheels(self) -> Path:
+        return self.root / "wheels"
+
+    @property
     def log(self) -> Path:
         return self.root / "build.log"
 
+    @property
+    def drafts(self) -> Path:
+        """For what one attempt leaves to the next of the same command."""
+        return self.root / "drafts"
+
+    def clear(self, *, watch: bool) -> None:
+        """Nothing of an earlier attempt stays. Without `watch`, the next one's inputs stay unknown."""
+        for path in set(self.root.iterdir()) - {self.log, self.drafts}:
+            remove(path)
+        self.build.mkdir()
+        (self.root / "tmp").mkdir()
+        atomic_write(self.root / "empty/__init__.py", b"")
+        self.inputs = Inputs(find_strace(self.store, self.progress) if watch else None, self.store)
+
     def run(self, *command: str | Path, cwd: Path | None = None, **env: str) -> process.Result:
-        return process.run(command, env={**self.env, **env}, cwd=cwd or self.build, log=self.log)
+        cwd = cwd or self.build
+        with self.inputs.watch(cwd, self.root) as tracer:
+            return process.run(command, env={**self.env, **env}, cwd=cwd, log=self.log, under=tracer)
 
     def ask(self, *command: str | Path) -> process.Result:
         """Run a command whose output is an answer, not something to log."""
         return process.run(command, env=self.env, cwd=self.build)
 
-    def stamp(self, name: str) -> Path:
-        return self.root / f"{name}.stamp"
-
-    def is_done(self, name: str, key: str) -> bool:
-        stamp = self.stamp(name)
-        return (self.root / name).is_dir() and stamp.is_file() and stamp.read_text() == key
-
-    def make(self, name: str, key: str, fill: Callable[[Path], object]) -> Path:
-        """The folder `name`, filled afresh unless a finished run made it for the same key."""
-        folder = self.root / name
-        if not self.is_done(name, key):
-            remove(self.stamp(name))
-            remove(folder)
-            folder.mkdir(parents=True)
-            fill(folder)
-            atomic_write(self.stamp(name), key.encode())
-        return folder
-
 
 @contextmanager
 def open_workspace(plan: Plan, toolchain: Toolchain, store: Store, progress: Progress) -> Iterator[Workspace]:
-    """Builds that differ only in archs, extensions, patches or edits share a folder, one at a time."""
+    """Builds that differ only in archs, extensions, patches or edits use one folder, one at a time."""
     choice = plan.toolchain
     key = digest(
         plan.source.location, plan.version, choice.kind, choice.rocm, choice.torch, plan.plain, plan.debug
@@ -89,36 +88,10 @@ def open_workspace(plan: Plan, toolchain: Toolchain, store: Store, progress: Pro
     name = f"{plan.layout.projects[0].name or 'engine'}-{plan.version}-{key[:8]}"
     root = store.path(AREA, name)
     with store.lock(AREA, name, progress), store.lend("bytecode", "default"):
-        _discard_damage(root)
-        remove(root / "tmp")
-        (root / "tmp").mkdir(parents=True)
-        atomic_write(root / "empty/__init__.py", b"")
-        workspace = Workspace(root, store.home, _environment(plan, toolchain, root, store))
-        workspace.log.write_text("")
-        try:
-            yield workspace
-        finally:
-            with suppress(OSError):
-                atomic_write(root / _SEAL, _state(root).encode())
-
-
-def _state(root: Path) -> str:
-    """Changes with any write to what a build keeps. The source is compared with its original anyway."""
-    tops = [path for path in root.iterdir() if path.name not in (_SEAL, "build.log", "source", "tmp")]
-    below = (f"{folder}/{name}" for top in tops for folder, _, names in os.walk(top) for name in names)
-    stats = {path: os.lstat(path) for path in (*map(str, tops), *below)}
-    return digest(sorted((path, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items()))
-
-
-def _discard_damage(root: Path) -> None:
-    """Start afresh if anything has changed since the last build ended. The compile cache makes that quick."""
-    seal = root / _SEAL
-    if not seal.exists():  # It was killed, and may have lost what it last wrote.
-        for stamp in {*root.glob("*.stamp"), *root.glob("build/*.stamp")} - {root / "build.stamp"}:
-            remove(stamp)
-    elif seal.read_bytes() != _state(root).encode():
-        remove(root)
-    remove(seal)
+        workspace = Workspace(root, store, _environment(plan, toolchain, root, store), progress)
+        remove(workspace.drafts)
+        atomic_write(workspace.log, b"")
+        yield workspace
 
 
 def _environment(plan: Plan, toolchain: Toolchain, root: Path, store: Store) -> dict[str, str]:

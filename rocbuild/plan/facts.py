@@ -63,6 +63,8 @@ class Facts:
     """The bundled profile of the same engine and release, against which a user's is compared."""
     release: ReleaseChoice | None = None
     """Why this release, where rocbuild chose it."""
+    findings: tuple[Finding, ...] = ()
+    """What gathering them brought to light."""
 
 
 @dataclass

@@ -43,13 +43,7 @@ from rocbuild.store.settings import load_settings
 _LAYOUT_FILES = (".txt", ".cmake", ".toml", "setup.py")
 
 
-def make_plan(
-    request: Request,
-    store: Store,
-    progress: Progress = SILENT,
-    host: Host | None = None,
-    configured: Configured | None = None,
-) -> Plan:
+def make_plan(request: Request, store: Store, progress: Progress = SILENT, host: Host | None = None) -> Plan:
     """Plan a build. This fetches the source, and installs and compiles nothing."""
     profile = with_variables(load_profile(request.profile), request.env, host.environ if host else os.environ)
     host = host or probe_host(request.python, store, _environ(profile))
@@ -70,9 +64,18 @@ def make_plan(
         layout = detect_layout(source, profile.build)
     except UnavailableError as error:  # An old release may be why.
         raise UnavailableError(error.message, fix=error.fix, findings=newer) from error
-    facts = Facts(
-        request, profile, host, source, layout, _stock_profile(profile, source, layout, archs), release
-    )
+    stock = _stock_profile(profile, source, layout, archs)
+    findings = (*newer, *_passed_over(source))
+    return _plan(Facts(request, profile, host, source, layout, stock, release, findings), store)
+
+
+def plan_again(plan: Plan, request: Request, store: Store, configured: Configured | None = None) -> Plan:
+    """With more patches or needs, or the configured build's answer. Source and machine are not read again."""
+    return _plan(replace(plan.facts, request=request), store, configured)
+
+
+def _plan(facts: Facts, store: Store, configured: Configured | None = None) -> Plan:
+    request, profile, source, layout = facts.request, facts.profile, facts.source, facts.layout
     target = choose_target(facts)
     names, files = split_patches(profile.build.patches)
     required = tuple(op for ops in profile.ops.required.values() for op in ops)
@@ -83,7 +86,17 @@ def make_plan(
     if configured:
         listing = replace(layout.listing, extensions={})  # no longer in doubt
         layout = replace(layout, extensions=configured.extensions, listing=listing)
-    return resolve(facts, replace(target, findings=(*newer, *target.findings)), patches, layout)
+    return resolve(facts, replace(target, findings=(*facts.findings, *target.findings)), patches, layout)
+
+
+def _passed_over(source: Source) -> list[Finding]:
+    if not (copies := source.listing.hipified):
+        return []
+    named = ", ".join(copies[:3]) + (f" and {len(copies) - 3} more" if copies[3:] else "")
+    message = f"Not taken as source, since an earlier run of hipify wrote them: {named}."
+    return [
+        Finding("left-out", "info", message, fix="To keep an edited one, commit it or delete its banner.")
+    ]
 
 
 def _newer(request: Request, profile: Profile, source: Source, store: Store) -> tuple[Finding, ...]:

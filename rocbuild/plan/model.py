@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rocbuild.host.python import PythonFacts, TorchFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.patching import PatchSet
+    from rocbuild.plan.facts import Facts
     from rocbuild.project.layout import Layout
     from rocbuild.source import Source
 
@@ -92,6 +93,7 @@ class ToolchainChoice:
 
 @dataclass(frozen=True)
 class Plan:
+    facts: Facts = field(repr=False, compare=False)
     profile: Profile
     """With its parents and the matching releases merged in."""
     source: Source

@@ -81,6 +81,7 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
     differences["extensions"] = request.extensions and partial and extensions
     differences["needs"] = needs and [needs.models, needs.ops, needs.dtypes]
     return Plan(
+        facts=facts,
         profile=facts.profile,
         source=facts.source,
         layout=patched,

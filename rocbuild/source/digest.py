@@ -17,15 +17,15 @@ SETTLED_NS = 2 * 10**9
 """File clocks are coarse. A younger file could change again and keep its times, so it is not remembered."""
 
 
-def tree_digest(root: Path, files: Sequence[str], store: Store) -> str:
-    """Covers names, contents and the executable bit."""
+def tree_digest(root: Path, files: Sequence[str], store: Store | None = None) -> str:
+    """Covers names, contents and the executable bit. Without a store, every file is read."""
     stats = {name: os.stat(f"{root}/{name}") for name in files}  # noqa: PTH116 - a third of pathlib's time
     if sum(stat.st_size for stat in stats.values()) > MAX_TREE_BYTES:
         raise InputError(
             f"{root} holds more than the limit of {MAX_TREE_BYTES >> 30} GB.",
             fix=f"Move data out of it. The largest file is {max(files, key=lambda n: stats[n].st_size)}.",
         )
-    hashes = _hashes(root, stats, store, root)
+    hashes = _hashes(root, stats, store, root) if store else {name: sha256_of(root / name) for name in files}
     lines = (f"{hashes[name]} {stat.st_mode & 0o100:o} {name}\0" for name, stat in stats.items())
     return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.catalog.profile import SourceSettings
-from rocbuild.source.digest import file_digest, tree_digest
+from rocbuild.source.digest import file_digest
 from rocbuild.source.git import fetch_git
 from rocbuild.source.model import Source
 from rocbuild.source.release import fetch_release, unpacked
-from rocbuild.source.tree import list_files
-from rocbuild.source.version import detect_version, public_version, undetected
+from rocbuild.source.snapshot import take_snapshot
+from rocbuild.source.version import describe, detect_version, public_version, undetected
 from rocbuild.store import Store
 from rocbuild.store.urls import local_path, shown, without_credentials
 
@@ -79,11 +79,11 @@ def _fetch_location(
 
 
 def _local_tree(root: Path, version: str | None, fallback_version: str | None, store: Store) -> Source:
-    files = list_files(root)
-    if not files:
-        raise UnavailableError(f"The source folder {root} is empty.")
-    version = _version(root, str(root), version, fallback_version)
-    return Source(root, "tree", str(root), version, tree_digest(root, files, store), files)
+    snapshot = take_snapshot(root, store)
+    version = version or detect_version(snapshot.root, lambda: describe(root)) or fallback_version
+    if not version:
+        raise undetected(str(root))
+    return Source(snapshot.root, "tree", str(root), version, snapshot.digest, snapshot)
 
 
 def _names_repository(location: str, path: Path) -> bool:

@@ -1,8 +1,8 @@
 """One commit of a git repository, with its submodules, as a plain folder in the cache."""
 
 import hashlib
-import json
 import re
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +11,7 @@ from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.source.git_command import Remote
 from rocbuild.source.model import Source
-from rocbuild.source.version import detect_version, from_tag, undetected
+from rocbuild.source.version import describe, detect_version, from_tag, undetected
 from rocbuild.store import Store, remove
 from rocbuild.store.archive import leads_outside
 from rocbuild.store.cache import offline_error
@@ -32,38 +32,31 @@ def fetch_git(url: str, ref: str | None, version: str | None, store: Store, prog
         if store.offline and not remote.is_local:
             raise offline_error(f"{names[0]} of {shown(remote.url)}")
         with progress.stage(f"Cloning {names[0]} of {shown(remote.url)}"):
-            _check_out(remote, commit, folder)
+            tree = folder.resolve() / "tree"
+            _clone(remote, tree)
+            full = _check_out(remote, commit, tree)
+            (folder / "commit").write_text(full)
+            tags = remote.git("ls-remote", "--tags", "--", tree)
+            store.write("listings", _description(remote, full, tags), describe(tree).encode())
+            for path in list(tree.rglob(".git")):
+                remove(path)
 
-    entry = store.ensure("sources", f"git-{_key(remote.url)}-{commit}", fill, progress)
-    facts = json.loads((entry / "commit.json").read_bytes())
-    version = version or from_tag(tag) or facts["version"]
+    entry = store.ensure("sources", f"commit-{_key(remote.url)}-{commit}", fill, progress)
+    full = (entry / "commit").read_text()
+    version = (
+        version or from_tag(tag) or detect_version(entry / "tree", lambda: _describe(remote, full, store))
+    )
     if not version:
         raise undetected(shown(remote.url))
-    return Source(entry / "tree", "git", remote.url, version, facts["commit"])
+    return Source(entry / "tree", "git", remote.url, version, full)
 
 
 def _resolve(remote: Remote, names: Sequence[str], store: Store) -> tuple[str, str]:
     """The commit, perhaps abbreviated, and the tag that named it if one did."""
     if _COMMIT.fullmatch(names[0]) and len(names[0]) >= 40:
         return names[0].lower(), ""
-    entry = f"ref-{_key(remote.url, *names)}.json"
-    commit = tag = ""
-    with suppress(OSError, ValueError, TypeError):
-        commit, tag = json.loads(store.read("listings", entry))
-    if not remote.is_local:
-        if commit and (tag or commit == names[0] or store.offline):  # only a branch moves
-            store.mark_used("listings", entry)
-            return commit, tag
-        if store.offline:
-            raise offline_error(f"{names[0]} of {shown(remote.url)}")
-    commit, tag = _look_up(remote, names)
-    store.write("listings", entry, json.dumps([commit, tag]).encode())
-    return commit, tag
-
-
-def _look_up(remote: Remote, names: Sequence[str]) -> tuple[str, str]:
     patterns = [pattern for name in names for pattern in (name, f"{name}^{{}}")]
-    lines = remote.git("ls-remote", "--", remote.url, *patterns).splitlines()
+    lines = _list_refs(remote, names[0], store, "--", remote.url, *patterns).splitlines()
     commits = {ref: commit for commit, _, ref in (line.partition("\t") for line in lines)}
     for name in names:
         for ref in (name, f"refs/{name}", f"refs/tags/{name}", f"refs/heads/{name}"):
@@ -75,25 +68,59 @@ def _look_up(remote: Remote, names: Sequence[str]) -> tuple[str, str]:
     raise UnavailableError(f"{shown(remote.url)} has no branch or tag {' or '.join(names)}.")
 
 
-def _check_out(remote: Remote, commit: str, folder: Path) -> None:
-    tree = folder.resolve() / "tree"
-    # History without file contents: enough to count the commits since the last tag.
+def _list_refs(remote: Remote, what: str, store: Store, *arguments: str) -> str:
+    """Tags move too, so the repository is asked on every run that is not offline."""
+    entry = f"refs-{_key(*arguments)}"
+    if store.offline and not remote.is_local:
+        if not store.has("listings", entry):
+            raise offline_error(f"{what} of {shown(remote.url)}")
+        return store.read("listings", entry).decode()
+    refs = remote.git("ls-remote", *arguments)
+    store.write("listings", entry, refs.encode())
+    return refs
+
+
+def _describe(remote: Remote, commit: str, store: Store) -> str:
+    """By the tags that the repository has now."""
+    entry = _description(remote, commit, _list_refs(remote, "The tags", store, "--tags", "--", remote.url))
+    if not store.has("listings", entry):
+        if store.offline and not remote.is_local:
+            raise offline_error(f"The history of {shown(remote.url)}")
+        with tempfile.TemporaryDirectory() as folder:
+            _clone(remote, Path(folder))
+            described = describe(Path(folder), _find(remote, commit, Path(folder)))
+        store.write("listings", entry, described.encode())
+    return store.read("listings", entry).decode()
+
+
+def _description(remote: Remote, commit: str, tags: str) -> str:
+    return f"described-{_key(remote.url, commit, *sorted(tags.splitlines()))}"
+
+
+def _clone(remote: Remote, tree: Path) -> None:
+    """History without file contents: enough to count the commits since the last tag."""
     remote.git("clone", "-q", "--no-checkout", "--filter=blob:none", "-o", "origin", "--", remote.url, tree)
+
+
+def _find(remote: Remote, commit: str, tree: Path) -> str:
     with suppress(UnavailableError):  # needed only for a commit on no branch, such as a pull request's
         remote.git("fetch", "-q", "origin", commit, cwd=tree)
     try:
-        commit = remote.git("rev-parse", "--verify", f"{commit}^{{commit}}", cwd=tree)
+        return remote.git("rev-parse", "--verify", f"{commit}^{{commit}}", cwd=tree)
     except UnavailableError as error:
         raise UnavailableError(f"{shown(remote.url)} has no branch, tag or commit {commit}.") from error
+
+
+def _check_out(remote: Remote, commit: str, tree: Path) -> str:
+    """Returns the commit in full."""
+    commit = _find(remote, commit, tree)
     remote.git("checkout", "-q", "--detach", commit, cwd=tree)
     if (tree / ".gitmodules").exists():
         remote.git("submodule", "update", "-q", "--init", "--recursive", cwd=tree)
     for path in list(tree.rglob("*")):
         if path.is_symlink() and leads_outside(path, tree):
             path.unlink()  # it would put a file of this machine into the wheel
-    (folder / "commit.json").write_text(json.dumps({"commit": commit, "version": detect_version(tree)}))
-    for path in list(tree.rglob(".git")):
-        remove(path)
+    return commit
 
 
 def _key(*parts: str) -> str:

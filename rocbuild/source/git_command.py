@@ -56,6 +56,10 @@ def ask(root: Path, *arguments: str) -> str:
     return result.output if result.ok else ""
 
 
+def tracked_paths(root: Path) -> list[str]:
+    return ask(root, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
+
+
 def ignored_paths(root: Path) -> list[str]:
     """What the checkout's ignore rules match. Folders end in a slash."""
     status = ask(root, "status", "--porcelain", "-z", "--ignored=matching", "--untracked-files=all")

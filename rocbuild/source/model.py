@@ -6,13 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from rocbuild.source.tree import list_files
+from rocbuild.source.snapshot import Snapshot
+from rocbuild.source.tree import Listing, list_commit, list_folder
 
 
 @dataclass(frozen=True)
 class Source:
     root: Path
-    """Only ever read."""
+    """In the cache, where nothing changes it."""
     kind: Literal["index", "git", "archive", "tree"]
     location: str
     """The package's name, a URL without credentials, or an absolute path."""
@@ -20,13 +21,15 @@ class Source:
     """A normalised version without a local part."""
     digest: str
     """The archive's SHA-256, the git commit, or a SHA-256 over a tree's files. Never depends on `root`."""
-    listed: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """The files that a tree's digest covers."""
+    snapshot: Snapshot | None = field(default=None, repr=False, compare=False)
+    """Of a tree."""
 
     def files(self) -> Sequence[str]:
         """Sorted relative POSIX paths, without version control data and the output of earlier builds."""
-        return self.listed or self._files
+        return self.listing.files
 
     @cached_property
-    def _files(self) -> tuple[str, ...]:
-        return list_files(self.root)
+    def listing(self) -> Listing:
+        if self.snapshot:
+            return self.snapshot.listing
+        return list_commit(self.root) if self.kind == "git" else list_folder(self.root)

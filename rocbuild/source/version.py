@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,8 +24,13 @@ def public_version(text: str) -> str | None:
         return None
 
 
-def detect_version(root: Path) -> str | None:
-    return next(filter(None, map(public_version, _candidates(root))), None)
+def detect_version(root: Path, described: Callable[[], str] = str) -> str | None:
+    """`described` gives what `describe` says of the source's commit. It is called only if need be."""
+    return next(filter(None, map(public_version, _candidates(root, described))), None)
+
+
+def describe(repository: Path, commit: str = "HEAD") -> str:
+    return ask(repository, "describe", "--tags", "--long", "--match=v[0-9]*", "--match=[0-9]*", commit)
 
 
 def from_tag(tag: str, distance: int = 0) -> str | None:
@@ -45,12 +50,11 @@ def undetected(location: str) -> InputError:
     )
 
 
-def _candidates(root: Path) -> Iterator[str]:
+def _candidates(root: Path, described: Callable[[], str]) -> Iterator[str]:
     yield from re.findall(r"(?m)^Version: *(\S+)", _read(root / "PKG-INFO"))[:1]
     with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
         yield str(tomllib.loads(_read(root / "pyproject.toml"))["project"]["version"])
-    described = ask(root, "describe", "--tags", "--long", "--match=v[0-9]*", "--match=[0-9]*")
-    if match := re.match(r"(.+)-(\d+)-g", described):
+    if match := re.match(r"(.+)-(\d+)-g", described()):
         yield from_tag(match[1], int(match[2])) or ""
     for pattern in _VERSION_FILES:
         for path in sorted(root.glob(pattern)):

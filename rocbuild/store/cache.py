@@ -102,6 +102,12 @@ class Store:
             if entry.is_dir():
                 seals.seal(entry)
 
+    def forget(self, area: str, name: str) -> None:
+        """Delete an entry that nobody is using."""
+        discard(self.path(area, name))
+        for stamp in (name, f"{name}.fill"):
+            self.stamp(area, stamp).unlink(missing_ok=True)
+
     def read(self, area: str, name: str) -> bytes:
         """An entry that is one small file. Empty if it is absent or damaged."""
         with suppress(OSError):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild.store.cache import Store, discard
+from rocbuild.store.cache import Store
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def prune(
             return Pruned(kept=entries(store), busy=True)
         pruned = _choose(entries(store), max_age, max_size)
         for entry in () if dry_run else pruned.removed:
-            _remove(store, entry)
+            store.forget(entry.area, entry.name)
         return pruned
 
 
@@ -71,12 +71,6 @@ def _choose(found: Sequence[Entry], max_age: float, max_size: float) -> Pruned:
         else:
             kept.append(entry)
     return Pruned(removed, kept)
-
-
-def _remove(store: Store, entry: Entry) -> None:
-    discard(store.path(entry.area, entry.name))
-    for stamp in (entry.name, f"{entry.name}.fill"):
-        store.stamp(entry.area, stamp).unlink(missing_ok=True)
 
 
 def _measure(store: Store, path: Path, linked: set[tuple[int, int]]) -> Entry:

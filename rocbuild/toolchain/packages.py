@@ -12,7 +12,7 @@ from typing import IO
 import zstandard
 
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.pins import Package
+from rocbuild.catalog.pins import AREA, Package, entry_name, load_pins
 from rocbuild.store import Store
 from rocbuild.toolchain.mirrors import package_urls
 
@@ -27,6 +27,14 @@ def install(packages: Sequence[Package], prefix: Path, store: Store, progress: P
         with _payload(package.name, archive) as stream, tarfile.open(fileobj=stream, mode="r|*") as tar:
             tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Python 3.11.4 and newer
             tar.extractall(prefix)
+
+
+def ensure_tool(name: str, store: Store, progress: Progress) -> Path:
+    pins = load_pins().tools[name]
+    prefix = store.ensure(
+        AREA, entry_name(name, pins), lambda new: install(pins, new, store, progress), progress
+    )
+    return prefix / "bin" / name
 
 
 def contents(package: Package, wanted: str, store: Store, progress: Progress) -> dict[str, bytes]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rocbuild.base.progress import SILENT
 from rocbuild.compiler.cache import open_cache
+from rocbuild.compiler.includes import Includes
 from rocbuild.compiler.precompiler import Precompiler
 from rocbuild.compiler.run import Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
@@ -81,7 +82,7 @@ class Bench:
             jobs,
             precompiler,
             None if plain else cache,
-            self.identity,
+            Includes(self.build, top),
             **more,
         )
         tally = Tally()

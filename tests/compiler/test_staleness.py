@@ -1,8 +1,11 @@
 """Whatever can change an object is never served from the cache."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.compiler.bench import ALL, HEADER, answer
+from tests.toolchains import managed
 
 pytestmark = pytest.mark.compiler
 
@@ -38,16 +41,75 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("plain", [False, True])
-@pytest.mark.parametrize("keep_folder", [False, True])
 @pytest.mark.parametrize(("change", "expected"), CHANGES.values(), ids=CHANGES)
-def test_a_change_reaches_the_object(built, change, expected, keep_folder, plain):
-    built.compile(plain=plain)
-    for output in [] if keep_folder else list(built.build.glob("*.o*")):
-        output.unlink()
+def test_a_change_reaches_the_object(built, change, expected):
     change(built)
-    built.compile(plain=plain)
+    built.compile()
     assert built.answer("a.cpp") == expected
+
+
+def either(probe):
+    return f"#if {probe}\n#define V 2\n#else\n#define V 1\n#endif\n"
+
+
+# The start of a source, and the file whose arrival changes V from 1 to 2. `near` is searched before `far`.
+NEW_FILES = {
+    "suffix": ("#include <tile.def>\n", "source/near/tile.def"),
+    "no_suffix": ("#include <tile>\n", "source/near/tile"),
+    "beside": ('#include "sub/user.h"\n', "source/sub/beside.tpp"),
+    "generated": ("#include <generated.h>\n", "build/gen/generated.h"),
+    "outside": ("#include <outside.h>\n", "OUTSIDE/outside.h"),
+    "computed": ("#define NAME <computed.h>\n#include NAME\n", "source/near/computed.h"),
+    "computed_beside": ('#define NAME "quoted.h"\n#include NAME\n', "source/quoted.h"),
+    "continued": ("# /* here */ include \\\n <continued.h>\n", "source/near/continued.h"),
+    "forced": ("", "build/forced.h"),
+    "probed": (either('__has_include("tuned.tpp")'), "source/tuned.tpp"),
+    "probed_above": (either('__has_include("../above.h")'), "above.h"),
+    "probed_outside": (either("__has_include(<deep/er.h>)"), "OUTSIDE/deep/er.h"),
+    "wrapped": ('#include "has.h"\n' + either("ALSO(<wrapped.h>)"), "source/near/wrapped.h"),
+    "probed_by_macro": ("#define NAME <named.h>\n" + either("__has_include(NAME)"), "source/near/named.h"),
+}
+
+
+def test_a_new_file_reaches_the_sources_that_would_find_it_and_no_others(bench, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "not yet"
+    folders = ("-I", str(outside), "-Igen", "-I../source/near", "-idirafter", "../source/far")
+    for name, (start, path) in NEW_FILES.items():
+        if "probed" not in name and name != "wrapped":
+            bench.file(f"far/{Path(path).name}", "#define V 1\n")
+        forced = ("-include", "forced.h") if name == "forced" else ()
+        bench.unit(f"{name}.cpp", start + answer("V"), *folders, *forced)
+    bench.file("sub/user.h", '#include "beside.tpp"\n')
+    bench.file("has.h", "#define HAS(name) __has_include(name)\n#define ALSO(x) HAS(x)\n")
+    bench.unit("apart.cpp", "#include <stddef.h>\n" + answer("3"), *folders[3:])
+    bench.file("near/keep", "")
+    bench.compile()
+    assert {bench.answer(f"{name}.cpp") for name in NEW_FILES} == {1}
+    assert bench.compile().host == 1  # no name can be told from a macro
+
+    added = [bench.build.parent / path.replace("OUTSIDE", str(outside)) for _, path in NEW_FILES.values()]
+    for path in added:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("#define V 2\n")
+    assert bench.compile().cached == 1
+    assert {name: bench.answer(f"{name}.cpp") for name in NEW_FILES} == dict.fromkeys(NEW_FILES, 2)
+
+    for path in added:
+        path.unlink()
+    bench.compile()
+    assert {name: bench.answer(f"{name}.cpp") for name in NEW_FILES} == dict.fromkeys(NEW_FILES, 1)
+
+
+def test_a_header_that_is_saved_just_after_it_was_read_leaves_no_result(bench, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "value.h").write_text("#define V 1\n")
+    save = f"case $* in *-dependency-file*) echo '#define V 2' > {outside}/value.h; esac"
+    (outside / "clang++").write_text(f'#!/bin/sh\n{managed().compiler} "$@" || exit\n{save}\n')
+    (outside / "clang++").chmod(0o755)
+    bench.unit("a.cpp", "#include <value.h>\n" + answer("V"), f"-I{outside}", compiler=outside / "clang++")
+    for expected in (1, 2):
+        bench.compile()
+        assert bench.answer("a.cpp") == expected
 
 
 def test_another_compiler_shares_nothing(built):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rocbuild.driver.hipified import original_source
+from rocbuild.store import remove
 from tests.builds import ACTIVATION, BINDINGS, SOFT_CAP, Site
 from tests.driver.support import REAL_BUILDS, listing, member, members, record_of, succeeded
 
@@ -61,7 +62,7 @@ def test_a_failure_offers_the_flag_which_drops_the_file_and_saves_a_patch_that_r
 
     first = wheel.read_bytes()
     wheel.unlink()
-    next(site.store.home.glob("builds/*/wheels.stamp")).unlink()
+    remove(site.store.home / "builds")
     replayed = succeeded(site.build("--patch", patch, "--json")).json
     assert (replayed["patches"], replayed["dropped_ops"]) == (["drop-failing"], ["_C::soft_cap"])
     assert "error:" not in Path(replayed["log"]).read_text()

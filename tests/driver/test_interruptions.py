@@ -21,7 +21,7 @@ from rocbuild.cli import main
 gates = sys.argv.pop(1)
 marks = {
     "patch": lambda event, path: event == "open" and path.endswith("/source/csrc/ops.h"),
-    "package": lambda event, path: event == "open" and path.endswith("/wheels/headers.json"),
+    "package": lambda event, path: event == "open" and path.endswith("/wheel-0/pyproject.toml"),
     "verify": lambda event, path: event == "open" and "/wheels/" in path and path.endswith(".whl"),
     "deliver": lambda event, path: event == "os.link",
 }

@@ -224,8 +224,7 @@ def test_a_log_gets_a_plain_line_for_each_file(release):
 
 
 def test_a_terminal_gets_a_bar_and_then_the_summary(release, tmp_path):
-    for stamp in release.site.store.home.glob("builds/*/wheels.stamp"):
-        stamp.unlink()
+    remove(release.site.store.home / "builds")
     screen, terminal = pty.openpty()
     options = ("--ext", "_C", "--version", "1.0.0", "-o", tmp_path)
     build = release.site.start(*options, env={**release.env, "TERM": "xterm"}, stderr=terminal)

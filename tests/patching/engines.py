@@ -5,11 +5,12 @@ import shutil
 from functools import cache
 
 from rocbuild.base import process
+from rocbuild.base.files import remove
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.patching import Context, select_patches
 from rocbuild.project.layout import Layout, detect_layout
-from rocbuild.source import Source, fetch_source, mirror
+from rocbuild.source import Source, copy_source, fetch_source
 from tests.downloads import STORE
 from tests.toolchains import EXAMPLES
 
@@ -86,7 +87,8 @@ class Engine:
 
     def patched(self, patches):
         copy = self.root.with_name(f"{self.root.name}-patched")
-        mirror(self.source, copy, patches.overlay)
+        remove(copy)
+        copy_source(self.source, copy, patches.overlay)
         return Engine(copy)
 
     def git(self, *arguments):

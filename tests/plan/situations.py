@@ -15,8 +15,11 @@ from rocbuild.plan.model import Request
 from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.project.layout import Layout, Project, TorchRequirement
 from rocbuild.source import Source
+from rocbuild.source.snapshot import Snapshot
+from rocbuild.source.tree import Listing
 
-SOURCE = Source(Path("/cache/source"), "index", "aphrodite-engine", "0.10.0", "0" * 64, ("setup.py",))
+SNAPSHOT = Snapshot(Path("/cache/source"), Listing(("setup.py",), ()), "0" * 64)
+SOURCE = Source(Path("/cache/source"), "index", "aphrodite-engine", "0.10.0", "0" * 64, SNAPSHOT)
 LAYOUT = Layout(
     projects=(Project("", "aphrodite-engine", True),),
     native_dir="",

@@ -5,8 +5,7 @@ import pytest
 
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.catalog.profile import SourceSettings
-from rocbuild.source import digest, fetch_source, mirror
-from rocbuild.source.mirroring import MANIFEST
+from rocbuild.source import copy_source, digest, fetch_source
 from rocbuild.store import Store
 from tests.store.support import read_tree, write_tree
 
@@ -16,6 +15,8 @@ SOURCE = {
     "csrc/ops.cu": "kernel",
     "csrc/by_hand.hip": "kernel",
     "csrc/hip_compat.h": "header",
+    "csrc/utils.cuh": "header",
+    "csrc/tuned_hip.h": BANNER + "edited, and its original is gone",
     "engine/__init__.py": "",
     "engine/dist/nccl.py": "",
     "requirements/build/rocm.txt": "",
@@ -59,7 +60,8 @@ def test_leftovers_are_not_source_and_the_place_does_not_matter(fetch, tree, tmp
     Store(used / "cache").write("area", "name", b"")
     (tmp_path / "link").symlink_to(used)
     source = fetch(tmp_path / "link")
-    assert (source.kind, source.root, source.version) == ("tree", used, "1.2")
+    assert (source.kind, source.location, source.version) == ("tree", str(used), "1.2")
+    assert source.listing.hipified == ("csrc/ops.hip", "csrc/utils_hip.cuh")
     assert source.files() == tuple(sorted(SOURCE))
     assert source.digest == fetch(tree).digest
 
@@ -126,7 +128,7 @@ def test_unusable_trees_are_named(fetch, tree, tmp_path, monkeypatch):
     monkeypatch.setattr(digest, "MAX_TREE_BYTES", 10)
     with pytest.raises(InputError, match="more than the limit") as caught:
         fetch(tree)
-    assert "pyproject.toml" in caught.value.fix
+    assert "csrc/tuned_hip.h" in caught.value.fix
     monkeypatch.setattr("rocbuild.source.tree.MAX_FILES", 3)
     with pytest.raises(InputError, match="limit of 3 files"):
         fetch(tree)
@@ -139,43 +141,48 @@ def test_links_are_copied_as_content_so_no_write_reaches_the_source(fetch, tree,
         (tree / "csrc" / name).symlink_to(target)
     source = fetch(tree)
     assert set(source.files()) - SOURCE.keys() == {"csrc/shared/x.h", "csrc/alias.h"}
-    mirror(source, tmp_path / "copy", {"csrc/shared/x.h": b"patched"})
+    copy_source(source, tmp_path / "copy", {"csrc/shared/x.h": b"patched"})
     assert not any(path.is_symlink() for path in (tmp_path / "copy").rglob("*"))
     assert (tmp_path / "copy/csrc/shared/x.h").read_text() == "patched"
     assert (tmp_path / "copy/csrc/alias.h").read_text() == (outside / "x.h").read_text() == "mine"
 
 
-def test_a_mirror_follows_the_source_and_rewrites_only_what_differs(fetch, tree, tmp_path):
-    copy = tmp_path / "copy"
+def test_a_copy_has_the_overlay_and_the_run_bits(fetch, tree, tmp_path):
+    copy, before = tmp_path / "copy", read_tree(tree)
     (tree / "build/release.py").chmod(0o555)
     overlay = {"csrc/ops.cu": b"patched", "new/shim.h": b"shim", "csrc/hip_compat.h": None}
-    mirror(fetch(tree), copy, overlay | {"csrc/by_hand.hip": b"patched", "gone/soon.h": b""})
+    copy_source(fetch(tree), copy, overlay)
     assert os.access(copy / "build/release.py", os.X_OK)
-    write_tree(copy, {"made_by_the_build": "", "kernels/setup.py": "half wri"})
-    for name in read_tree(copy):
-        os.utime(copy / name, (1, 1))
-    shutil.rmtree(tree / "vendor")
-    write_tree(
-        tree,
-        {"vendor": "now a file", "engine/__init__.py": "edited", "pyproject.toml": SOURCE["pyproject.toml"]},
-    )
-    before = read_tree(tree)
-
-    mirror(fetch(tree), copy, overlay)
-
-    found = read_tree(copy)
-    del found[MANIFEST]
-    expected = before | overlay | {"made_by_the_build": b""}
-    assert found == {name: content for name, content in expected.items() if content is not None}
-    rewritten = {name for name in found if (copy / name).stat().st_mtime != 1}
-    assert rewritten == {"vendor", "engine/__init__.py", "csrc/by_hand.hip", "kernels/setup.py"}
-    assert not (copy / "gone").exists()
+    assert read_tree(copy) == {name: text for name, text in (before | overlay).items() if text is not None}
     assert read_tree(tree) == before
 
 
-def test_an_overlay_cannot_leave_the_mirror(fetch, tree, tmp_path):
+def test_a_snapshot_stands_still_and_lasts_only_as_long_as_it_is_needed(fetch, tree):
+    first = fetch(tree)
+    write_tree(tree, {"csrc/ops.cu": "saved later"})
+    second = fetch(tree)
+    assert [(each.root / "csrc/ops.cu").read_text() for each in (first, second)] == ["kernel", "saved later"]
+    del first
+    assert list(fetch(tree).root.parent.iterdir()) == [second.root]
+
+
+def test_a_file_that_is_saved_while_it_is_copied_is_read_again(fetch, tree, monkeypatch):
+    saves, copy = ["saved meanwhile"], shutil.copy
+
+    def save_and_copy(*paths):
+        if saves:
+            write_tree(tree, {"csrc/ops.cu": saves.pop()})
+        copy(*paths)
+
+    monkeypatch.setattr(shutil, "copy", save_and_copy)
+    source = fetch(tree)
+    assert (source.root / "csrc/ops.cu").read_text() == "saved meanwhile"
+    assert source.digest == fetch(tree).digest
+
+
+def test_an_overlay_cannot_leave_the_copy(fetch, tree, tmp_path):
     with pytest.raises(InputError, match="outside the source tree"):
-        mirror(fetch(tree), tmp_path / "copy", {"../evil": b""})
+        copy_source(fetch(tree), tmp_path / "copy", {"../evil": b""})
     assert not (tmp_path / "evil").exists()
 
 

@@ -75,13 +75,6 @@ def replace_interpreter_settings(compiler: str) -> None:
     )
 
 
-def hipified_files() -> list[str]:
-    """What hipify has written or found up to date in this run."""
-    hipify = sys.modules.get("torch.utils.hipify.hipify_python")
-    results = hipify.HIPIFY_FINAL_RESULT.values() if hipify else ()
-    return [result.hipified_path for result in results if result.hipified_path]
-
-
 def main(compiler: str, temp: str, objects: str, libraries: str, answer: str) -> None:
     replace_interpreter_settings(compiler)  # first: setuptools takes a copy of them
     from setuptools.command.build_ext import build_ext
@@ -95,7 +88,7 @@ def main(compiler: str, temp: str, objects: str, libraries: str, answer: str) ->
     sys.path[0] = str(Path.cwd())
     sys.argv = ["setup.py", "build_ext", "--force", "--parallel=0", "-t", temp, "-b", libraries]
     runpy.run_path(str(Path("setup.py").absolute()), run_name="__main__")
-    Path(answer).write_text(json.dumps({"extensions": recorder.extensions, "hipified": hipified_files()}))
+    Path(answer).write_text(json.dumps({"extensions": recorder.extensions}))
 
 
 if __name__ == "__main__":
