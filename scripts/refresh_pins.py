@@ -25,6 +25,8 @@ HEADER = f"""\
 # The managed toolchain, pinned by hash. scripts/refresh_pins.py writes this file.
 
 conda_channel = "{CHANNEL}"
+# For a machine whose apt has no Debian mirror, such as Ubuntu. The snapshot archive is throttled.
+debian_mirror = "http://ftp.de.debian.org/debian"
 # Debian's development suites drop superseded files; the snapshot archive keeps them.
 debian_snapshot = "https://snapshot.debian.org/file/{{sha1}}/{{name}}"
 requirements_as_of = "{date.today() - timedelta(weeks=1)}T00:00:00Z"
@@ -152,6 +154,7 @@ def main() -> None:
     )
     pythons = "".join(array(f'"{version}"', python(version)) for version in PYTHONS)
     tools = "".join(array(name, [conda_package(name, "*")]) for name in ("strace", "crane"))
+    tools += array("patchelf", [conda_pin(r) for r in solve("patchelf") if "omp" not in r.name.source])
     TARGET.write_text(f"{HEADER}{six}{seven}\n[pythons]\n{pythons}\n[tools]\n{tools}")
 
 

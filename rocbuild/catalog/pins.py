@@ -52,6 +52,7 @@ class Line(Model):
 
 class Pins(Model):
     conda_channel: str
+    debian_mirror: str = ""
     debian_snapshot: str
     requirements_as_of: str = "P0D"
     """The engines' build requirements are the newest that were uploaded before this time."""

@@ -188,6 +188,8 @@ class InstallSettings(Model):
     """The engine's own extras that `install` adds, such as the one that holds its server."""
     exclude: dict[_Requirement, str] = {}
     """Packages that are never installed, whatever asks for them, each with the reason."""
+    optional: dict[_Requirement, str] = {}
+    """Packages that are left out on a machine where they do not resolve, each with what it serves."""
     override: dict[_Requirement, str] = {}
     """Requirements that replace all others on the same package, each with the reason."""
     constrain: dict[_Requirement, str] = {}

@@ -45,6 +45,11 @@ def native_archs(cards: Sequence[Card]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(card.arch for card in wanted))
 
 
+def driver_exports(name: str, root: Path = Path("/")) -> bool:
+    """Whether the kernel's driver lists a property, as only newer ones do."""
+    return any(name in files.read_numbers(node / "properties") for node in _nodes(root))
+
+
 def _nodes(root: Path) -> list[Path]:
     for topology in _TOPOLOGIES:
         if names := [name for name in files.names_in(root / topology) if name.isdecimal()]:

@@ -29,6 +29,7 @@ from rocbuild.store import Store
 from rocbuild.store.archive import unpack
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from rocbuild.toolchain.rocm import ensure_rocm
+from rocbuild.verify.wheels import check_archive
 
 EMULATED_TIMEOUT = 900.0
 
@@ -97,6 +98,7 @@ def _environment(emulator: Mapping[str, str], path: Sequence[Path]) -> dict[str,
 def _unpack(wheels: Sequence[Path], stack: ExitStack) -> Path:
     seen: dict[str, Path] = {}
     for wheel in wheels:
+        check_archive(wheel)
         name = Distribution.in_wheel(wheel).name
         if not name:
             raise InputError(f"{wheel} is not a wheel: it has no metadata.")

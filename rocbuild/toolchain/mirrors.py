@@ -27,7 +27,8 @@ def package_urls(package: Package, environ: Mapping[str, str] = os.environ) -> l
     if package.name.endswith(".deb"):
         pattern = environ.get("ROCBUILD_DEBIAN_SNAPSHOT") or pins.debian_snapshot
         snapshot = pattern.replace("{sha1}", package.sha1).replace("{name}", package.name)
-        return [*(f"{mirror}/{package.path}" for mirror in debian_mirrors(environ)), snapshot]
+        mirrors = debian_mirrors(environ) or filter(None, [pins.debian_mirror])
+        return [*(f"{mirror}/{package.path}" for mirror in mirrors), snapshot]
     return [f"{channel}/{package.path}" for channel in conda_channels(pins.conda_channel, environ)]
 
 

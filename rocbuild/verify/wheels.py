@@ -38,6 +38,15 @@ _UNKNOWN_SCHEME = re.compile(r"[^/]+\.data/(?!(scripts|headers|data)/)")
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
+def check_archive(path: Path) -> None:
+    """Refuse a wheel that would unpack outside its folder, or past the limits."""
+    with wheel_errors(path), zipfile.ZipFile(path) as archive:
+        entries = archive.infolist()
+    for info in entries:
+        _installed_name(path, info.filename)
+    _check_limits(path, entries)
+
+
 def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
     """Unpack the libraries below `site`, where those of wheels that are given together find each other."""
     with wheel_errors(path):

@@ -122,12 +122,13 @@ def test_apts_own_settings_name_debians_mirrors(tmp_path):
     assert found == ["http://a.test/debian", "https://b.test/debian", "https://c.test/debian"]
 
 
-def test_without_apt_every_debian_package_has_a_lasting_address(monkeypatch):
+def test_without_apt_every_debian_package_has_a_mirror_and_then_a_lasting_address(monkeypatch):
     monkeypatch.setattr(mirrors, "debian_mirrors", lambda environ: [])
     for major, line in load_pins().lines.items():
         for package in (*line.hip, *line.runtimes.values()):
             if package.name.endswith(".deb"):
-                (url,) = package_urls(package, {})
+                quick, url = package_urls(package, {})
+                assert quick == f"{load_pins().debian_mirror}/{package.path}"
                 assert len(package.sha1) == 40, f"{package.name} of ROCm {major}"
                 assert url.endswith(f"/{package.sha1}/{package.name}")
 
