@@ -42,7 +42,7 @@ def command(
                 "name": image.name,
                 "base": image.base,
                 "entrypoint": image.entrypoint.command,
-                "findings": image.entrypoint.findings,
+                "findings": image.findings,
             }
         )
     else:
@@ -54,15 +54,16 @@ def _show(image: Image) -> None:
     output.line(f"Wrote {image.file}" if image.file else f"Pushed {image.name}", bold=True)
     rows = [("digest", image.digest), ("base", image.base), ("starts", shlex.join(image.entrypoint.command))]
     output.table(rows, indent="  ")
-    output.findings(image.entrypoint.findings)
+    output.findings(image.findings)
     output.line()
     output.line("Run with", bold=True)
     if image.file:
         output.line(f"  docker load --input {shlex.quote(str(image.file))}")
     if image.entrypoint.serves:
         model = f"{image.entrypoint.model_option} /model".lstrip()
+        output.line(f"  docker run {_CARD} --network host -v MODEL:/model {image.name} {model}")
         output.line(
-            f"  docker run {_CARD} --network host -v MODEL:/model {image.name} {model} --host 127.0.0.1"
+            f"For other machines, or with -p, add -e {image.entrypoint.key_variable} and --host 0.0.0.0."
         )
     else:
         output.line(f"  docker run {_CARD} -it {image.name}")

@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Annotated
@@ -13,11 +14,16 @@ from typer import Argument, Option
 
 from rocbuild.base import process
 from rocbuild.base.errors import CheckError, InputError
+from rocbuild.base.text import redact_variables
 from rocbuild.cli import output
 from rocbuild.cli.progress import reporting
 from rocbuild.cli.silence import heartbeat
-from rocbuild.deploy.serve import Launch, Request, prepare
+from rocbuild.deploy.access import without_secrets
+from rocbuild.deploy.serve import Launch, Request, holding, prepare
 from rocbuild.emulator.host import journal
+from rocbuild.store import Store
+
+_COLUMN = 48
 
 
 def command(
@@ -43,12 +49,23 @@ def command(
     emulate: Annotated[
         bool, Option("--emulate", help="With no card: run the kernels on the CPU, and count their launches.")
     ] = False,
+    open_access: Annotated[
+        bool,
+        Option("--open-access", help="Allow a --host beyond loopback with no key, and workers elsewhere."),
+    ] = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Check a model, then become the engine's own server, with the settings that this card needs."""
     if as_json and not dry_run:
         raise InputError("--json needs --dry-run: a running server's output is its own.")
-    request = Request(model, python, arch, tuple(arguments or ()), engine, not no_check, dry_run, emulate)
+    own = tuple(arguments or ())
+    request = Request(model, python, arch, own, engine, not no_check, dry_run, emulate, open_access)
+    # The emulator compiles each new kernel with a toolchain in the cache.
+    with Store.default().in_use() if emulate else nullcontext(), holding(request) as held:
+        _serve(held, as_json)
+
+
+def _serve(request: Request, as_json: bool) -> None:
     with reporting() as progress:
         launch = prepare(request, progress=progress)
     heartbeat.name("")
@@ -56,10 +73,12 @@ def command(
         output.json_object(_fields(launch))
         return
     _show(launch)
-    output.line(_as_typed(launch.env, launch.command), err=not dry_run)
-    if emulate and not dry_run:
+    output.line(_as_typed(launch.env, launch.command), err=not request.dry_run)
+    if request.dry_run:
+        return
+    if request.emulate:
         _emulate(launch)
-    elif not dry_run:
+    else:
         sys.stderr.flush()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on.
         os.execve(launch.command[0], launch.command, os.environ | launch.env)
@@ -84,9 +103,12 @@ def _emulate(launch: Launch) -> None:
 
 def _fields(launch: Launch) -> dict[str, object]:
     return {
-        "command": launch.command,
-        "env": launch.env,
-        "settings": [{"arguments": s.arguments, "env": s.env, "reason": s.reason} for s in launch.settings],
+        "command": without_secrets(launch.command),
+        "env": redact_variables(launch.env),
+        "settings": [
+            {"arguments": without_secrets(s.arguments), "env": redact_variables(s.env), "reason": s.reason}
+            for s in launch.settings
+        ],
         "findings": launch.findings,
     }
 
@@ -97,7 +119,7 @@ def _show(launch: Launch) -> None:
     output.line(f"Serving with {launch.title}", bold=True, err=True)
     rows = [(_as_typed(each.env, each.arguments), each.reason) for each in launch.settings]
     rows += [(_as_typed(each.env, each.arguments), "not set: yours wins") for each in launch.overruled]
-    width = max((len(typed) for typed, _ in rows), default=0)
+    width = max((len(typed) for typed, _ in rows if len(typed) <= _COLUMN), default=0)
     for typed, reason in rows:
         output.line(f"  {typed:{width}}  {reason}", err=True)
     output.line(err=True)
@@ -105,5 +127,8 @@ def _show(launch: Launch) -> None:
 
 def _as_typed(env: Mapping[str, str], words: Sequence[str]) -> str:
     return " ".join(
-        [*(f"{name}={shlex.quote(value)}" for name, value in env.items()), *map(shlex.quote, words)]
+        [
+            *(f"{name}={shlex.quote(value)}" for name, value in redact_variables(env).items()),
+            *map(shlex.quote, without_secrets(words)),
+        ]
     )

@@ -1,8 +1,12 @@
 """`rocbuild serve`: the command that starts an installed engine on this machine's card, with its reasons."""
 
 import fnmatch
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,16 +21,33 @@ from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, foremost, load_profile
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.deploy.access import access_settings, check_access, guard_variables, policy_of
 from rocbuild.deploy.devices import Devices, choose_devices
 from rocbuild.deploy.emulated import emulated_arch, emulator_variables
 from rocbuild.deploy.folder import Folder
-from rocbuild.deploy.settings import Setting, choose, read_flags
+from rocbuild.deploy.settings import (
+    Setting,
+    arguments_of,
+    as_engine_reads,
+    choose,
+    read_flags,
+    value_of,
+    variables_of,
+)
 from rocbuild.deploy.supplies import stack_of
+from rocbuild.deploy.torch_archs import rocm_for_several_ranks, serves_several_ranks
 from rocbuild.host.cards import Card, offered_cards
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.store.units import format_size
 
 _GGUF = b"GGUF"
+_PARALLEL = {
+    "--tensor-parallel-size": "-tp",
+    "--pipeline-parallel-size": "-pp",
+    "--data-parallel-size": "-dp",
+    "--prefill-context-parallel-size": "-pcp",
+}
+"""Their product is the number of ranks."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,7 @@ class Request:
     check: bool = True
     dry_run: bool = False
     emulate: bool = False
+    open_access: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,12 +77,13 @@ class Launch:
     """The variables that put the emulator in the card's place."""
     following: Mapping[str, str] = field(default_factory=dict)
     """The user's variables that would otherwise override an option."""
+    guard: Mapping[str, str] = field(default_factory=dict)
+    """The variables that start the guard in the server's processes."""
 
     @property
     def env(self) -> dict[str, str]:
         """The variables to add."""
-        chosen = {name: value for setting in self.settings for name, value in setting.env.items()}
-        return {**chosen, **self.following, **self.emulator}
+        return {**variables_of(self.settings), **self.following, **self.emulator, **self.guard}
 
 
 @dataclass(frozen=True)
@@ -72,13 +95,25 @@ class _Installed:
     record: BuildRecord | None
 
 
+@contextmanager
+def holding(request: Request) -> Iterator[Request]:
+    """The request for an installed environment by its real place, which no install replaces meanwhile."""
+    prefix = probe_python(request.python).prefix
+    if prefix is None or request.dry_run or not Folder(prefix).manifest():
+        yield request
+        return
+    root = prefix.parents[1] if prefix.parent.name == ".rocbuild" else prefix
+    with Folder(root).held() as venv:
+        yield replace(request, python=venv / "bin/python")
+
+
 def prepare(
     request: Request,
     environ: Mapping[str, str] = os.environ,
     cards: Sequence[Card] | None = None,
     progress: Progress = SILENT,
 ) -> Launch:
-    """Raises for a model that cannot run."""
+    """Raises for a model that cannot run, and for a server that would be exposed."""
     engine = _find_engine(probe_python(request.python, environ), request.engine)
     start = _start(engine)
     emulated = _emulated(request, engine)
@@ -90,9 +125,14 @@ def prepare(
     users = {*flags, *environ}
     settings = [
         *devices.settings,
-        *choose(engine.profile, devices.arch, engine.python.distributions, request.emulate),
+        *_settings(engine, devices.arch, engine.python.distributions, request.emulate),
     ]
-    settings += [each for each in _stack_settings(engine) if not any(each.names & s.names for s in settings)]
+    unopposed = [each for each in settings if not each.names & users]
+    policy = policy_of(engine.profile, variables_of(unopposed) | {**environ}, request.open_access)
+    check_access(policy, read_flags([*arguments_of(unopposed), *request.arguments]))
+    settings += [*access_settings(policy, engine.profile), *_temporary_folder(environ)]
+    if not request.emulate:
+        _require_rccl(engine, devices.arch, flags)
     findings: Sequence[Finding] = ()
     if engine.profile.serve.model_file:
         findings = list(_check_file(request, engine.profile, devices)) if request.check else []
@@ -102,10 +142,11 @@ def prepare(
         if request.check:
             _require_ops_for(Path(request.model).suffix, engine)
         findings = [Finding("unchecked", "warning", "The model was not checked against the card.")]
-    kept = tuple(setting for setting in settings if not setting.names & users)
+    kept = tuple(setting for setting in settings if setting.fixed or not setting.names & users)
     model = _model_arguments(request.model)
-    chosen = [word for setting in kept for word in setting.arguments]
+    chosen = arguments_of(kept)
     final, follows = read_flags(chosen) | flags, engine.profile.serve.follows
+    emulator = emulator_variables(engine.python, emulated, devices.arch, progress) if emulated else {}
     return Launch(
         title=f"{engine.profile.name} {engine.version} on {'an emulated ' * request.emulate}{devices.arch}",
         # The user's come last, where they also win when abbreviated.
@@ -114,14 +155,33 @@ def prepare(
             *filter(None, [engine.profile.serve.model_option]),
             *model,
             *chosen,
-            *request.arguments,
+            *as_engine_reads(request.arguments),
         ),
         settings=kept,
         overruled=tuple(setting for setting in settings if setting not in kept),
         findings=tuple(findings),
         following={name: final[flag] for name, flag in follows.items() if name in environ and flag in final},
-        emulator=emulator_variables(engine.python, emulated, devices.arch, progress) if emulated else {},
+        emulator=emulator,
+        guard=guard_variables(policy, {**environ, **emulator}.get("PYTHONPATH", "")),
     )
+
+
+def settings_elsewhere(python: Path, arch: str, packages: Collection[str]) -> list[Setting]:
+    """For a machine of which only the card is known, and which has only these of the packages."""
+    engine = _find_engine(probe_python(python, {}), None)
+    versions = {name: version for name, version in engine.python.distributions.items() if name in packages}
+    return [
+        *_settings(engine, arch, versions),
+        *access_settings(policy_of(engine.profile, {}), engine.profile),
+    ]
+
+
+def _settings(
+    engine: _Installed, arch: str, packages: Mapping[str, str], emulate: bool = False
+) -> list[Setting]:
+    chosen = choose(engine.profile, arch, packages, emulate)
+    taken = {name for setting in chosen for name in setting.names}
+    return [*chosen, *(each for each in _stack_settings(engine, packages) if not each.names & taken)]
 
 
 def _emulated(request: Request, engine: _Installed) -> BuildRecord | None:
@@ -194,23 +254,62 @@ def _devices(
     return choose_devices(cards, wanted, environ)
 
 
-def _stack_settings(engine: _Installed) -> Iterator[Setting]:
+def _stack_settings(engine: _Installed, packages: Mapping[str, str]) -> Iterator[Setting]:
     """What a Triton other than torch's own needs, where it is the one that is installed."""
     if engine.record is None:
         return
     stack = stack_of(engine.record, engine.profile.build)
-    installed = {f"{name}=={version}" for name, version in engine.python.distributions.items()}
+    installed = {f"{name}=={version}" for name, version in packages.items()}
     if installed.issuperset(stack.requirements("package-index")):
         yield from (Setting(each.reason, env={each.name: each.value}) for each in stack.settings)
         if not stack.has_inductor:
             yield Setting(f"torch {stack.torch} cannot compile graphs with this Triton", ("--enforce-eager",))
 
 
-def _question(request: Request, engine: _Installed, devices: Devices, flags: Mapping[str, str]) -> Question:
-    ranks = flags.get("--tensor-parallel-size") or flags.get("-tp") or "1"
+def _temporary_folder(environ: Mapping[str, str]) -> Iterator[Setting]:
+    """HIP compiles its first kernels there. Unlike Python it tries no other, and crashes without a word."""
+    name = next((name for name in ("TMPDIR", "TMP", "TEMP", "TEMPDIR") if name in environ), "TMPDIR")
+    folder = environ.get(name, "/tmp")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        reason = f"HIP needs a temporary folder, and {name} ({folder}) is unusable: {error.strerror}"
+        yield Setting(reason, env={"TMPDIR": tempfile.gettempdir()}, fixed=True)
+
+
+def _ranks(flags: Mapping[str, str], option: str) -> int:
+    ranks = value_of(flags, option, _PARALLEL[option]) or "1"
     if not ranks.isdecimal() or len(ranks) > 6:
-        raise InputError(f"--tensor-parallel-size takes a number of cards, not `{ranks}`.")
-    if int(ranks) > len(devices.cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & {*flags}:
+        raise InputError(f"{option} takes a number of cards, not `{ranks}`.")
+    return int(ranks)
+
+
+def _require_rccl(engine: _Installed, arch: str, flags: Mapping[str, str]) -> None:
+    ranks, torch = math.prod(_ranks(flags, option) for option in _PARALLEL), engine.python.torch
+    if ranks > 1 and torch and not serves_several_ranks(torch, arch):
+        fix = "Serve from one card."
+        if rocm := rocm_for_several_ranks(arch):
+            install = (
+                "rocbuild",
+                "install",
+                engine.reference,
+                "--arch",
+                arch,
+                "--rocm",
+                rocm,
+                "--into",
+                "NEW_DIR",
+            )
+            fix = f"Serve from one card, or install for ROCm {rocm}, whose RCCL has it: {shlex.join(install)}"
+        raise CheckError(
+            f"{ranks} ranks need RCCL, and that of torch {torch.full_version} has no code for {arch}.",
+            fix=fix,
+        )
+
+
+def _question(request: Request, engine: _Installed, devices: Devices, flags: Mapping[str, str]) -> Question:
+    ranks = _ranks(flags, "--tensor-parallel-size")
+    if ranks > len(devices.cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & {*flags}:
         raise CheckError(f"{ranks} ranks need as many cards, and {len(devices.cards)} can run this engine.")
     # A built-in GPU borrows from the system, and weights that are split or offloaded need less.
     shared = {"--pipeline-parallel-size", "-pp", "--cpu-offload-gb"} & {*flags}
@@ -219,7 +318,7 @@ def _question(request: Request, engine: _Installed, devices: Devices, flags: Map
         request.model,
         arch=request.arch if request.arch and not devices.cards else devices.arch,  # MI50 also gives a size.
         engine=engine.reference,
-        tp=int(ranks),
+        tp=ranks,
         dtype=flags.get("--dtype"),
         vram="4096" if shared else f"{min(sizes) >> 20}M" if sizes else None,
         python=engine.python.executable,

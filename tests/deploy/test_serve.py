@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,19 +13,35 @@ import pytest
 from rocbuild.advice.models.check import Settings
 from rocbuild.base.errors import CheckError, InputError
 from rocbuild.base.findings import Finding
+from rocbuild.base.progress import SILENT
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.cli import serve as serve_command
 from rocbuild.deploy import serve
-from rocbuild.deploy.serve import Request, prepare
+from rocbuild.deploy.access import SITE
+from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.serve import Launch, Request, prepare
 from rocbuild.host.cards import Card
 from rocbuild.host.python import probe_python
 from rocbuild.selftest.engines import find_engine
+from rocbuild.store import Store
 from tests.deploy.sites import SERVER
 from tests.deploy.standins import Environment
+from tests.driver.support import succeeded
+from tests.servers import ROCBUILD
+from tests.store.support import write_tree
 
 GIB = 1 << 30
 MI50, RADEON = Card(0, "gfx906", vram_bytes=32 * GIB), Card(0, "gfx1100", vram_bytes=24 * GIB)
 BUILT_IN = Card(0, "gfx1103", integrated=True)
-PRIVATE = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}
+PRIVATE = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "PYTHONPATH": str(SITE),
+    "ROCBUILD_ENGINE_PREFIX": "VLLM",
+}
 
 
 def vllm_in(folder, **recorded):
@@ -36,7 +53,7 @@ def vllm_in(folder, **recorded):
         version="0.16.0",
         source={"kind": "index", "digest": "0"},
         toolchain={"kind": "managed", "rocm": "6.3", "torch": "2.9.1", "cxx11_abi": True},
-        archs=("gfx906", "gfx1030", "gfx1100", "gfx1151"),
+        archs=("gfx906", "gfx1030", "gfx1100", "gfx1151", "gfx1201"),
         extensions=(),
         **recorded,
     )
@@ -89,6 +106,18 @@ def test_each_card_gets_its_settings(launch, card, words):
     assert found.env == {**PRIVATE, "VLLM_ROCM_USE_AITER": "0"}
 
 
+def test_rccl_gets_its_simple_protocol_on_rdna_4(launch):
+    cards = [Card(0, "gfx1201")] * 2
+    assert launch(cards, "-tp", "2").env["NCCL_PROTO"] == "Simple"
+
+
+def test_an_unusable_temporary_folder_is_replaced(launch, tmp_path):
+    (tmp_path / "file").touch()
+    for environ in ({"TMPDIR": str(tmp_path / "absent")}, {"TMP": str(tmp_path / "file")}):
+        assert launch([MI50], environ=environ).env["TMPDIR"] == tempfile.gettempdir()
+    assert "TMPDIR" not in launch([MI50], environ={"TMPDIR": str(tmp_path)}).env
+
+
 def test_a_triton_that_torch_cannot_compile_with_makes_the_server_eager(launch, vllm, tmp_path):
     (tmp_path / "triton-3.8.0.dist-info").mkdir()
     found = launch([MI50], environ={"PYTHONPATH": str(tmp_path)})
@@ -98,9 +127,9 @@ def test_a_triton_that_torch_cannot_compile_with_makes_the_server_eager(launch, 
 @pytest.mark.parametrize(
     "arguments",
     [
-        ("--host", "::", "--no-enforce-eager", "--gpu-memory-utilization", "0.9"),
+        ("--host", "::1", "--no-enforce-eager", "--gpu-memory-utilization", "0.9"),
         ("--uds=/run/x", "-O3", "--gpu_memory_utilization=0.9"),
-        ("--host=::", "--compilation-config.mode", "3", "--kv-cache-memory-bytes", "8G"),
+        ("--host=::1", "--compilation-config.mode", "3", "--kv-cache-memory-bytes", "8G"),
     ],
 )
 def test_the_users_arguments_and_variables_win(launch, arguments):
@@ -110,7 +139,7 @@ def test_the_users_arguments_and_variables_win(launch, arguments):
 
 def test_the_users_configuration_file_wins_too(launch, checker, tmp_path):
     file = tmp_path / "server.yaml"
-    file.write_bytes("host: '::'\r\ndtype: bfloat16\r\ntensor_parallel_size: 2\r\n".encode("utf-8-sig"))
+    file.write_bytes("host: '::1'\r\ndtype: bfloat16\r\ntensor_parallel_size: 2\r\n".encode("utf-8-sig"))
     assert launch([MI50, MI50], "--config", str(file), check=True).words == f"--config {file}"
     assert [(each.tp, each.dtype, each.vram) for each in checker.questions] == [(2, "bfloat16", "32768M")]
     file.write_text("- host")
@@ -136,9 +165,7 @@ def test_a_card_that_runs_anothers_code_is_told_to(launch):
     assert launch([Card(0, "gfx1031")]).env["HSA_OVERRIDE_GFX_VERSION"] == "10.3.0"
 
 
-@pytest.mark.parametrize(
-    ("cards", "cause"), [([], "offers no card"), ([Card(0, "gfx1201")], "offers gfx1201")]
-)
+@pytest.mark.parametrize(("cards", "cause"), [([], "offers no card"), ([Card(0, "gfx908")], "offers gfx908")])
 def test_a_machine_without_such_a_card_is_refused(launch, cards, cause):
     with pytest.raises(CheckError, match=cause):
         launch(cards)
@@ -147,6 +174,22 @@ def test_a_machine_without_such_a_card_is_refused(launch, cards, cause):
 def test_more_ranks_than_cards_are_refused(launch):
     with pytest.raises(CheckError, match="2 ranks need as many cards, and 1"):
         launch([MI50, BUILT_IN], "-tp", "2", check=True)
+
+
+@pytest.mark.parametrize(
+    "ranks", [("-tp", "2"), ("--pipeline_parallel_size=2",), ("--tensor-par", "2"), ("-dp", "2")]
+)
+def test_several_mi50s_are_refused_where_rccl_lacks_their_code(launch, tmp_path, ranks):
+    def with_rocm(rocm):
+        version = f"__version__ = '2.9.1+rocm{rocm}'\nhip = '{rocm}.0'\n"
+        return {"PYTHONPATH": str(write_tree(tmp_path / rocm, {"torch/version.py": version}))}
+
+    with pytest.raises(CheckError, match="has no code for gfx906") as refusal:
+        launch([MI50, MI50], *ranks, environ=with_rocm("6.4"))
+    assert "rocbuild install vllm --arch gfx906 --rocm 6.3 --into" in refusal.value.fix
+    assert ranks[0] in launch([MI50, MI50], *ranks, environ=with_rocm("6.3")).words
+    assert ranks[0] in launch([RADEON, RADEON], *ranks, environ=with_rocm("6.4")).words
+    assert "float16" in launch([MI50, MI50], environ=with_rocm("6.4")).words
 
 
 def test_the_cards_dtype_gives_way_to_a_model_that_fails_in_it(launch, checker):
@@ -201,6 +244,33 @@ def test_a_dry_run_prints_the_command_that_a_real_one_becomes(cli, vllm, tmp_pat
     ]
 
 
+def test_a_server_keeps_its_environment_through_a_second_install(cli, site):
+    late = "def main():\n    print(flush=True)\n    input()\n    import importlib, engine\n"
+    site.build(code=f"{late}    print(importlib.reload(engine).BUILD)\n")
+    succeeded(cli(*site.arguments()))
+    first = Folder(site.into).venv
+    command = [*ROCBUILD, "serve", "org/model", "--python", site.into, "--arch", "gfx1100", "--no-check"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        server.stdout.readline()
+        site.build(name="second")
+        succeeded(cli(*site.arguments()))
+        assert site.evaluate("engine.BUILD") == "second"
+        assert server.communicate("\n")[0] == "first\n"
+    with Folder(site.into).claimed(SILENT):
+        assert not first.exists()
+
+
+def test_the_cache_is_not_pruned_under_an_emulated_server(cli, vllm, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(tmp_path))
+    entry = Store.default().ensure("toolchains", "compiler", lambda folder: (folder / "clang").touch())
+    prune = (*ROCBUILD, "cache", "prune", "--all")
+    monkeypatch.setattr(serve_command, "prepare", lambda *_, **__: Launch("", prune, (), (), ()))
+    cli("serve", "org/model", "--python", vllm.python, "--emulate")
+    assert entry.exists()
+    cli(*prune[3:])
+    assert not entry.exists()
+
+
 def test_a_python_without_an_engine_is_refused(cli):
     outcome = cli("serve", "org/model", "--python", sys.executable)
     assert (outcome.code, "has no engine installed" in outcome.err) == (2, True)
@@ -234,8 +304,10 @@ def llama(tmp_path):
 def test_llama_cpp_serves_a_gguf_file_from_the_card_unless_told_otherwise(llama, tmp_path):
     start = ("-m", "llama_cpp.server", "--model", str(tmp_path / "model.gguf"), "--host", "127.0.0.1")
     assert llama("model.gguf").command[1:] == (*start, "--n_gpu_layers", "-1")
-    assert llama("model.gguf", HOST="tower").env == {"HOST": "127.0.0.1"}
-    assert llama("model.gguf", "--host", "::1", HOST="tower").env == {"HOST": "::1"}
+    assert llama("model.gguf", HOST="tower").env["HOST"] == "127.0.0.1"
+    assert llama("model.gguf", "--host", "::1", HOST="tower").env["HOST"] == "::1"
+    with pytest.raises(InputError, match="with no key"):
+        llama("model.gguf", "--host", "0.0.0.0")
     assert llama("model.gguf", "--n_gpu_layers", "9").command[1:] == (*start, "--n_gpu_layers", "9")
     assert [each.kind for each in llama("model.gguf", cards=[replace(MI50, vram_bytes=1000)]).findings] == [
         "gpu-memory"

@@ -25,7 +25,12 @@ def check_image_of(folder, cli, registry, scratch):
     first, second = (succeeded(cli(*command)).json for _ in range(2))
     assert first["digest"] == second["digest"]
     container = Container(first["name"], scratch)
-    assert container.config["Entrypoint"][1:5] == ["/opt/rocbuild/bin/aphrodite", "run", "--dtype", "float16"]
+    assert container.config["Entrypoint"][1:5] == [
+        "/opt/rocbuild/bin/aphrodite",
+        "run",
+        "--host",
+        "127.0.0.1",
+    ]
     assert container.run("python", "-c", INSIDE).endswith("_C.rms_norm launcher\n")
 
 

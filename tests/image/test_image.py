@@ -3,14 +3,19 @@
 import base64
 import json
 import os
+import re
+import shutil
 import sys
 
 import pytest
+from packaging.utils import parse_wheel_filename
 
+from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.binary import read_linkage
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.image import contents
+from rocbuild.deploy.lock import Lock, Origin, today
 from rocbuild.deploy.uv import Uv
 from rocbuild.store.settings import load_settings
 from tests.binary.samples import Samples, write_wheel
@@ -29,11 +34,13 @@ SERVER = """
 command = ["tiny", "serve"]
 settings.loopback = { arguments = "--host 127.0.0.1", reason = "no password" }
 settings.quiet = { env = { "{prefix}_QUIET" = "a,b=c" }, arguments = ["--tags", 'a,"b"'], reason = "noise" }
+settings.key = { arguments = "--api-key s3cret", reason = "a key" }
 settings.dtype = { card = { bf16 = false }, arguments = "--dtype float16", reason = "no bfloat16" }
 """
 PROGRAM = """
 import json, os, sys
 import tiny_engine._C
+assert "rocbuild_guard" in sys.modules and os.environ["GLOO_SOCKET_IFNAME"] == "lo"
 print(json.dumps([tiny_engine._C.__file__, sys.argv[1:], os.environ["TINY_QUIET"]]))
 """
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
@@ -59,19 +66,34 @@ def base(registry, built, tmp_path_factory):
     return push_base(f"{registry}/base:1", files, folder)
 
 
+def lock(wheels):
+    packages = [
+        {
+            "name": parse_wheel_filename(wheel.name)[0],
+            "version": str(parse_wheel_filename(wheel.name)[1]),
+            "archive": {"path": wheel.name, "hashes": {"sha256": sha256_of(wheel)}},
+        }
+        for wheel in wheels
+    ]
+    origin = Origin(inputs="", python="3", as_of=today(), torch_index="")
+    return Lock({"lock-version": "1.0", "created-by": "uv", "packages": packages}, origin)
+
+
 def install(built, root, *more, archs=("gfx906",)):
     """As `rocbuild install` does, but without the dependencies."""
     folder = Folder(root)
     with folder.claimed(SILENT) as scratch:
         uv, venv = Uv(load_settings(), scratch), folder.new_venv()
-        wheels = [folder.keep_wheel(wheel) for wheel in (built.wheel(), *more)]
+        files = {"program-1.0.data/scripts/tiny": PROGRAM, "old/syntax.py": "print 'python 2'"}
+        program = write_wheel(scratch, files, "program")
+        wheels = [folder.keep_wheel(wheel) for wheel in (built.wheel(), program, *more)]
         for command in (
             ["venv", "-p", sys.executable, venv],
             ["pip", "install", "-p", venv, "--no-deps", *wheels],
         ):
             ran = uv.run(*command, env={"UV_LINK_MODE": "copy"})
             assert ran.ok, ran.output
-        write_tree(venv, {"bin/tiny": PROGRAM, f"{SITE}/old/syntax.py": "print 'python 2'"})
+        lock(wheels).write(venv / "pylock.toml")
         folder.switch_to(venv, Manifest(profile=str(built.profile), version="1.0.0", archs=archs))
     return root
 
@@ -89,13 +111,20 @@ def image(cli, base, folder, registry):
     return run
 
 
-def test_the_engine_is_imported_and_served_inside_the_image(image, registry, tmp_path):
+def test_the_engine_is_imported_and_served_inside_the_image(image, folder, registry, tmp_path):
+    by_hand = {f"{SITE}/extra-1.0.dist-info/METADATA": "Name: extra\nVersion: 1.0\n"}
+    strays = ("bin/start.sh", f"{SITE}/tiny_engine/.env", f"{SITE}/extra.py", "lib/notes")
+    write_tree(folder, by_hand | dict.fromkeys(strays, "# s3cret"))
     made = succeeded(image("--json")).json
+    assert [finding["kind"] for finding in made["findings"]] == ["setting-needed", "package-left-out"]
     assert made["digest"] == crane("digest", f"{registry}/tiny:1")
     container = Container(made["name"], tmp_path)
     library, arguments, quiet = json.loads(container.run(*container.config["Entrypoint"], "/model"))
     assert library == f"/opt/rocbuild/{SITE}/tiny_engine/_C.abi3.so"
-    assert (arguments, quiet) == (["serve", "--tags", 'a,"b"', "--dtype", "float16", "/model"], "a,b=c")
+    assert (arguments, quiet) == (
+        ["serve", "--host", "127.0.0.1", "--tags", 'a,"b"', "--dtype", "float16", "/model"],
+        "a,b=c",
+    )
     assert {"PATH=/opt/rocbuild/bin:/usr/bin:/from/base", "CC=/usr/bin/gcc"} <= set(container.config["Env"])
 
     # With no way to compile a source, an import needs its bytecode to be there and valid.
@@ -108,11 +137,41 @@ assert os.path.exists(sysconfig.get_path("include") + "/Python.h")
 """
     container.run("python", "-c", script)
     packed = (path for path in (container.root / "opt/rocbuild").rglob("*") if not path.is_symlink())
-    traces = [path for path in packed if path.is_file() and os.fsencode(tmp_path.parent) in path.read_bytes()]
-    assert traces == []
+    trace = re.compile(b"s3cret|" + re.escape(os.fsencode(tmp_path.parent)))
+    assert [path for path in packed if path.is_file() and trace.search(path.read_bytes())] == []
+    assert "s3cret" not in json.dumps([made, container.config])
+
+    script = """
+import argparse
+parser = argparse.ArgumentParser()
+for option in ("--host", "--port", "--api-key"):
+    parser.add_argument(option)
+try:
+    parser.parse_args(["--host", "0.0.0.0"])
+except SystemExit:
+    print("refused")
+"""
+    offers = ("", "import os; os.environ['TINY_API_KEY'] = 'key'")
+    assert [container.run("python", "-c", offer + script) for offer in offers] == ["refused\n", ""]
 
 
-def test_another_install_on_another_day_gives_the_same_digest_and_an_edit_another(image, built, tmp_path):
+def test_an_environment_that_differs_from_its_lock_is_refused(image, folder, tmp_path):
+    def refusal():
+        refused = image(to=tmp_path / "engine.tar")
+        assert (refused.code, (tmp_path / "engine.tar").exists()) == (1, False)
+        return refused.err
+
+    write_tree(folder / SITE, {"tiny_engine/__init__.py": "edited = True"})
+    assert "differ from its RECORD: tiny_engine/__init__.py" in refusal()
+    shutil.rmtree(folder / SITE / "old")
+    assert "lacks files that its RECORD lists: old/syntax.py" in refusal()
+    shutil.rmtree(folder / SITE / "program-1.0.dist-info")
+    assert "program is in the lock, and is not installed" in refusal()
+
+
+def test_another_install_on_another_day_gives_the_same_digest_and_one_more_package_another(
+    image, built, tmp_path
+):
     first = succeeded(image("--json")).json["digest"]
     other = install(built, tmp_path / "other")
     write_tree(other, {f"{SITE}/tiny_engine/__pycache__/left.cpython-311.pyc": "by a run"})
@@ -121,7 +180,7 @@ def test_another_install_on_another_day_gives_the_same_digest_and_an_edit_anothe
             os.utime(path, (10**9, 10**9))
             path.chmod(path.stat().st_mode & 0o700)
     assert succeeded(image("--json", root=other)).json["digest"] == first
-    write_tree(other, {f"{SITE}/tiny_engine/__init__.py": ""})
+    install(built, other, write_wheel(tmp_path, {"demo.py": ""}))
     assert succeeded(image("--json", root=other)).json["digest"] != first
 
 
@@ -136,26 +195,26 @@ def test_a_file_is_the_same_twice_and_has_the_digest_that_pushing_it_gives(image
     assert crane("push", file, f"{registry}/loaded:1").endswith(digest)
 
 
-def test_a_large_package_has_a_layer_that_a_later_image_shares(image, folder, monkeypatch):
+def test_a_large_package_has_a_layer_that_a_later_image_shares(image, built, tmp_path, monkeypatch):
     monkeypatch.setattr(contents, "OWN_LAYER_BYTES", 1 << 20)
-    write_tree(folder / SITE, {"large/__init__.py": "", "large/data": bytes(1 << 20)})
+    large = write_wheel(tmp_path, {"large/__init__.py": "", "large/data": bytes(1 << 20)}, "large")
 
-    def layers():
-        return json.loads(crane("manifest", succeeded(image("--json")).json["name"]))["layers"]
+    def layers(*wheels):
+        made = succeeded(image("--json", root=install(built, tmp_path / "large", *wheels)))
+        return json.loads(crane("manifest", made.json["name"]))["layers"]
 
-    before = layers()
-    write_tree(folder / SITE, {"tiny_engine/__init__.py": ""})
-    assert [old == new for old, new in zip(before, layers(), strict=True)] == [True, True, True, False]
+    pairs = zip(layers(large), layers(large, write_wheel(tmp_path, {"demo.py": ""})), strict=True)
+    assert [old == new for old, new in pairs] == [True, True, True, False]
 
 
 def test_a_setting_that_only_one_card_needs_is_named_and_left_out(image, built, tmp_path):
     both = install(built, tmp_path / "both", archs=("gfx906", "gfx1100"))
     made = succeeded(image("--json", root=both)).json
-    (finding,) = made["findings"]
+    finding, _ = made["findings"]
     assert "--dtype" not in made["entrypoint"]
     assert (finding["arch"], "--dtype float16" in finding["message"]) == ("gfx906", True)
     made = succeeded(image("--json", "--arch", "MI50", root=both)).json
-    assert ("--dtype" in made["entrypoint"], made["findings"]) == (True, [])
+    assert ("--dtype" in made["entrypoint"], len(made["findings"])) == (True, 1)
     assert "must be among the engine's archs" in image("--arch", "gfx908", root=both).err
 
 
@@ -173,8 +232,8 @@ def test_a_base_in_which_the_engine_would_not_load_is_refused(image, built, regi
     for cause, (files, *platform) in bases.items():
         refused = image(base=push_base(f"{registry}/unsuited:1", files, tmp_path, *platform))
         assert (refused.code, cause in refused.err) == (2, True), refused.err
-    newer = install(built, tmp_path / "newer", write_wheel(tmp_path, {"demo.py": ""}))
-    write_tree(newer / SITE, {"demo-1.0.dist-info/WHEEL": "Tag: py3-none-manylinux_2_31_x86_64\n"})
+    wheel = write_wheel(tmp_path, {"demo.py": ""}, tag="manylinux_2_31_x86_64")
+    newer = install(built, tmp_path / "newer", wheel)
     older = push_base(f"{registry}/unsuited:1", {"lib64/libc-2.28.so": old}, tmp_path)
     assert "has glibc 2.28, and the environment needs 2.31" in image(root=newer, base=older).err
 
@@ -195,7 +254,8 @@ def test_bad_input_is_named_and_an_earlier_file_is_kept(image, folder, registry,
     for given, code, cause in cases:
         refused = image(**given)
         assert (refused.code, cause in refused.err) == (code, True), (given, refused.err)
-    (folder / SITE / "mine").symlink_to(tmp_path)
+    (folder / SITE / "old/syntax.py").unlink()
+    (folder / SITE / "old/syntax.py").symlink_to(tmp_path)
     assert f"is a link to {tmp_path}, which the image would not have" in image(to=earlier).err
     assert (earlier.read_text(), listing(earlier.parent)) == ("earlier", ["engine.tar"])
 

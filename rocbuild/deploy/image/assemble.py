@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from pathlib import Path, PurePosixPath
@@ -11,18 +11,21 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.errors import CheckError, InputError, UnavailableError
+from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
-from rocbuild.binary.distribution import Distribution, metadata_folders
+from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.pins import entry_name
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.image.base import Base, read_base
-from rocbuild.deploy.image.contents import environment_layers
+from rocbuild.deploy.image.contents import environment_layers, guard_files
 from rocbuild.deploy.image.crane import Additions, Crane
 from rocbuild.deploy.image.launch import Entrypoint, choose_entrypoint
 from rocbuild.deploy.image.layers import ROOT, Tree, read_tree, write_layer
+from rocbuild.deploy.inventory import Inventory, audit
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
+from rocbuild.deploy.lock import read_lock
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
@@ -42,24 +45,29 @@ class Image:
     digest: str
     base: str
     entrypoint: Entrypoint
+    findings: tuple[Finding, ...]
 
 
 def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, progress: Progress) -> Image:
     folder, file = Folder(root.resolve()), _file(to)
-    manifest = _manifest(folder)
-    entrypoint = choose_entrypoint(folder, manifest, arch)
+    _manifest(folder)  # Claiming would write into a folder that is not ours.
     if store.offline:
         raise UnavailableError("The base image is in a registry, and rocbuild is offline.")
     crane = Crane.fetch(store, progress)
     with folder.claimed(progress) as scratch:
-        site = next(folder.venv.glob("lib/python3*/site-packages"))
-        series = site.parent.name.removeprefix("python")
-        installed = [Distribution.in_folder(path) for path in metadata_folders([site]).values()]
+        manifest, inventory = _manifest(folder), Inventory(folder.venv)
+        with progress.stage("Checking the environment against its lock"):
+            locked, files = _audited(folder)
+        entrypoint = choose_entrypoint(folder, manifest, arch, locked)
+        series = inventory.site.parent.name.removeprefix("python")
+        installed = [inventory.packages[name] for name in locked]
+        findings = (*entrypoint.findings, *_unlocked(inventory, locked))
         glibc = max(map(_glibc_needed, installed), default=_MANAGED_GLIBC)
         with progress.stage(f"Reading {base}"):
             found = read_base(base, glibc, crane, scratch)
         with progress.stage("Packing the environment"):
-            trees = environment_layers(folder.venv, series)
+            guard = guard_files(series, entrypoint.prefix) if entrypoint.serves else {}
+            trees = environment_layers(folder.venv, files, series, guard)
             python = ensure_managed_python(series, f"=={series}.*", store, progress)
             lent = {LENT_PYTHON: python.parents[1]}
             if not found.compiler:
@@ -74,7 +82,7 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
                 digest = _save(crane, found, additions, name, file)
             else:
                 digest = crane.push(found.pinned, additions, name)
-    return Image(name, file, digest, found.pinned, entrypoint)
+    return Image(name, file, digest, found.pinned, entrypoint, findings)
 
 
 def _file(to: str) -> Path | None:
@@ -104,6 +112,25 @@ def _manifest(folder: Folder) -> Manifest:
             f"{folder.root} is for emulation: its torch cannot use a card.", fix="Install without --emulate."
         )
     return manifest
+
+
+def _audited(folder: Folder) -> tuple[Collection[str], Collection[str]]:
+    """The locked packages, and their files."""
+    lock = read_lock(folder.lock_of(folder.venv))
+    if lock is None:
+        raise CheckError(f"{folder.root} has lost its lock.", fix="Run rocbuild install again.")
+    found = audit(folder.venv, lock.packages)
+    if found.findings:
+        raise CheckError(
+            f"{folder.root} is not as its lock says, so no image was made.", findings=found.findings
+        )
+    return lock.packages, found.files
+
+
+def _unlocked(inventory: Inventory, locked: Collection[str]) -> Iterator[Finding]:
+    if names := sorted(inventory.packages.keys() - locked):
+        message = f"The image lacks what was installed by hand, and is not in the lock: {', '.join(names)}."
+        yield Finding("package-left-out", "warning", message, "Add it in a layer of your own.")
 
 
 def _glibc_needed(package: Distribution) -> Version:

@@ -1,16 +1,18 @@
 """What a container of the image starts: the engine's server, as `serve` would start it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
+from rocbuild.base.text import redact_variables
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.deploy import serve
+from rocbuild.deploy.access import holds_secret, policy_of, without_secrets
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.image.layers import ROOT
-from rocbuild.deploy.settings import Setting
+from rocbuild.deploy.settings import Setting, arguments_of, variables_of
 
 
 @dataclass(frozen=True)
@@ -20,26 +22,33 @@ class Entrypoint:
     serves: bool = False
     findings: tuple[Finding, ...] = ()
     model_option: str = ""
+    prefix: str = ""
+    """That of the engine's variables."""
+    key_variable: str = ""
 
 
-def choose_entrypoint(folder: Folder, manifest: Manifest, arch: str | None) -> Entrypoint:
+def choose_entrypoint(
+    folder: Folder, manifest: Manifest, arch: str | None, packages: Collection[str]
+) -> Entrypoint:
     """With the settings that all the cards share. An engine that has no server gets Python."""
     archs, python = _cards(manifest, arch), str(ROOT / "bin/python")
     profile = manifest.profile and for_release(load_profile(manifest.profile), manifest.version)
     if not (profile and profile.serve.command):
         return Entrypoint((python,))
     script, *arguments = profile.serve.command
-    by_card = {name: _settings(folder, name) for name in archs}
+    by_card = {name: serve.settings_elsewhere(folder.python, name, packages) for name in archs}
     shared = [each for each in by_card[archs[0]] if all(each in theirs for theirs in by_card.values())]
-    arguments += [word for setting in shared for word in setting.arguments]
+    findings = [_left_out(name, each) for name in archs for each in by_card[name] if each not in shared]
+    findings += [_withheld(each) for each in shared if holds_secret(each)]
+    shared = [each for each in shared if not holds_secret(each)]
     return Entrypoint(
-        (python, script if script == "-m" else str(ROOT / "bin" / script), *arguments),
-        {name: value for setting in shared for name, value in setting.env.items()},
+        (python, script if script == "-m" else str(ROOT / "bin" / script), *arguments, *arguments_of(shared)),
+        variables_of(shared),
         serves=True,
         model_option=profile.serve.model_option,
-        findings=tuple(
-            _left_out(name, each) for name in archs for each in by_card[name] if each not in shared
-        ),
+        findings=tuple(findings),
+        prefix=profile.build.variable_prefix,
+        key_variable=policy_of(profile, {}).variable("API_KEY"),
     )
 
 
@@ -51,14 +60,14 @@ def _cards(manifest: Manifest, arch: str | None) -> Sequence[str]:
     return named
 
 
-def _settings(folder: Folder, arch: str) -> list[Setting]:
-    """Nothing of this machine counts. A server on a container's loopback could not be reached at all."""
-    request = serve.Request("MODEL", folder.python, arch, check=False, dry_run=True)
-    return [each for each in serve.prepare(request, {}, ()).settings if "--host" not in each.arguments]
+def _withheld(setting: Setting) -> Finding:
+    message = f"The image lacks a setting of the profile's that holds a secret: {setting.reason}."
+    return Finding("setting-needed", "warning", message, "Pass it to the container.")
 
 
 def _left_out(arch: str, setting: Setting) -> Finding:
-    words = " ".join([*setting.arguments, *(f"{name}={value}" for name, value in setting.env.items())])
+    variables = (f"{name}={value}" for name, value in redact_variables(setting.env).items())
+    words = " ".join([*without_secrets(setting.arguments), *variables])
     message = f"On {arch} the server also needs {words}: {setting.reason}."
     fix = f"Pass that to the container, or make an image for the card with --arch {arch}."
     return Finding("setting-needed", "warning", message, fix, arch=arch)
