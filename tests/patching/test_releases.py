@@ -11,6 +11,8 @@ from tests.patching.engines import Engine, release, select
 
 pytestmark = pytest.mark.network
 
+NOT_PLATFORMS = ("*", "!rocm-platform-only", "!visible-card-arch")
+"""Those apply on any card, and test_platforms.py has them."""
 VMM_OPS = (
     "_C::create_kv_tensors",
     "_C::init_kvcached",
@@ -23,7 +25,7 @@ VMM_OPS = (
 
 @pytest.fixture(scope="module")
 def aphrodite():
-    return select(release("aphrodite", "0.10.0"))
+    return select(release("aphrodite", "0.10.0"), names=NOT_PLATFORMS)
 
 
 def test_aphrodite_loses_the_elastic_cache_and_nothing_else(aphrodite):
@@ -45,7 +47,7 @@ def test_aphrodite_loses_the_elastic_cache_and_nothing_else(aphrodite):
 
 
 def test_the_general_rule_finds_the_same_fault_by_itself(aphrodite):
-    general = select(release("aphrodite", "0.10.0"), names=("*", "!cuda-vmm"))
+    general = select(release("aphrodite", "0.10.0"), names=(*NOT_PLATFORMS, "!cuda-vmm"))
     assert general.ids == ("cuda-only-include", "gptq-race")
     assert (general.dropped_ops, general.dropped_sources) == (VMM_OPS, aphrodite.dropped_sources)
 
@@ -75,7 +77,7 @@ def test_aphrodite_names_no_dropped_op_while_it_is_imported():
     ],
 )
 def test_vllm_gets_only_the_patches_whose_fault_it_has(version, archs, rocm, ids):
-    assert select(release("vllm", version), archs=archs, rocm=rocm).ids == ids
+    assert select(release("vllm", version), names=NOT_PLATFORMS, archs=archs, rocm=rocm).ids == ids
 
 
 @pytest.mark.parametrize(
