@@ -18,8 +18,8 @@ from rocbuild.base.text import redact_variables
 from rocbuild.cli import output
 from rocbuild.cli.progress import reporting
 from rocbuild.cli.silence import heartbeat
-from rocbuild.deploy.access import without_secrets
 from rocbuild.deploy.serve import Launch, Request, holding, prepare
+from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.emulator.host import journal
 from rocbuild.store import Store
 

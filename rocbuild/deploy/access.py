@@ -1,26 +1,24 @@
 """Who may reach a server: refusing early what its guard would refuse, and starting that guard."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rocbuild.base.errors import InputError
 from rocbuild.base.text import redact_variables
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy import site
-from rocbuild.deploy.settings import Setting, abbreviates, value_of
+from rocbuild.deploy.settings import Setting, value_of
 from rocbuild.deploy.site.rocbuild_guard.policy import (
-    HIDDEN,
     OPEN_ACCESS,
     OPTIONS,
-    SECRET_OPTIONS,
     ExposedError,
     Policy,
 )
+from rocbuild.deploy.site.rocbuild_guard.spelling import option_of, without_secrets
 
 SITE = Path(site.__file__).parent
 GUARD = SITE / "rocbuild_guard"
-_SHORT_OPTION = len("-asc")  # A longer word may be a key that begins with a dash.
 
 
 def policy_of(profile: Profile, environ: Mapping[str, str], open_access: bool = False) -> Policy:
@@ -30,7 +28,7 @@ def policy_of(profile: Profile, environ: Mapping[str, str], open_access: bool = 
 
 def check_access(policy: Policy, flags: Mapping[str, str]) -> None:
     """The guard has the last word, but only after the engine's imports, which take a minute."""
-    options = {name: value_of(flags, _option(name)) for name in OPTIONS}
+    options = {name: value_of(flags, option_of(name)) for name in OPTIONS}
     try:
         policy.check({name: value for name, value in options.items() if value is not None})
     except ExposedError as error:
@@ -51,27 +49,7 @@ def guard_variables(policy: Policy, python_path: str) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(paths), "ROCBUILD_ENGINE_PREFIX": policy.prefix}
 
 
-def without_secrets(command: Sequence[str]) -> list[str]:
-    """To show. The guard refuses what stands in a key's place, so a copy of it starts no server."""
-    shown, is_secret = [], False
-    for word in command:
-        if word.startswith("--"):
-            flag, equals, _ = word.partition("=")
-            is_secret = any(abbreviates(flag.replace("_", "-"), _option(name)) for name in SECRET_OPTIONS)
-            shown.append(f"{flag}={HIDDEN}" if is_secret and equals else word)
-        elif word.startswith("-") and len(word) <= _SHORT_OPTION:
-            shown.append(word)
-            is_secret = False
-        else:
-            shown.append(HIDDEN if is_secret else word)
-    return shown
-
-
 def holds_secret(setting: Setting) -> bool:
     """A user's own profile may."""
     shown = (without_secrets(setting.arguments), redact_variables(setting.env))
     return shown != (list(setting.arguments), setting.env)
-
-
-def _option(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -1,9 +1,7 @@
 """`rocbuild serve`: the command that starts an installed engine on this machine's card, with its reasons."""
 
 import fnmatch
-import math
 import os
-import shlex
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,29 +23,21 @@ from rocbuild.deploy.access import access_settings, check_access, guard_variable
 from rocbuild.deploy.devices import Devices, choose_devices
 from rocbuild.deploy.emulated import emulated_arch, emulator_variables
 from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.ranks import parallel_size, require_rccl
 from rocbuild.deploy.settings import (
     Setting,
     arguments_of,
     as_engine_reads,
     choose,
     read_flags,
-    value_of,
     variables_of,
 )
 from rocbuild.deploy.supplies import stack_of
-from rocbuild.deploy.torch_archs import rocm_for_several_ranks, serves_several_ranks
 from rocbuild.host.cards import Card, offered_cards
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.store.units import format_size
 
 _GGUF = b"GGUF"
-_PARALLEL = {
-    "--tensor-parallel-size": "-tp",
-    "--pipeline-parallel-size": "-pp",
-    "--data-parallel-size": "-dp",
-    "--prefill-context-parallel-size": "-pcp",
-}
-"""Their product is the number of ranks."""
 
 
 @dataclass(frozen=True)
@@ -131,8 +121,8 @@ def prepare(
     policy = policy_of(engine.profile, variables_of(unopposed) | {**environ}, request.open_access)
     check_access(policy, read_flags([*arguments_of(unopposed), *request.arguments]))
     settings += [*access_settings(policy, engine.profile), *_temporary_folder(environ)]
-    if not request.emulate:
-        _require_rccl(engine, devices.arch, flags)
+    if engine.python.torch and not request.emulate:
+        require_rccl(flags, engine.python.torch, devices.arch, engine.reference)
     findings: Sequence[Finding] = ()
     if engine.profile.serve.model_file:
         findings = list(_check_file(request, engine.profile, devices)) if request.check else []
@@ -277,38 +267,8 @@ def _temporary_folder(environ: Mapping[str, str]) -> Iterator[Setting]:
         yield Setting(reason, env={"TMPDIR": tempfile.gettempdir()}, fixed=True)
 
 
-def _ranks(flags: Mapping[str, str], option: str) -> int:
-    ranks = value_of(flags, option, _PARALLEL[option]) or "1"
-    if not ranks.isdecimal() or len(ranks) > 6:
-        raise InputError(f"{option} takes a number of cards, not `{ranks}`.")
-    return int(ranks)
-
-
-def _require_rccl(engine: _Installed, arch: str, flags: Mapping[str, str]) -> None:
-    ranks, torch = math.prod(_ranks(flags, option) for option in _PARALLEL), engine.python.torch
-    if ranks > 1 and torch and not serves_several_ranks(torch, arch):
-        fix = "Serve from one card."
-        if rocm := rocm_for_several_ranks(arch):
-            install = (
-                "rocbuild",
-                "install",
-                engine.reference,
-                "--arch",
-                arch,
-                "--rocm",
-                rocm,
-                "--into",
-                "NEW_DIR",
-            )
-            fix = f"Serve from one card, or install for ROCm {rocm}, whose RCCL has it: {shlex.join(install)}"
-        raise CheckError(
-            f"{ranks} ranks need RCCL, and that of torch {torch.full_version} has no code for {arch}.",
-            fix=fix,
-        )
-
-
 def _question(request: Request, engine: _Installed, devices: Devices, flags: Mapping[str, str]) -> Question:
-    ranks = _ranks(flags, "--tensor-parallel-size")
+    ranks = parallel_size(flags, "--tensor-parallel-size")
     if ranks > len(devices.cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & {*flags}:
         raise CheckError(f"{ranks} ranks need as many cards, and {len(devices.cards)} can run this engine.")
     # A built-in GPU borrows from the system, and weights that are split or offloaded need less.

@@ -13,6 +13,7 @@ from rocbuild.base.schema import read_text
 from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.profile import Profile, ServeSetting
 from rocbuild.deploy.site.rocbuild_guard.policy import Policy
+from rocbuild.deploy.site.rocbuild_guard.spelling import abbreviates
 
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:[.\w-]*=(.*)|\..*)?", re.DOTALL)
 
@@ -76,10 +77,6 @@ def value_of(flags: Mapping[str, str], option: str, short: str = "") -> str | No
     return next(
         (flags[flag] for flag in reversed([*flags]) if flag == short or abbreviates(flag, option)), None
     )
-
-
-def abbreviates(flag: str, option: str) -> bool:
-    return len(flag) >= len("--ho") and option.startswith(flag)
 
 
 def as_engine_reads(arguments: Sequence[str]) -> list[str]:

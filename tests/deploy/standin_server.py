@@ -8,6 +8,7 @@ import socket
 import sys
 from pathlib import Path
 
+import psutil
 import uvicorn
 import yaml
 
@@ -58,7 +59,7 @@ async def answer(scope, receive, send):
 
 def main():
     options = parse(sys.argv[1:])
-    sys.stderr.write(f"{options}\n")
+    sys.stderr.write(f"{options} {psutil.Process().cmdline()}\n")
     if options.workers:
         ours, theirs = multiprocessing.Pipe()
         multiprocessing.get_context("spawn").Process(target=work, args=[theirs], daemon=True).start()

@@ -9,10 +9,11 @@ from rocbuild.base.text import redact_variables
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.deploy import serve
-from rocbuild.deploy.access import holds_secret, policy_of, without_secrets
+from rocbuild.deploy.access import holds_secret, policy_of
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.image.layers import ROOT
 from rocbuild.deploy.settings import Setting, arguments_of, variables_of
+from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def install(prefix: str) -> None:
     policy = Policy(prefix, os.environ)
     hooks: dict[str, Callable[[Any], None]] = {
         "argparse": lambda module: options.watch(module.ArgumentParser, policy),
+        "psutil": lambda module: options.hide_command_lines(module.Process),
         "uvicorn.config": lambda module: requests.watch(module.Config, policy),
     }
     if not policy.spans_machines:

@@ -16,6 +16,7 @@ from .policy import (
     as_list,
     digest,
 )
+from .spelling import without_secrets
 
 
 class Secret(str):
@@ -45,6 +46,12 @@ def watch(parser_class: Any, policy: Policy) -> None:
     parser_class.parse_known_args = parse_known_args
 
 
+def hide_command_lines(process_class: Any) -> None:
+    """As they stop, the engines log the command of whatever holds their port, which may be their own."""
+    cmdline = process_class.cmdline
+    process_class.cmdline = lambda process: without_secrets(cmdline(process))
+
+
 def _return_model(options: dict[str, Any]) -> None:
     """Aphrodite puts its --config file's options before the model, which a last `api-key` then takes too."""
     keys = as_list(options.get("api_key"))
@@ -70,4 +77,5 @@ def _grant(options: dict[str, Any], policy: Policy) -> None:
     if keys:  # Old Aphrodite has a second key, for the routes that manage it.
         keys += as_list(options.get("admin_key") or policy.environ.get(policy.variable("ADMIN_KEY")))
     origins = as_list(options.get("allowed_origins"))
-    policy.remember(Grant(options["host"] or "0.0.0.0", options["port"], [*map(digest, keys)], origins))
+    host, digests = options["host"] or "0.0.0.0", [digest(key) for key in keys]
+    policy.remember(Grant(host, options["port"], digests, origins, has_unix_socket=bool(options.get("uds"))))

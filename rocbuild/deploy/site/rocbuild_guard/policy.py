@@ -18,7 +18,7 @@ _CLUSTER_ADDRESSES = ("data_parallel_address", "master_addr")
 _RAY_OPTIONS = ("distributed_executor_backend", "data_parallel_backend")
 _GRPC_OPTIONS = ("grpc", "grpc_port")
 OPTIONS = ("host", "uds", "nnodes", *KEY_OPTIONS, *_CLUSTER_ADDRESSES, *_RAY_OPTIONS, *_GRPC_OPTIONS)
-"""All that `Policy.check` reads."""
+"""Those with a value that `Policy.check` reads."""
 
 _GRANT = "ROCBUILD_GRANT"
 # What a printed command has in a key's place, and what the engines make of an empty `api-key:` in YAML.
@@ -42,6 +42,7 @@ class Grant:
     key_digests: Sequence[str] = ()
     origins: Sequence[str] = ()
     """The web pages that may call."""
+    has_unix_socket: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Policy:
             )
         if not options.get("uds"):
             self.check_address(options.get("host", LOOPBACK), bool(keys))
-        has_rust = self.environ.get(self.variable("USE_RUST_FRONTEND")) == "1"
+        has_rust = self.environ.get(self.variable("USE_RUST_FRONTEND"), "0") != "0"
         if (has_rust or any(options.get(name) for name in _GRPC_OPTIONS)) and not self.is_open:
             raise ExposedError(
                 "rocbuild cannot keep the engine's gRPC or Rust front end private.",
@@ -134,6 +135,7 @@ def as_list(value: Any) -> list[str]:
 def _needs_cluster(options: Mapping[str, Any]) -> bool:
     return (
         str(options.get("nnodes") or 1) != "1"
+        or bool(options.get("worker_use_ray"))
         or any(options.get(name) == "ray" for name in _RAY_OPTIONS)
         or not all(is_loopback(options.get(name) or LOOPBACK) for name in _CLUSTER_ADDRESSES)
     )

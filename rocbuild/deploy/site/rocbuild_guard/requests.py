@@ -25,7 +25,7 @@ def watch(config_class: Any, policy: Policy) -> None:
                 policy.check_address(config.host, bool(policy.grant.key_digests))
             except ExposedError as error:
                 sys.exit(f"error: {error}")
-            policy.remember(replace(policy.grant, host=config.host or "0.0.0.0"))
+            policy.remember(replace(policy.grant, host=config.host or "0.0.0.0", port=config.port))
         load(config)
         config.loaded_app = Gate(config.loaded_app, policy)
 
@@ -56,7 +56,7 @@ class Gate:
         if _from_another_site(headers) and not is_allowed_page:
             return HTTPStatus.FORBIDDEN, "A web page may call this server only if --allowed-origins names it."
         if not self._grant.key_digests:
-            if self._is_open or _is_local(scope, headers):
+            if self._is_open or self._grant.has_unix_socket or _asks_for_loopback(headers):
                 return None
             return (
                 HTTPStatus.FORBIDDEN,
@@ -82,14 +82,11 @@ def _from_another_site(headers: Mapping[str, str]) -> bool:
     return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
 
 
-def _is_local(scope: dict[str, Any], headers: Mapping[str, str]) -> bool:
+def _asks_for_loopback(headers: Mapping[str, str]) -> bool:
     """A page whose name is rebound to this machine counts as the server's own, but still sends that name."""
-    address, port = scope.get("server") or ("", None)
-    if port is None:  # a Unix socket
-        return True
     host = headers.get("host", "localhost")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    return is_loopback(address) and is_loopback(name)
+    return is_loopback(name)
 
 
 async def _refuse(send: Any, status: HTTPStatus, message: str) -> None:

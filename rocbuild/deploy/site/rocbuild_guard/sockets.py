@@ -19,13 +19,8 @@ def confine_python(socket: Any, policy: Policy) -> None:
     def bind_privately(sock: Any, address: Any) -> None:
         if sock.type == socket.SOCK_STREAM and sock.family in (socket.AF_INET, socket.AF_INET6):
             host, port, *rest = address
-            grant = policy.grant
-            if host in _EVERY_ADDRESS and port == grant.port and not is_loopback(grant.host):
-                host = grant.host  # Some releases pass over --host.
-            is_granted = host == grant.host if grant.host else policy.is_open
-            if not is_granted:
-                host = _private(host, "::1" if sock.family == socket.AF_INET6 else LOOPBACK)
-            address = (host, port, *rest)
+            loopback = "::1" if sock.family == socket.AF_INET6 else LOOPBACK
+            address = (_granted(host, port, policy, loopback), port, *rest)
         bind(sock, address)
 
     socket.socket.bind = bind_privately
@@ -70,6 +65,16 @@ def confine_zmq(zmq: Any) -> None:
         return bind(sock, addr)
 
     zmq.Socket.bind = bind_privately
+
+
+def _granted(host: str, port: int, policy: Policy, loopback: str) -> str:
+    grant = policy.grant
+    if not grant.host:  # a server whose options the guard does not know
+        return host if policy.is_open else _private(host, loopback)
+    if is_loopback(grant.host) or (port != grant.port and host != grant.host):
+        return _private(host, loopback)
+    # Some releases pass over --host.
+    return grant.host if host in _EVERY_ADDRESS and grant.host not in _EVERY_ADDRESS else host
 
 
 def _private(host: str, loopback: str) -> str:
