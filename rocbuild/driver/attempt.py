@@ -20,6 +20,7 @@ from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
+from rocbuild.driver.flags import describe, include_folders, mend_flags
 from rocbuild.driver.hipified import original_source, with_generated
 from rocbuild.driver.inputs import saved_since
 from rocbuild.driver.leaving_out import Absent, Selection
@@ -87,7 +88,8 @@ class Attempt:
                 choice.target.rocm_torch,
                 choice.python_versions,
             ),
-            *(own_code(), sha256_of(data_file("manylinux.toml")), metadata.version("scikit-build-core")),
+            *(own_code(), metadata.version("scikit-build-core")),
+            *(sha256_of(data_file(name)) for name in ("manylinux.toml", "nvcc-flags.toml")),
         )
 
     def adopt(self, plan: Plan) -> None:
@@ -108,15 +110,19 @@ class Attempt:
         for target, unit in compiles:
             path = original_source(unit.source, files, plan.layout.native_dir)
             sources[path] = Listed(target, Reach.ALWAYS, unit_macros(unit))
-        return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources))
+        folders = include_folders(unit for _, unit in compiles)
+        return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources), folders)
 
     def compile(self, tally: Tally, only_arch: str | None, *, keep_going: bool) -> list[Failure]:
         plan, workspace = self.plan, self.workspace
         with self.progress.stage(
             "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
         ):
-            self.units = self._native.prepare()
+            self.units, translations = mend_flags(self._native.prepare(), plan.patches.overlay)
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
+        if translations:
+            self.progress.note((finding := describe(translations)).message)
+            self.adopt(replace(plan, findings=(*plan.findings, finding)))
 
         identity = digest(self.toolchain.pins, compiling_code())
         heap = fast_heap(self.toolchain.jemalloc, workspace.build)

@@ -10,7 +10,7 @@ from rocbuild.base.findings import Finding
 from rocbuild.base.schema import parse_toml, validate
 from rocbuild.base.text import decode
 from rocbuild.patching import diffs
-from rocbuild.patching.catalogue import PatchFile
+from rocbuild.patching.catalogue import RENAMED, PatchFile
 from rocbuild.patching.conditions import judge
 from rocbuild.patching.edits import EDITORS
 from rocbuild.patching.model import AnyEdit, Patch
@@ -33,7 +33,12 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
         return PatchSet()
     work = Workspace(tree, context)
     pristine = work.build
-    outcomes = [_consider(entry, work) for entry in loaded]
+    outcomes, in_doubt = [], []
+    for entry in loaded:
+        doubts = len(work.doubts)
+        outcomes.append(_consider(entry, work))
+        if len(work.doubts) > doubts:
+            in_doubt.append(entry.patch.id)
     for entry, outcome in zip(loaded, outcomes, strict=True):
         if isinstance(outcome, SkippedPatch) and not entry.file.is_bundled:
             message = f"Your patch {outcome.id} was not applied: {outcome.why}."
@@ -45,7 +50,8 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
         dropped_ops=dropped,
         dropped_schemas={op: pristine.ops[op] for op in dropped if pristine.ops.get(op)},
         dropped_sources=tuple(sorted(pristine.sources.keys() - work.build.sources.keys())),
-        findings=tuple(dict.fromkeys(work.findings)),
+        findings=tuple(dict.fromkeys([*work.findings, *work.doubts])),
+        in_doubt=tuple(in_doubt),
         skipped=tuple(outcome for outcome in outcomes if isinstance(outcome, SkippedPatch)),
         originals={path: tree.original(path) for path in sorted(tree.changes)},
     )
@@ -67,7 +73,8 @@ def _in_order(loaded: list[_Loaded]) -> list[_Loaded]:
             raise InputError(
                 f"{first.file.path} and {entry.file.path} are both named {entry.patch.id}.", fix="Rename one."
             )
-    bundled = [e for e in loaded if e.file.is_bundled and e.patch.id not in own]
+    replaced = {RENAMED.get(name, name) for name in own}
+    bundled = [e for e in loaded if e.file.is_bundled and e.patch.id not in replaced]
     return [*own.values(), *sorted(bundled, key=lambda e: (getattr(e.patch, "order", 0), e.patch.id))]
 
 

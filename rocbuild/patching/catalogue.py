@@ -11,6 +11,8 @@ from rocbuild.base.schema import read_bytes
 from rocbuild.base.text import did_you_mean
 
 MAX_PATCH_BYTES = 16 << 20
+RENAMED = {"warp-mask": "warp-32", "cuda-type-names": "cuda-headers"}
+"""Stored profiles and patch files name these patches by their earlier ids."""
 _NOT_BY_ID = "--patch takes a file. A bundled patch applies by itself where the source has its fault."
 
 
@@ -29,11 +31,15 @@ def find_patches(names: Sequence[str], files: Sequence[Path]) -> list[PatchFile]
     chosen: dict[str, Path] = {}
     for name in names:
         glob = name.removeprefix("!")
+        glob = RENAMED.get(glob, glob)
         found = {stem: path for stem, path in available.items() if fnmatchcase(stem, glob)}
         if not found:
             fix = did_you_mean(glob, available) or f"The bundled patches are {', '.join(available)}."
             raise InputError(f"No bundled patch is named {glob}.", fix=fix)
-        chosen = chosen | found if glob == name else {k: v for k, v in chosen.items() if k not in found}
+        if name.startswith("!"):
+            chosen = {stem: path for stem, path in chosen.items() if stem not in found}
+        else:
+            chosen |= found
     users = {path.resolve(): path for path in files}.values()
     paths = (*users, *chosen.values())
     return [PatchFile(path, read_bytes(path, MAX_PATCH_BYTES), path not in users) for path in paths]

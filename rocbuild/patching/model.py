@@ -80,6 +80,8 @@ class Replace(Edit):
     """The files to edit."""
     within: str = ""
     """Edit only inside the C++ functions and types of this name (a glob)."""
+    compiled: bool = False
+    """Edit only code that the ROCm build may compile. Comments and the insides of strings read as spaces."""
     pattern: Pattern = Field(min_length=1)
     """The regular expression. `^` and `$` match at every line."""
     replacement: str
@@ -157,9 +159,41 @@ class WaveSize(Edit):
 
 
 class WarpMasks(Edit):
-    """Make 32-bit lane masks cover all 64 lanes."""
+    """Keep warps of 32, with their 32-bit masks, for the kernels that were written for them."""
 
     kind: Literal["warp-masks"]
+
+
+class CudaGuards(Edit):
+    """Take CUDA's branch where a test of CUDA's version or arch would select one that does not work."""
+
+    kind: Literal["cuda-guards"]
+    nvidia_only: Pattern = Field(min_length=1)
+    """A regular expression for code that cannot be compiled for ROCm."""
+    hints: Pattern = Field(min_length=1)
+    """A regular expression for the statements of that kind that can be left out without harm."""
+
+
+class SupplyHeader(Edit):
+    """Include a compatibility header in the files that use one of its names, which nothing else declares."""
+
+    kind: Literal["supply-header"]
+    header: str
+    """The header's name, such as `fp8.h`."""
+    names: Strings = ()
+    """More names that call for it, such as those which hipify will turn into its own."""
+    using: Pattern = ""
+    """In a project with a ROCm build of its own, a regular expression that the file must match as well."""
+    replaces: Pattern = ""
+    """A regular expression for the CUDA headers in whose place it is included."""
+
+
+class PassFlags(Edit):
+    """Give the HIP compiler the counterparts of flags that the build files give only to nvcc."""
+
+    kind: Literal["pass-flags"]
+    flags: dict[str, Pattern]
+    """Each flag, with a regular expression for the build files. One that they name is left to them."""
 
 
 class AliasTypes(Edit):
@@ -181,7 +215,10 @@ AnyEdit = (
     | ListArchs
     | WaveSize
     | WarpMasks
+    | CudaGuards
+    | SupplyHeader
     | AliasTypes
+    | PassFlags
 )
 
 

@@ -42,6 +42,8 @@ class PatchSet:
     dropped_sources: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     skipped: tuple[SkippedPatch, ...] = ()
+    in_doubt: tuple[str, ...] = ()
+    """The ids of the patches that left code which may compute something else than under CUDA."""
     originals: Mapping[str, bytes | None] = field(default_factory=dict, repr=False)
     """The overlay's files as they were; None for a new one."""
 
@@ -51,8 +53,8 @@ class PatchSet:
 
     @property
     def needing_selftest(self) -> tuple[str, ...]:
-        """The ids of the applied patches that can change what a kernel computes."""
-        return tuple(patch.id for patch in self.applied if patch.selftest)
+        """The ids of the patches that can have changed what a kernel computes, or could not settle it."""
+        return tuple(dict.fromkeys([*(patch.id for patch in self.applied if patch.selftest), *self.in_doubt]))
 
     def diff(self) -> str:
         """Every edit, as a unified diff that `git apply` and `--patch` accept."""

@@ -33,7 +33,8 @@ class Build:
         self._paths: frozenset[str] = frozenset(tree.paths)
         if earlier and earlier._paths != self._paths:  # an include may lead elsewhere now
             earlier = None
-        self._resolve: Resolve = earlier._resolve if earlier else _resolver(tree.paths, layout)
+        searched = configured.include_folders if configured else ()
+        self._resolve: Resolve = earlier._resolve if earlier else _resolver(tree.paths, layout, searched)
         self.guess = layout.read_listing(tree)
         listing = configured.correct(self.guess) if configured else self.guess
         self.complete = listing.complete
@@ -84,10 +85,16 @@ class Build:
         flags = " ".join(f"-D{text} {text}" if is_macro else text for is_macro, text in words)
         return re.findall(r"-D(\w+)", flags)
 
-    def _unit(self, path: str, listed: Listed) -> Unit:
+    def macros_with(self, source: str, defined: Mapping[str, str], undefined: Iterable[str]) -> Macros:
+        """The macros at the end of a source, if its command line also settled these."""
+        return self._unit(source, self.sources[source], defined, undefined).macros
+
+    def _unit(
+        self, path: str, listed: Listed, given: Mapping[str, str] = {}, absent: Iterable[str] = ()
+    ) -> Unit:
         defined = dict.fromkeys(("USE_ROCM", "__HIP_PLATFORM_AMD__", "__linux__"), "1")
-        defined |= {"TORCH_EXTENSION_NAME": listed.target, **(listed.definitions or {})}
-        undefined = (*_NEVER_ON_ROCM, *(() if listed.definitions is None else self._switches))
+        defined |= {"TORCH_EXTENSION_NAME": listed.target, **(listed.definitions or {}), **given}
+        undefined = (*_NEVER_ON_ROCM, *absent, *(() if listed.definitions is None else self._switches))
         if self.is_host(path):
             macros = Macros(defined, (*undefined, *_HIP_COMPILER, "__CUDACC__"))
         else:
@@ -117,7 +124,7 @@ def cmake_files(tree: Tree) -> list[str]:
     return [path for path in tree.paths if path.endswith((".cmake", "CMakeLists.txt"))]
 
 
-def _resolver(paths: Iterable[str], layout: Layout) -> Resolve:
+def _resolver(paths: Iterable[str], layout: Layout, searched: Iterable[str]) -> Resolve:
     """Finds the project's file that an include names."""
     by_name = defaultdict(list)
     for path in paths:
@@ -128,7 +135,7 @@ def _resolver(paths: Iterable[str], layout: Layout) -> Resolve:
         header = directive.header or ""
         candidates = by_name.get(posixpath.basename(header), ())
         quoted = directive.argument.startswith('"')
-        folders = [posixpath.dirname(including)] * quoted + [layout.kernel_dir, layout.native_dir]
+        folders = [posixpath.dirname(including)] * quoted + [layout.kernel_dir, layout.native_dir, *searched]
         for folder in folders if candidates else ():
             if (path := posixpath.normpath(posixpath.join(folder, header))) in candidates:
                 return path

@@ -55,6 +55,7 @@ class Configured:
     sources: Mapping[str, Listed]
     guessed: tuple[str, ...]
     """The sources that reading the same tree gave."""
+    include_folders: tuple[str, ...] = ()
 
     def correct(self, guess: Listing) -> Listing:
         """The guess for a tree with other patches, mended wherever it was wrong for this one."""

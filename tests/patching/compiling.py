@@ -29,13 +29,17 @@ def compile_host(engine, path, *options):
     )
 
 
-def compile_kernel(engine, path, *options, archs=("gfx906",), rocm="6.3"):
-    """Run torch's hipify over the file and its headers, then the compiler."""
+def hipify(engine, path, rocm):
+    """Run torch's hipify over the file and its headers."""
     tools, file = toolchain(rocm), engine.root / path
     environment = {"PYTHONPATH": str(tools.torch.parent), "PATH": os.defpath}
     hipified = process.run([sys.executable, "-c", _HIPIFY, engine.root / "csrc", file], env=environment)
     assert hipified.ok, hipified.output
-    file = file.with_suffix(".hip") if file.with_suffix(".hip").exists() else file
+    return file.with_suffix(".hip") if file.with_suffix(".hip").exists() else file
+
+
+def compile_kernel(engine, path, *options, archs=("gfx906",), rocm="6.3"):
+    tools, file = toolchain(rocm), hipify(engine, path, rocm)
     flags = (*compile_flags(tools), *tools.hip_flags, *(f"--offload-arch={arch}" for arch in archs))
     return clang(*flags, "-w", *options, f"-I{engine.root / 'csrc'}", "-xhip", file, toolchain=tools)
 

@@ -47,6 +47,12 @@ class Engine:
             shutil.copytree(native / part, folder / "engine" / part)
         return cls(folder / "engine", {"CMakeLists.txt": (native / "CMakeLists.txt").read_text()})
 
+    @classmethod
+    def for_cuda(cls, folder, kernels, files=None):
+        """A project that knows nothing of ROCm, with the one source `csrc/kernels.cu`."""
+        script = "add_library(_C MODULE csrc/kernels.cu)\n"
+        return cls(folder / "engine", {"CMakeLists.txt": script, "csrc/kernels.cu": kernels, **(files or {})})
+
     def read(self, path):
         return (self.root / path).read_text()
 

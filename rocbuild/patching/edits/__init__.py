@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rocbuild.patching import model
-from rocbuild.patching.edits import archs, includes, masks, sources, text, types, unbind, waves
+from rocbuild.patching.edits import archs, guards, headers, includes, sources, text, unbind, warps, waves
 
 EDITORS: dict[type[model.Edit], Callable[..., list[str]]] = {
     model.Replace: text.replace,
@@ -13,6 +13,9 @@ EDITORS: dict[type[model.Edit], Callable[..., list[str]]] = {
     model.Unbind: unbind.unbind,
     model.ListArchs: archs.list_archs,
     model.WaveSize: waves.fix_wave_size,
-    model.WarpMasks: masks.widen_masks,
-    model.AliasTypes: types.alias_types,
+    model.WarpMasks: warps.keep_warps,
+    model.CudaGuards: guards.follow_cuda,
+    model.SupplyHeader: headers.supply_header,
+    model.AliasTypes: headers.alias_types,
+    model.PassFlags: headers.pass_flags,
 }

@@ -9,7 +9,7 @@ from rocbuild.patching.listings import unlist
 from rocbuild.patching.model import DropSources
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
-from rocbuild.patching.usage import used_code
+from rocbuild.patching.usage import usages
 from rocbuild.patching.workspace import Workspace, lost_ops
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.lexing import line_of
@@ -109,9 +109,12 @@ def _first_uses(build: Build, edit: DropSources) -> Iterator[tuple[str, str]]:
     """Each source with the first match in the code that it uses, its headers' included."""
     pattern = re.compile(edit.using)
     suspects = {path for path, file in build.files.items() if pattern.search(file.certain)}
-    for path in matching(build.sure_sources, edit.files):
-        for file, start, end in used_code(build, path) if suspects & build.units[path].reaches.keys() else ():
-            if found := pattern.search(file.certain, start, end):
-                place = f"{file.path}:{line_of(file.text, found.start())}"
+    sources = [
+        p for p in matching(build.sure_sources, edit.files) if suspects & build.units[p].reaches.keys()
+    ]
+    for path, usage in usages(build, sources).items():
+        for piece in usage.surely_used:
+            if found := pattern.search(piece.file.certain, piece.start, piece.end):
+                place = f"{piece.path}:{line_of(piece.file.text, found.start())}"
                 yield path, f"`{' '.join(found[0].split())}` at {place}"
                 break

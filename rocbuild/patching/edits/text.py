@@ -15,12 +15,13 @@ from rocbuild.project.tree import Splice, whole_lines
 
 def replace(edit: Replace, work: Workspace) -> list[str]:
     pattern, notes = re.compile(edit.pattern, re.MULTILINE), []
-    for path in matching(work.tree.paths, edit.files):
+    compiled = work.build.files if edit.compiled else {}
+    for path in matching(compiled if edit.compiled else work.tree.paths, edit.files):
         text = work.tree.read(path)
         splices = [
-            (*found.span(), found.expand(edit.replacement))
+            (*found.span(), _replacement(found, edit.replacement, text))
             for span in _spans(path, text, edit.within)
-            for found in pattern.finditer(text, *span)
+            for found in pattern.finditer(compiled[path].possible if edit.compiled else text, *span)
         ]
         if splices:
             work.tree.splice(path, splices)
@@ -41,6 +42,14 @@ def remove_statement(edit: RemoveStatement, work: Workspace) -> list[str]:
             work.tree.splice(path, splices)
             notes.append(f"{path}: {count(len(splices), 'statement')} removed")
     return notes
+
+
+def _replacement(found: re.Match[str], template: str, text: str) -> str:
+    """The groups are taken from the text itself, since the match may be in a view that hides parts of it."""
+    if found.string is text:
+        return found.expand(template)
+    whole = found.re.match(text, found.start())
+    return (whole if whole and whole.span() == found.span() else found).expand(template)
 
 
 def _spans(path: str, text: str, within: str) -> list[Span]:

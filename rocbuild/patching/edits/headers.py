@@ -1,0 +1,85 @@
+"""Supply what CUDA has and HIP lacks, to the files that use it and no others."""
+
+import re
+from collections import defaultdict
+
+from rocbuild.patching import compatibility
+from rocbuild.patching.model import AliasTypes, PassFlags, SupplyHeader
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.build import Build
+from rocbuild.project.cpp.files import File
+
+
+def supply_header(edit: SupplyHeader, work: Workspace) -> list[str]:
+    build, line = work.build, f"#include <rocbuild/{edit.header}>"
+    names = compatibility.supplied_names(edit.header, work.context.rocm)
+    needs = _undeclared(build, names | set(edit.names))
+    if edit.using and work.knows_rocm:
+        using = re.compile(edit.using)
+        needs = {path: found for path, found in needs.items() if using.search(build.files[path].possible)}
+    users = list(needs)
+    for file in _translated(build) if edit.replaces else ():
+        included = (
+            d for d, reach in file.directives if reach and re.fullmatch(edit.replaces, d.header or "")
+        )
+        if replaced := [d for d in included if not _is_own(build, file, d.header or "")]:
+            work.tree.splice(file.path, [(directive.start, directive.end, line) for directive in replaced])
+            needs.setdefault(file.path, set()).update(directive.header or "" for directive in replaced)
+    if needs:
+        compatibility.install(work, edit.header, build.files.values())
+        compatibility.include(work, build, users, f"{line}\n")
+    return [f"{path}: {edit.header} for {', '.join(sorted(found))}" for path, found in sorted(needs.items())]
+
+
+def alias_types(edit: AliasTypes, work: Workspace) -> list[str]:
+    build = work.build
+    needs = _undeclared(build, set(edit.types))
+    for path, names in needs.items():
+        aliases = "".join(f"typedef {edit.types[name]} {name};\n" for name in sorted(names))
+        compatibility.include(work, build, [path], f"#include <{edit.header}>\n{aliases}")
+    return [f"{path}: {', '.join(sorted(names))}" for path, names in needs.items()]
+
+
+def pass_flags(edit: PassFlags, work: Workspace) -> list[str]:
+    scripts = "\n".join(work.build_scripts.values())
+    flags = [
+        flag for flag, pattern in edit.flags.items() if re.search(pattern, scripts) and flag not in scripts
+    ]
+    if flags:
+        earlier = work.tree.read(compatibility.HIP_FLAGS).splitlines()
+        work.tree.write(
+            compatibility.HIP_FLAGS, "".join(f"{flag}\n" for flag in dict.fromkeys(earlier + flags))
+        )
+    return [f"{flag} is passed to the HIP compiler" for flag in flags]
+
+
+def _translated(build: Build) -> list[File]:
+    """The files that are compiled as HIP, or at least hipified."""
+    units = (unit for path, unit in build.units.items() if build.is_hipified(path) or not build.is_host(path))
+    return [build.files[path] for path in sorted({path for unit in units for path in unit.reaches})]
+
+
+def _is_own(build: Build, file: File, header: str) -> bool:
+    includes = (each for unit in build.units.values() if file.path in unit.reaches for each in unit.includes)
+    return any(each.target and each.header == header for each in includes)
+
+
+def _undeclared(build: Build, names: set[str]) -> dict[str, set[str]]:
+    """Each file's uses of these names that some source compiles without a declaration of its own."""
+    mentions = {file.path: file.words & names for file in _translated(build)}
+    needs: dict[str, set[str]] = defaultdict(set)
+    declared = {
+        path: {n for n in found if _declares(build.files[path], n)} for path, found in mentions.items()
+    }
+    for unit in build.units.values():
+        paths = [path for path in unit.reaches if mentions.get(path)]
+        missing = names.difference(unit.macros.definitions, *(declared[path] for path in paths))
+        for path in paths:
+            if mentions[path] & missing:
+                needs[path] |= mentions[path] & missing
+    return dict(needs)
+
+
+def _declares(file: File, name: str) -> bool:
+    alias = rf"\b(?:using|namespace)\s+{name}\s*=|\btypedef\b[^;]*\b{name}\s*;"
+    return any(found.name == name for found in file.declarations) or bool(re.search(alias, file.possible))

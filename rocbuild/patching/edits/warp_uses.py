@@ -1,0 +1,251 @@
+"""Find the code whose meaning depends on how many lanes run together, and what it says of their number."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from rocbuild.patching.usage import Piece, Usage
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import arguments, line_of, skip_space, without_comments
+from rocbuild.project.cpp.macros import parse_definition
+from rocbuild.project.tree import Splice
+
+
+class Sign(Enum):
+    MASK_32 = auto()
+    """A lane mask of 32 bits, which only code for 32 lanes has."""
+    MASK_UNKNOWN = auto()
+    FULL_MASK_32 = auto()
+    """The number 0xffffffff, wherever it goes."""
+    CUDA_WIDTH = auto()
+    """A function that takes 32 lanes under CUDA, and here the whole wave."""
+    WAVE_WIDTH = auto()
+    """One that takes the whole wave, and may be meant to."""
+    ANY_WIDTH = auto()
+    """One that gives the same for either size."""
+    SIZE = auto()
+    """The wave's size is asked for."""
+    LANES_32 = auto()
+    """A thread's index is split at 32."""
+    AWARE = auto()
+    """It provides for 64 lanes, in a way that holds for 32 as well."""
+    LANES_64 = auto()
+    """A thread's index is split at 64."""
+    WHOLE_WAVE = auto()
+    """It depends on the wave's real size, and cannot be changed."""
+
+
+@dataclass(frozen=True)
+class Use:
+    sign: Sign
+    file: File
+    offset: int
+    for_32: Splice | None = None
+    """The edit that gives it warps of 32."""
+    for_wave: Splice | None = None
+    """The edit that gives it the whole wave, where it does not compile as it is."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.path}:{self.line}"
+
+    @property
+    def line(self) -> int:
+        return line_of(self.file.text, self.offset)
+
+    @property
+    def is_certain(self) -> bool:
+        return self.file.certain[self.offset] != " "
+
+
+NAMESPACE = "rocbuild::warp32::"
+_FUNCTION = re.compile(
+    r"\b__(?:(?:shfl(?:_up|_down|_xor)?|ballot|any|all)(?:_sync)?|activemask|syncwarp"
+    r"|(?:match_a(?:ny|ll)|reduce_(?:add|min|max|and|or|xor)|uni)_sync)\b"
+)
+_TORCH_FUNCTION = re.compile(r"\bWARP_(SHFL(?:_UP|_DOWN|_XOR)?|BALLOT)(?=\s*\()")
+_CUB_CLASS = re.compile(r"\bWarp(Reduce|Scan|Exchange|MergeSort|Load|Store)\s*<")
+_CUB_WIDTH_AT = {"Reduce": 1, "Scan": 1, "Exchange": 2, "MergeSort": 2, "Load": 3, "Store": 3}
+_CUB_FUNCTION = re.compile(r"\b(?:hip)?cub::(Lane|Warp)(Id|Mask[LG][te])(?=\s*\()")
+_BUILTIN_SIZE = re.compile(r"(?<![.\w])(?<!->)(?:warpSize|CUB_PTX_WARP_THREADS)\b")
+_OWN_SIZE = re.compile(r"\b(?:int|unsigned|auto|\w+_t)\s+warpSize\b")
+_CARDS_SIZE = re.compile(
+    r"(?<![\w:.>])[\w:]+(?:\([^()]*\))?(?:(?:\.|->)\w+(?:\([^()]*\))?)*(?:\.|->)warpSize\b(?!\s*=[^=])"
+)
+_PORTABLE_SIZE = re.compile(
+    r"\b(?:C10_WARP_SIZE|HIPCUB_(?:DEVICE_|HOST_)?WARP_THREADS|__AMDGCN_WAVEFRONT_SIZE(?:__)?)\b"
+    r"|\bat::cuda::warp_size\(\)"
+)
+_SIZE_NAME = r"(?i:\w*(?:warp|wave|wavefront)_?(?:size|width|threads|lanes)?|\w*lanes)"
+_SIXTY_FOUR = re.compile(rf"(?:(#\s*define\s+)|\b)({_SIZE_NAME})(?(1)\s+\(?|\s*=\s*)(64)\b")
+_THREAD = r"(?:threadIdx\.x|\b(?i:t(?:hread)?_?i?d?x?|lane\w*))\)?\s*"
+_PATTERNS = {
+    Sign.FULL_MASK_32: re.compile(r"(?i)\b0xf{8}u?\b"),
+    Sign.LANES_32: re.compile(rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|0x1[fF]|32\s*-\s*1)|>>\s*5)[uU]?\b"),
+    Sign.LANES_64: re.compile(rf"{_THREAD}(?:[%/]\s*64|&\s*\(?(?:63|0x3[fF]|64\s*-\s*1)|>>\s*6)[uU]?\b"),
+    Sign.AWARE: re.compile(r"\b__(?:popc|ffs|clz)ll\s*\(\s*__ballot"),
+    Sign.WHOLE_WAVE: re.compile(
+        r"""\b__builtin_amdgcn_(?:s?mfma|s?wmma|ds_b?permute|ds_swizzle|\w+_dpp|read\w*lane|mbcnt)
+        | \b__builtin_amdgcn_(?:permlane|ballot|wavefrontsize) | \b__ockl_(?:wf|lane|activelane)
+        | \b__(?:lane_id|lanemask_\w+|ballot64|hip_ds_\w+|hip_move_dpp|GFX9__)\b
+        | \b(?:rocprim::\w*warp|rocwmma::|(?:cuda|hip)Dev\w*Attr\w*WarpSize\b)
+        | \bcuda_utils::(?:Warp|Block)Reduce | (?:\bWARP|\bWAVE|\bLANE)_(?:SHIFT\s+6|MASK\s+63)\b""",
+        re.VERBOSE,
+    ),
+}
+_AMD_ASSEMBLY = re.compile(
+    r"_dpp\b|\brow_(?:sh[lr]|ror|bcast)|\bds_(?:b?permute|swizzle)|\bv_(?:mfma|read\w*lane)"
+)
+_TRUNCATED = re.compile(
+    r"(?:\b(?:unsigned|int|u?int32_t)\s+(?:const\s+)?\w+\s*=|\b__(?:popc|ffs|clz|brev)\s*\()\s*$"
+)
+_WIDE = re.compile(r"(?i)int64|\blong\b|\b\d\w*ll?u?\b|\b0x[0-9a-f]{9}")
+_NARROW = re.compile(r"(?i)\b(?:unsigned|u?int(?:32_t)?|uint(?:32)?_max|\d\w*)\b")
+_LONG_32 = re.compile(r"(?i)\W*0xf{8}u?ll?u?\W*")
+
+
+def size_macros(usage: Usage) -> set[str]:
+    """The project's names for the wave's size: those that are 32 for CUDA and may be 64 here."""
+    names = set()
+    for piece in usage.pieces:
+        if piece.declaration is None and re.fullmatch(_SIZE_NAME, piece.name):
+            macro = parse_definition(piece.code.partition("define")[2].strip())[1]
+            asks = re.search(r"(?i)warp_?size|wavefront_?size", macro.body)
+            if macro.parameters is None and (asks or _has_rival(piece.file, piece.name, macro.body)):
+                names.add(piece.name)
+    return names
+
+
+def find_uses(piece: Piece, usage: Usage, sizes: set[str]) -> list[Use]:
+    file, span = piece.file, (piece.start, piece.end)
+    uses = list(_functions(piece, usage))
+    if re.search("(?i)warp|wave|lane", " ".join(piece.words)):  # Most code has none of them.
+        uses += [*_library_functions(piece, usage), *_sizes(piece, sizes)]
+    for sign, pattern in _PATTERNS.items():
+        if found := pattern.search(file.possible, *span):
+            uses.append(Use(sign, file, found.start()))
+    if "asm" in piece.code and (found := _AMD_ASSEMBLY.search(without_comments(file.text), *span)):
+        uses.append(Use(Sign.WHOLE_WAVE, file, found.start()))
+    return uses
+
+
+def _functions(piece: Piece, usage: Usage) -> Iterator[Use]:
+    file, code, macros = piece.file, piece.file.possible, piece.file.macros
+    # Where the project declares an overload, only the calls in its body count.
+    start = piece.declaration.body if piece.declaration and piece.declaration.opening else piece.start
+    for found in _FUNCTION.finditer(code, start, piece.end):
+        name, opening = found[0], skip_space(code, found.end())
+        if name in macros.definitions:
+            continue
+        parts = arguments(code, opening) if code.startswith("(", opening) else []
+        values = [macros.expand(code[slice(*part)]).strip() for part in parts]
+        for_32, for_wave = (*found.span(), NAMESPACE + name.removeprefix("__")), None
+        has_mask = name.endswith("_sync") or (name == "__syncwarp" and bool(parts))
+        mask = _mask_sign(values[0], piece, found.start(), usage) if values and has_mask else None
+        if has_mask and len(parts) > 1 and re.match("__shfl|__any|__all", name):
+            for_wave = found.start(), skip_space(code, parts[1][0]), f"{name.removesuffix('_sync')}("
+        width = values[2 + has_mask :][:1] if "shfl" in name else []
+        if width == ["64"]:
+            yield Use(Sign.WHOLE_WAVE, file, found.start())
+        if mask is Sign.AWARE:
+            yield Use(mask, file, found.start())
+        if mask is Sign.MASK_32 or (has_mask and mask is not Sign.AWARE):
+            yield Use(mask or Sign.MASK_UNKNOWN, file, found.start(), for_32, for_wave)
+        elif name in ("__ballot", "__activemask") and _is_truncated(file, found.start()):
+            yield Use(Sign.MASK_32, file, found.start(), for_32)
+        elif width or name in ("__syncwarp", "__shfl_xor", "__shfl_xor_sync"):
+            if name != "__syncwarp":
+                yield Use(Sign.ANY_WIDTH, file, found.start())
+        else:
+            stands_in = not has_mask and f"{name}_sync" in file.text
+            yield Use(Sign.CUDA_WIDTH if stands_in else Sign.WAVE_WIDTH, file, found.start(), for_32)
+
+
+def _mask_sign(mask: str, piece: Piece, offset: int, usage: Usage) -> Sign:
+    if mask.rpartition("::")[2].isidentifier():
+        name = mask.rpartition("::")[2]
+        declaration = re.compile(rf"((?:[\w:]+\s+)+){name}\s*(?:[,)]|[={{]([^;]*);)")
+        nearest = declaration.findall(piece.file.possible, piece.start, offset)[-1:]
+        outer = (found for other in usage.named.get(name, ()) for found in declaration.findall(other.code))
+        kind, value = next(iter(nearest or outer), (mask, ""))
+        mask = value if "auto" in kind.split() and not _FUNCTION.search(value) else kind
+        aliases = (other for word in kind.split() for other in usage.named.get(word, ()))
+        mask = " ".join([mask, *(other.code for other in aliases)])
+    if _WIDE.search(mask) and not _LONG_32.fullmatch(mask):
+        return Sign.AWARE
+    return Sign.MASK_32 if _NARROW.search(mask) else Sign.MASK_UNKNOWN
+
+
+def _is_truncated(file: File, offset: int) -> bool:
+    rest = file.possible[offset : file.possible.find(";", offset)]
+    before = file.possible[max(offset - 80, 0) : offset]
+    return ">>" not in rest and "long" not in before.rpartition(";")[2] and bool(_TRUNCATED.search(before))
+
+
+def _library_functions(piece: Piece, usage: Usage) -> Iterator[Use]:
+    file, code, span = piece.file, piece.file.possible, (piece.start, piece.end)
+    for found in _TORCH_FUNCTION.finditer(code, *span):
+        if found[0] not in usage.named and len(arguments(code, skip_space(code, found.end()))) <= 2:
+            sign = Sign.ANY_WIDTH if "XOR" in found[0] else Sign.CUDA_WIDTH
+            yield Use(sign, file, found.start(), (*found.span(), NAMESPACE + found[1].lower()))
+    for found in _CUB_FUNCTION.finditer(code, *span):
+        name = f"{found[1]}_id" if found[2] == "Id" else f"lanemask_{found[2][-2:]}"
+        yield Use(Sign.CUDA_WIDTH, file, found.start(), (*found.span(), NAMESPACE + name.lower()))
+    for found in _CUB_CLASS.finditer(code, *span):
+        is_cubs = code.endswith("cub::", 0, found.start()) or (
+            f"Warp{found[1]}" not in usage.named and re.search(r"\busing\s+namespace\s+(?:hip)?cub\b", code)
+        )
+        if not is_cubs and not re.search(rf"\busing\s+(?:hip)?cub::Warp{found[1]}\s*;", code):
+            continue
+        given, end = _template_arguments(code, found.end())
+        missing = _CUB_WIDTH_AT[found[1]] - len(given)
+        if missing >= 0:
+            algorithm = f", hipcub::WARP_{found[1].upper()}_DIRECT" if missing else ""
+            yield Use(Sign.CUDA_WIDTH, file, found.start(), (end, end, f"{algorithm}, 32"))
+        elif given[_CUB_WIDTH_AT[found[1]]] == "64":
+            yield Use(Sign.WHOLE_WAVE, file, found.start())
+
+
+def _template_arguments(code: str, start: int) -> tuple[list[str], int]:
+    """Those that begin at `start`, and the offset of the `>` after them."""
+    given, depth = [], 0
+    for mark in re.compile(r"[(<),]|(?<!-)>").finditer(code, start):
+        if mark[0] in ",>" and depth == 0:
+            given.append(code[start : mark.start()].strip())
+            start = mark.end()
+            if mark[0] == ">":
+                break
+        elif mark[0] != ",":
+            depth += 1 if mark[0] in "(<" else -1
+    return given, start - 1
+
+
+def _sizes(piece: Piece, names: set[str]) -> Iterator[Use]:
+    file, code, span = piece.file, piece.file.possible, (piece.start, piece.end)
+    patterns = [_PORTABLE_SIZE] + [re.compile(rf"\b{name}\b") for name in names.intersection(piece.words)]
+    if "warpSize" in piece.words:
+        patterns.append(_CARDS_SIZE)
+    if not ("warpSize" in piece.words and _OWN_SIZE.search(piece.code)):
+        patterns.append(_BUILTIN_SIZE)
+    for pattern in patterns:
+        for found in pattern.finditer(code, *span):
+            if not re.search(
+                r"(?:defined[\s(]*|def(?:ine)?\s+)$", code[max(found.start() - 20, 0) : found.start()]
+            ):
+                yield Use(Sign.SIZE, file, found.start(), (*found.span(), "32"))
+            if pattern is _PORTABLE_SIZE:
+                yield Use(Sign.AWARE, file, found.start())
+    for found in _SIXTY_FOUR.finditer(code, *span) if "64" in piece.code else ():
+        if _has_rival(file, found[2], "64"):
+            yield Use(Sign.SIZE, file, found.start(3), (*found.span(3), "32"))
+        else:
+            yield Use(Sign.LANES_64, file, found.start(3))
+    gives_size = re.search(r"(?i)wa(?:rp|ve|vefront)_?size", piece.name)
+    if gives_size and (found_64 := re.compile(r"\breturn\s+64\b").search(code, *span)):
+        yield Use(Sign.WHOLE_WAVE, file, found_64.start())
+
+
+def _has_rival(file: File, name: str, value: str) -> bool:
+    """Whether the name is 64 here, and 32 in another branch."""
+    return value.strip("()") == "64" and bool(re.search(rf"\b{name}[\s=(]+32\b", file.text))

@@ -1,0 +1,161 @@
+"""Keep warps of 32 for the kernels that were written for them, and leave the others alone.
+
+A kernel that runs as it does under CUDA is right, so it is given 32 throughout: in its warp functions, and
+wherever it or its launcher asks for the size. So is every kernel with which it shares such code.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from rocbuild.base.errors import PatchError
+from rocbuild.base.findings import Finding
+from rocbuild.base.text import count
+from rocbuild.patching import compatibility
+from rocbuild.patching.edits.warp_uses import NAMESPACE, Sign, Use, find_uses, size_macros
+from rocbuild.patching.usage import Piece, Usage, usages
+from rocbuild.patching.workspace import Workspace
+from rocbuild.project.tree import Splice
+
+_HEADER = "warp32.h"
+_MASKS = (Sign.MASK_32, Sign.MASK_UNKNOWN)
+_FIX = (
+    "Pass a patch that settles it: a width of 32 and no use of the wave's size, or 64-bit masks throughout."
+)
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    uses: tuple[Use, ...]
+    """Those in the kernel, in what it calls, and in what launches it."""
+
+    @cached_property
+    def signs(self) -> dict[Sign, Use]:
+        """The first use with each sign."""
+        return {use.sign: use for use in reversed(self.uses)}
+
+    @property
+    def mask_32(self) -> Use | None:
+        passed_on = self.signs.get(Sign.MASK_UNKNOWN) if Sign.FULL_MASK_32 in self.signs else None
+        return self.signs.get(Sign.MASK_32) or (None if Sign.AWARE in self.signs else passed_on)
+
+    @property
+    def needs_whole_wave(self) -> Use | None:
+        counts_64 = self.signs.get(Sign.LANES_64) if Sign.AWARE in self.signs else None
+        return self.signs.get(Sign.WHOLE_WAVE) or counts_64
+
+    def is_for_32(self, knows_rocm: bool) -> bool:
+        """Whether it takes 32 lanes for granted, though it has no 32-bit mask to show for it."""
+        signs = {use.sign for use in self.uses if use.is_certain or not knows_rocm}
+        if not knows_rocm and Sign.AWARE not in signs:
+            return True
+        if self.signs.keys() & {Sign.LANES_64, Sign.WHOLE_WAVE}:
+            return False
+        if Sign.SIZE in self.signs:  # Then only the mixture is a fault.
+            return Sign.LANES_32 in signs and Sign.CUDA_WIDTH in signs
+        return Sign.CUDA_WIDTH in signs or (
+            Sign.LANES_32 in signs and bool(signs & {Sign.WAVE_WIDTH, *_MASKS})
+        )
+
+
+def keep_warps(_: object, work: Workspace) -> list[str]:
+    build = work.build
+    sources = usages(build, (path for path in build.units if not build.is_host(path)))
+    known: dict[Piece, list[Use]] = {}
+    kernels = [kernel for usage in sources.values() for kernel in _kernels(usage, known, work.knows_rocm)]
+    sharing: dict[tuple[str, int], list[_Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        for use in kernel.uses:
+            if use.for_32 and use.sign is not Sign.MASK_32:
+                sharing[use.file.path, use.offset].append(kernel)
+
+    edits: dict[tuple[str, int], Splice | None] = {}
+    for kernel in kernels:
+        if not (kernel.mask_32 or kernel.is_for_32(work.knows_rocm)):
+            continue
+        group = _group(kernel, sharing)
+        obstacle = next(filter(None, (each.needs_whole_wave for each in group)), None)
+        if obstacle is None or 64 not in work.context.waves:
+            chosen = group if obstacle is None else [kernel] if kernel.mask_32 else []
+            edits |= {
+                (use.file.path, use.offset): use.for_32 for each in chosen for use in each.uses if use.for_32
+            }
+        else:
+            edits = dict(_in_doubt(kernel, obstacle, work)) | edits
+
+    splices = defaultdict(list)
+    for (path, _offset), splice in edits.items():
+        if splice:
+            splices[path].append(splice)
+    for path, found in splices.items():
+        work.tree.splice(path, found)
+    if callers := [path for path, found in splices.items() if any(NAMESPACE in text for *_, text in found)]:
+        compatibility.install(work, _HEADER, ())
+        compatibility.include(work, build, callers, f"#include <rocbuild/{_HEADER}>\n")
+    return [f"{path}: {count(len(found), 'place')}" for path, found in sorted(splices.items())]
+
+
+def _kernels(usage: Usage, known: dict[Piece, list[Use]], knows_rocm: bool) -> Iterator[_Kernel]:
+    sizes = size_macros(usage)
+
+    def uses(pieces: Iterable[Piece]) -> tuple[Use, ...]:
+        pieces = list(pieces)
+        known.update({piece: find_uses(piece, usage, sizes) for piece in pieces if piece not in known})
+        return tuple(use for piece in pieces for use in known[piece])
+
+    def is_part(piece: Piece) -> bool:
+        return not piece.is_kernel and piece.name not in sizes
+
+    covered: set[Piece] = set()
+    for piece in usage.used:
+        if piece.is_kernel:
+            parts = usage.callees([*usage.callers(piece), *usage.named.get("operator", ())], is_part)
+            covered.update(parts)
+            yield _Kernel(uses(parts))
+    # The rest may run in a library's kernel. And a mask must compile even where nothing calls it.
+    used = set(usage.used)
+    for piece in usage.pieces:
+        if piece in covered or piece.name in sizes:
+            continue
+        if knows_rocm:
+            counts = (
+                (piece in used or not piece.is_on_demand)
+                and "_sync" in piece.code
+                and _Kernel(uses([piece])).mask_32
+            )
+        else:
+            counts = next((use for use in uses([piece]) if use.for_32), None)
+        if counts:
+            yield _Kernel(uses(usage.callees([piece], is_part)))
+
+
+def _group(kernel: _Kernel, sharing: dict[tuple[str, int], list[_Kernel]]) -> list[_Kernel]:
+    """The kernels that an edit for this one would reach."""
+    group, seen = [kernel], {id(kernel)}
+    for member in group:  # grows as it is walked
+        for use in member.uses:
+            for other in sharing.get((use.file.path, use.offset), ()):
+                if id(other) not in seen:
+                    seen.add(id(other))
+                    group.append(other)
+    return group
+
+
+def _in_doubt(
+    kernel: _Kernel, obstacle: Use, work: Workspace
+) -> Iterator[tuple[tuple[str, int], Splice | None]]:
+    """The least that makes its masks compile, where it cannot be given 32 throughout."""
+    use = kernel.mask_32 or kernel.signs.get(Sign.CUDA_WIDTH)
+    if use is None or (work.knows_rocm and not kernel.mask_32):
+        return
+    message = (
+        f"{use.place} is written for warps of 32, but runs with {obstacle.place}, which takes the whole wave."
+    )
+    if not work.knows_rocm:
+        raise PatchError(message, fix=f"{_FIX} Or build only for cards with waves of 32.")
+    work.doubts.append(Finding("warp-mask", "warning", message, _FIX, file=use.file.path, line=use.line))
+    knows_size = bool(kernel.signs.keys() & {Sign.SIZE, Sign.LANES_64, Sign.AWARE})
+    for each in kernel.uses:
+        if each.sign in _MASKS:
+            yield (each.file.path, each.offset), each.for_wave if knows_size else each.for_32
