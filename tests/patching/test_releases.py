@@ -29,7 +29,7 @@ def aphrodite():
 
 
 def test_aphrodite_loses_the_elastic_cache_and_nothing_else(aphrodite):
-    assert aphrodite.ids == ("cuda-vmm", "gptq-race")
+    assert aphrodite.ids == ("cuda-vmm", "gptq-race", "mamba-scan-race")
     assert aphrodite.dropped_ops == VMM_OPS
     assert aphrodite.dropped_schemas["_C::create_kv_tensors"] == (
         "create_kv_tensors(int size, int dtype_size, str dev_str, int num_layers) -> Tensor[]"
@@ -41,6 +41,7 @@ def test_aphrodite_loses_the_elastic_cache_and_nothing_else(aphrodite):
     ]
     assert [path.rpartition("/")[2] for path in aphrodite.overlay] == [
         "CMakeLists.txt",
+        "selective_scan_fwd.cu",
         "q_gemm.cu",
         "torch_bindings.cpp",
     ]
@@ -48,7 +49,7 @@ def test_aphrodite_loses_the_elastic_cache_and_nothing_else(aphrodite):
 
 def test_the_general_rule_finds_the_same_fault_by_itself(aphrodite):
     general = select(release("aphrodite", "0.10.0"), names=(*NOT_PLATFORMS, "!cuda-vmm"))
-    assert general.ids == ("cuda-only-include", "gptq-race")
+    assert general.ids == ("cuda-only-include", "gptq-race", "mamba-scan-race")
     assert (general.dropped_ops, general.dropped_sources) == (VMM_OPS, aphrodite.dropped_sources)
 
 
@@ -77,7 +78,8 @@ def test_aphrodite_names_no_dropped_op_while_it_is_imported():
     ],
 )
 def test_vllm_gets_only_the_patches_whose_fault_it_has(version, archs, rocm, ids):
-    assert select(release("vllm", version), names=NOT_PLATFORMS, archs=archs, rocm=rocm).ids == ids
+    names = (*NOT_PLATFORMS, "!mamba-scan-race")  # test_scan_race.py has that
+    assert select(release("vllm", version), names=names, archs=archs, rocm=rocm).ids == ids
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def _threatens(hazard: Hazard, model: Checkpoint, target: Target, trace: Trace) 
     card, engine, build = target.card, target.engine, target.build
     facts = (
         (hazard.archs, [card.arch]),
+        (hazard.classes, list(trace.classes)),
         (hazard.kernels, list(trace.kernels)),
         (hazard.methods, [model.method]),
         (hazard.dtypes, [trace.dtype]),

@@ -24,6 +24,8 @@ class Hazard(Model):
     """What a layer may call outside the engine's Python."""
     surely: bool = False
     """Whether the call must be certain."""
+    classes: Strings = ()
+    """The layers that the model is made of, as `module.Name`."""
     kernels: Strings = ()
     methods: Strings = ()
     dtypes: Strings = ()

@@ -101,7 +101,6 @@ def test_a_small_layer_split_in_two_has_no_kernel(model, check):
     ("name", "release"),
     [
         ("whisper-tiny", "0.16.0"),
-        ("jamba-two-layers", "0.16.0"),
         wide("bert-one-layer", "0.26.0"),
         wide("gemma-3-two-layers", "0.26.0"),
         wide("mistral-3-one-layer", "0.26.0"),
@@ -111,6 +110,13 @@ def test_a_small_layer_split_in_two_has_no_kernel(model, check):
 def test_what_is_left_to_transformers_does_not_unsettle_a_common_model(tmp_path, check, name, release):
     (tmp_path / "config.json").write_text(json.dumps(MODELS[name]))
     assert check(tmp_path, "gfx942", f"vllm=={release}").outcome == ("ok",)
+
+
+def test_a_mamba_model_is_warned_of_the_scans_race(tmp_path, check):
+    (tmp_path / "config.json").write_text(json.dumps(MODELS["jamba-two-layers"]))
+    result = check(tmp_path, "gfx942", "vllm==0.16.0")
+    assert result.outcome == ("warn", "wrong-result")
+    assert "mamba-scan-race: rocbuild vllm --version 0.16.0" in result.problems[0]["fix"]
 
 
 @pytest.mark.parametrize("release", [wide("0.26.0"), wide("0.35.0")])
