@@ -59,6 +59,7 @@ class Runtime(schema.Model):
     version: VersionText
     archs: tuple[str, ...]
     """Those that the rocBLAS of the same ROCm has kernels for."""
+    unpacked_mb: int = 0
     packages: tuple[Package, ...]
     """The HIP runtime, hipBLAS, and all that they and rocBLAS load."""
 

@@ -3,16 +3,18 @@
 import re
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
+from packaging.utils import canonicalize_name
 from typer import Option
 
-from rocbuild.base.errors import InputError
+from rocbuild.base.errors import CheckError, InputError, RocbuildError
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import count
@@ -21,19 +23,25 @@ from rocbuild.catalog.profiles import load_profile
 from rocbuild.cli import output
 from rocbuild.cli.build import announce_plan
 from rocbuild.cli.options import build_options
+from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import duration, reporting
 from rocbuild.cli.verify import show_findings
-from rocbuild.deploy.companions import Fit, check_together, require_torch
+from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
+from rocbuild.deploy.earlier import Earlier
 from rocbuild.deploy.engine import Engine, find_wheels, read_engine
-from rocbuild.deploy.environment import Installed, Options, install
+from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
+from rocbuild.deploy.next_stack import is_unserved, next_stack
 from rocbuild.deploy.supplies import require_runtime
+from rocbuild.deploy.torch_archs import LACKING
+from rocbuild.deploy.torch_index import for_rocm
 from rocbuild.driver import build
 from rocbuild.host.cards import find_cards, native_archs
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
-from rocbuild.store.urls import local_path
+from rocbuild.store.settings import load_settings
+from rocbuild.store.urls import Secrets, local_path
 
 _SHOWN = re.compile("torch|(pytorch-)?triton(-rocm)?|amdsmi|rocblas.*|rocm-runtime|transformers")
 
@@ -45,9 +53,10 @@ def command(
     into: Annotated[
         Path, Option("--into", metavar="DIR", help="A new or empty folder, or one that this command made.")
     ],
-    lock_only: Annotated[bool, Option("--lock-only", help="Write DIR/pylock.toml, and stop.")] = False,
+    lock_only: Annotated[bool, Option("--lock-only", help="Write the lock, and stop.")] = False,
     torch_index: Annotated[
-        str | None, Option("--torch-index", metavar="URL", help="A mirror of PyTorch's ROCm index.")
+        str | None,
+        Option("--torch-index", metavar="URL", help="A mirror of PyTorch's ROCm index. DIR remembers it."),
     ] = None,
     as_of: Annotated[
         str | None,
@@ -67,6 +76,14 @@ def command(
             help="Add a package, built for the same torch: a profile, or wheels. Repeatable.",
         ),
     ] = None,
+    without: Annotated[
+        list[str] | None,
+        Option(
+            "--without",
+            metavar="NAME",
+            help="Drop what DIR holds from --with, from an install by hand, or as its engine. Repeatable.",
+        ),
+    ] = None,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Build an engine, lock its dependencies, and make DIR a complete, checked environment.
@@ -74,30 +91,50 @@ def command(
     In place of PROFILE, name a folder of built wheels, or one wheel of a build.
     """
     started = time.monotonic()
+    dropped = frozenset(canonicalize_name(name) for name in without or ())
     options = Options(
-        into.expanduser(), request.python, lock_only, _index(torch_index), _date(as_of), emulate
+        into.expanduser(), request.python, lock_only, _index(torch_index), _date(as_of), emulate, dropped
     )
+    if both := dropped.intersection(map(canonicalize_name, added or ())):
+        raise InputError(f"{min(both)} is named by both --with and --without.")
     if emulate and torch_index:
         raise InputError("--emulate brings its own torch, so --torch-index does not apply.")
     Folder(options.into).check()
     others = [_given(Request(name), None) or name for name in added or ()]
     for profile in (load_profile(other) for other in others if isinstance(other, str)):
         require_torch(profile.name, profile.build.needs_torch)
-    with store.in_use(), reporting() as progress, TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
+    with store.in_use(), reporting() as progress, _hiding_secrets(options.torch_index):
         options_with = (word for name in added or () for word in ("--with", name))
         asked = replace(request, command=("install", *options_with, "--into", str(into)))
-        built = _builds(asked, _given(request, engine), others, Path(scratch), store, progress)
-        installed = install(built, options, store, progress)
+        given = _given(request, engine)
+        built, installed = _install_on_a_stack_that_serves(asked, given, others, options, store, progress)
     if as_json:
         output.json_object(_fields(installed))
     else:
         _show(built, installed, emulate, time.monotonic() - started)
 
 
+@contextmanager
+def _hiding_secrets(torch_index: str | None) -> Iterator[None]:
+    settings = load_settings()
+    secrets = Secrets((torch_index or "", *settings.indexes, *settings.find_links))
+    try:
+        yield
+    except RocbuildError as error:
+        error.message, error.fix = secrets.hidden_in(error.message), secrets.hidden_in(error.fix)
+        raise
+
+
 def _index(text: str | None) -> str | None:
     folder = local_path(text) if text is not None else None
-    if text == "" or (folder and not folder.is_dir()):
-        raise InputError(f"--torch-index takes a URL or a folder, and `{text}` is neither.")
+    if (
+        text == ""
+        or (folder and not folder.is_dir())
+        or (text and not folder and not re.match("https?://", text))
+    ):
+        # A URL that is mistyped may still hold a token.
+        shown = "its value" if re.search(r"[:@?]|^[\w-]+\.[\w.-]+/", text or "") else f"`{text}`"
+        raise InputError(f"--torch-index takes a URL or a folder, and {shown} is neither.")
     return str(folder.absolute()) if folder else text
 
 
@@ -125,29 +162,86 @@ def _given(request: Request, profile: str | None) -> Engine | None:
     return engine.narrowed(archs) if archs else engine
 
 
-def _builds(
+def _install_on_a_stack_that_serves(
     request: Request,
     given: Engine | None,
     others: Sequence[Engine | str],
+    options: Options,
+    store: Store,
+    progress: Progress,
+) -> tuple[Engine, Installed]:
+    """Where the installed torch belies the tables, the engine is built again for the next stack."""
+    earlier = Earlier(Folder(options.into.resolve()), options.without)
+    unserved = earlier.latest.origin.unserved if earlier.latest else ()
+    if options.torch_index and (
+        request.torch or request.rocm
+    ):  # This index's build may have what that lacked.
+        unserved = ()
+    first, asked = given or announce_plan(request, store, progress), request
+    while True:
+        options = replace(options, unserved=unserved)
+        if (
+            isinstance(first, Plan)
+            and not options.emulate
+            and is_unserved(first.stack, first.archs, unserved)
+        ):
+            later = next_stack(request, first, unserved, lambda each: plan_for(each, store, progress))
+            old, new = first.toolchain, later.toolchain
+            progress.note(
+                f"torch {old.torch} for ROCm {old.rocm} lacks the card's code, so {later.profile.name} "
+                f"{later.version} is built with torch {new.torch} and ROCm {new.rocm}"
+            )
+            mirror = options.torch_index and for_rocm(options.torch_index, old.rocm, new.rocm)
+            asked = replace(request, torch=new.torch, rocm=new.rocm)
+            first, options = later, replace(options, torch_index=mirror)
+        with TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
+            built = _builds(asked, first, others, earlier, options, Path(scratch), store, progress)
+            try:
+                return built, install(built, options, store, progress)
+            except CheckError as error:
+                cards = [
+                    each.arch for each in error.findings if each.kind == LACKING and each.severity == "error"
+                ]
+                if given or not cards:
+                    raise
+                used = built.record.toolchain
+                unserved += tuple((used.torch, used.rocm, str(card)) for card in cards)
+
+
+def _builds(
+    request: Request,
+    first: Engine | Plan,
+    others: Sequence[Engine | str],
+    earlier: Earlier,
+    options: Options,
     folder: Path,
     store: Store,
     progress: Progress,
 ) -> Engine:
     """All are planned and compared before the first is compiled."""
-    first = given or announce_plan(request, store, progress)
     fit = Fit.of(first)
+    earlier.check_engine(fit.name, fit.distributions)
     if others:
         require_torch(fit.name, bool(fit.torch))
     if not fit.torch:
         require_runtime(fit.rocm)
-    builds = [(request, first)]
-    for other in others:
+
+    def planned(other: Engine | str) -> tuple[Request, Engine | Plan]:
         same = Request(
             str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *request.command[-2:])
         )
         same = replace(same, toolchain=request.toolchain, python=request.python, jobs=request.jobs)
-        builds.append((same, announce_plan(same, store, progress) if isinstance(other, str) else other))
+        return same, announce_plan(same, store, progress) if isinstance(other, str) else other
+
+    builds = [(request, first), *map(planned, others)]
+    named = {name for _, each in builds for name in Fit.of(each).distributions}
+    for added in earlier.added:
+        if earlier.latest and named.isdisjoint(added.distributions):
+            progress.note(f"Keeping {added.name}, which an earlier --with added")
+            builds.append(planned(remembered(added, earlier.latest, fit)))
     check_together(fit, [Fit.of(each) for _, each in builds[1:]])
+    if plans := [each for _, each in builds if isinstance(each, Plan)]:
+        check_before_compiling(plans[0].stack, options, folder, store)
 
     def made(asked: Request, each: Engine | Plan) -> Engine:
         if isinstance(each, Engine):
@@ -155,18 +249,31 @@ def _builds(
         outcome = build.build(asked, each, build.Options(folder), store, progress)
         return read_engine(outcome.wheels, load_profile(asked.profile))
 
-    engine, *added = (made(asked, each) for asked, each in builds)
-    return replace(engine, added=tuple(each.narrowed(fit.archs) for each in added))
+    engine, *rest = (made(asked, each) for asked, each in builds)
+    return replace(engine, added=tuple(each.narrowed(fit.archs) for each in rest))
+
+
+def _changes(installed: Installed) -> dict[str, dict[str, str]]:
+    """Against the earlier environment. Nothing if there was none."""
+    before, after = installed.before, installed.lock.packages
+    return {
+        "added": {name: version for name, version in after.items() if before and name not in before},
+        "removed": {name: version for name, version in sorted(before.items()) if name not in after},
+        "changed": {
+            name: before[name] for name, new in after.items() if new not in ("", before.get(name, new))
+        },
+    }
 
 
 def _fields(installed: Installed) -> dict[str, object]:
     return {
         "ok": True,
         "complete": all(found.kind != "unchecked" for found in installed.findings),
-        "lock": installed.folder.lock,
+        "lock": installed.lock_file,
         "python": installed.folder.python if installed.proof else None,
         "as_of": installed.lock.origin.as_of,
         "packages": installed.lock.packages,
+        **_changes(installed),
         "proven": installed.proof.passed if installed.proof else (),
         "findings": installed.findings,
     }
@@ -178,9 +285,18 @@ def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) 
     output.line()
     output.line(f"{'Installed' if installed.proof else 'Locked'} {title} in {duration(seconds)}", bold=True)
     main = [f"{name} {version}" for name, version in lock.packages.items() if _SHOWN.fullmatch(name)]
-    output.line(f"  {folder.lock}: {count(len(lock.packages), 'package')} for Python {lock.origin.python}")
+    output.line(
+        f"  {installed.lock_file}: {count(len(lock.packages), 'package')} for Python {lock.origin.python}"
+    )
     main += [f"{name} {build.record.version}" for build in engine.added for name in build.names]
     output.line(f"  {', '.join(main)}")
+    for what, packages in _changes(installed).items():
+        if packages:
+            arrows = {name: f" -> {lock.packages[name]}" for name in packages if what == "changed"}
+            listed = ", ".join(
+                f"{name} {version}{arrows.get(name, '')}" for name, version in packages.items()
+            )
+            output.line(f"  {what.capitalize() if installed.proof else f'To be {what}'}: {listed}")
     if installed.proof:
         output.line()
         output.line("Proven without a card", bold=True)

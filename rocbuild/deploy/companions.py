@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
 from rocbuild.catalog.arches import processor
-from rocbuild.deploy.engine import Engine
+from rocbuild.catalog.profiles import load_profile
+from rocbuild.deploy.engine import Engine, read_engine
+from rocbuild.deploy.lock import Added, Lock
 from rocbuild.plan.model import Plan
 
 
@@ -30,6 +33,34 @@ class Fit:
             return Fit(build.profile.name, names, choice.torch, choice.rocm, choice.cxx11_abi, build.archs)
         used, archs = build.record.toolchain, build.record.archs
         return Fit(build.profile.name, frozenset(build.names), used.torch, used.rocm, used.cxx11_abi, archs)
+
+
+def remembered(added: Added, lock: Lock, engine: Fit) -> Engine | str:
+    """What an earlier `--with` gave: its wheels while they fit the engine, or else its profile."""
+    wheels = [lock.wheels.get(name, Path()) for name in added.distributions]
+    try:
+        profile = load_profile(added.profile) if added.profile else None
+        if profile and engine.torch and not all(wheel.is_file() for wheel in wheels):
+            return added.profile
+        build = read_engine(wheels, profile)
+        is_rebuildable = profile and engine.torch and build.record.source.kind == "index"
+        if is_rebuildable and not _fits(engine, Fit.of(build)):
+            return added.profile
+        check_together(engine, [Fit.of(build)])
+    except InputError as error:
+        raise InputError(
+            f"An earlier --with added {added.name}, which cannot be kept. {error.message}",
+            fix=f"Name it again with --with, or drop it with --without {added.name}.",
+        ) from error
+    return build
+
+
+def _fits(engine: Fit, other: Fit) -> bool:
+    try:
+        check_together(engine, [other])
+    except InputError:
+        return False
+    return True
 
 
 def require_torch(name: str, has_torch: bool) -> None:

@@ -1,10 +1,7 @@
 """Wheels made from Debian's packages, for the parts of a stack that no package index has."""
 
-import base64
-import hashlib
 import re
-import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import resources
 from pathlib import Path, PurePosixPath
@@ -15,11 +12,12 @@ from rocbuild.base.versions import series
 from rocbuild.binary.elf import Elf, Span, Tag
 from rocbuild.catalog.pins import AREA, Package, entry_name
 from rocbuild.catalog.stack import Amdsmi, RocblasKernels, Runtime, Stack, table
-from rocbuild.deploy.older_glibc import PLATFORM, for_older_glibc, without_link
+from rocbuild.deploy.older_glibc import PLATFORM, Patchelf, for_older_glibc, without_link
+from rocbuild.deploy.wheel_files import pack
 from rocbuild.store import Store
-from rocbuild.toolchain.packages import contents
+from rocbuild.toolchain.packages import contents, ensure_tool
 
-_RECIPE = "1"
+_RECIPE = "2"
 """Raise this when the wheels' content changes, so that caches are filled again."""
 _LICENCE = r"/share/doc/[^/]+/copyright$"
 _BINDINGS = r"/dist-packages/amdsmi/\w+\.py$"
@@ -95,24 +93,32 @@ def _runtime(
             _write_kernels(folder, kernels, arch, found, f"{beside}/rocblas/library")
         for package in runtime.packages:
             found |= contents(package, f"{_LICENCE}|{_LIBRARY}", store, progress)
-        files = {}
-        for library in _by_name(found, _LIBRARY).values():
-            soname = _soname(library)
-            # LLVM links z3 for its static analyser.
-            older = for_older_glibc(library, never_runs=soname.startswith("libz3"))
-            is_hipblas = soname.startswith("libhipblas")
-            files[f"{beside}/{soname}"] = (
-                without_link(older, "librocsolver", "rocsolver_") if is_hipblas else older
-            )
+        libraries = portable(_by_name(found, _LIBRARY).values(), folder, store, progress)
+        files = {f"{beside}/{soname}": library for soname, library in libraries}
         origin = (*runtime.packages, kernels.package)
         _write_wheel(
             folder, f"rocm-runtime=={runtime.version}+debian", PLATFORM, files, _licences(found), origin
         )
 
 
-def _soname(library: bytes) -> str:
-    (soname,) = Elf(Span.of(library)).tag_strings(Tag.SONAME)
-    return soname
+def portable(
+    libraries: Iterable[bytes], scratch: Path, store: Store, progress: Progress
+) -> Iterator[tuple[str, bytes]]:
+    """Each by its soname, made to load with an older glibc and to find the others beside it."""
+    patchelf = Patchelf(ensure_tool("patchelf", store, progress))
+    for library in libraries:
+        (soname,) = Elf(Span.of(library)).tag_strings(Tag.SONAME)
+        (file := scratch / soname).write_bytes(library)
+        for_older_glibc(
+            file, patchelf, never_runs=soname.startswith("libz3")
+        )  # LLVM's static analyser links it.
+        if soname.startswith("libhipblas"):
+            without_link(file, patchelf, "librocsolver", "rocsolver_")
+        # HIP opens comgr later, when no search path is inherited. RUNPATH would not reach libedit's needs.
+        if soname.startswith(("libamdhip64", "libamd_comgr")):
+            patchelf.run(file, "--force-rpath", "--set-rpath", "$ORIGIN")
+        yield soname, file.read_bytes()
+        file.unlink()
 
 
 def _kernels_of(arch: str) -> str:
@@ -126,11 +132,10 @@ def _amdsmi(amdsmi: Amdsmi, store: Store, progress: Progress, folder: Path) -> N
     files = _by_name(found, _BINDINGS)
     files["__init__.py"] = b"from . import _libraries\n" + files["__init__.py"]
     files["_libraries.py"] = resources.files(__package__).joinpath("amdsmi_libraries.py.in").read_bytes()
-    for library in _by_name(found, _LIBRARY).values():
-        soname = _soname(library)
+    for soname, library in portable(_by_name(found, _LIBRARY).values(), folder, store, progress):
         # The bindings prefer a library of this name beside them to the system's.
         name = "libamd_smi_python.so" if soname.startswith("libamd_smi.") else soname
-        files[name] = for_older_glibc(library)
+        files[name] = library
     packaged = {f"amdsmi/{name}": data for name, data in files.items()}
     requirement = f"amdsmi=={amdsmi.version}+debian"
     _write_wheel(folder, requirement, PLATFORM, packaged, _licences(found), amdsmi.packages)
@@ -165,18 +170,8 @@ def _write_wheel(
         f"{info}/METADATA": _lines(metadata),
         f"{info}/WHEEL": _lines(wheel),
     }
-    record = [f"{path},sha256={_digest(data)},{len(data)}" for path, data in members.items()]
-    members[f"{info}/RECORD"] = _lines([*record, f"{info}/RECORD,,"])
-    with zipfile.ZipFile(folder / f"{_stem(requirement)}-{tag}.whl", "w") as archive:
-        for path, data in members.items():
-            entry = zipfile.ZipInfo(path)  # dated 1980, whenever it is made
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    pack(folder / f"{_stem(requirement)}-{tag}.whl", info, members)
 
 
 def _lines(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

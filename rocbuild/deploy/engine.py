@@ -1,7 +1,7 @@
 """An engine as its distributions describe it, in wheels or installed: no source tree and no plan."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import BuildSettings, InstallSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.verify.wheels import check_archive
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Engine:
         settings = [build.profile.install for build in reversed(self.builds)]
         merged = {
             key: {name: why for each in settings for name, why in getattr(each, key).items()}
-            for key in ("exclude", "override", "constrain")
+            for key in ("exclude", "override", "constrain", "optional")
         }
         return self.profile.install.model_copy(update=merged)
 
@@ -54,6 +55,14 @@ class Engine:
         packages = tuple(dict.fromkeys(name for build in each for name in build.needs_packages))
         triton = next((build.needs_triton for build in each if build.needs_triton), "")
         return BuildSettings(needs_triton=triton, needs_packages=packages)
+
+    @property
+    def reference(self) -> str:
+        """What `load_profile` finds its profile by. Empty when it has none."""
+        own = [layer.path for layer in self.profile.layers if not layer.bundled and layer.path.is_file()]
+        if own:
+            return str(own[-1].resolve())
+        return self.profile.name if self.profile.name in bundled_names() else ""
 
     @property
     def library_folder(self) -> str:
@@ -72,7 +81,7 @@ class Engine:
     @property
     def python(self) -> SpecifierSet:
         """The Python versions that can install every wheel."""
-        return SpecifierSet(",".join(part for each in self.all_wheels.values() for part in _pythons(each)))
+        return SpecifierSet(",".join(str(pythons_of(each)) for each in self.all_wheels.values()))
 
     def narrowed(self, archs: Sequence[str]) -> "Engine":
         """For some of the build's cards. The others may need a Triton or kernels that these do not."""
@@ -104,6 +113,8 @@ def find_wheels(target: Path) -> list[Path]:
 
 def read_engine(wheels: Sequence[Path], profile: Profile | None = None) -> Engine:
     """Without a profile, the bundled one that the wheels name is used."""
+    for wheel in wheels:
+        check_archive(wheel)
     read = {wheel.absolute(): Distribution.in_wheel(wheel) for wheel in wheels}
     if foreign := [wheel for wheel, each in read.items() if not each.record]:
         raise InputError(f"{foreign[0]} holds no build record.", fix="Name wheels that rocbuild built.")
@@ -137,8 +148,9 @@ def _check_siblings(engine: Engine) -> None:
             raise InputError(f"The wheel of {need} is missing.", fix="Copy all the wheels of the build.")
 
 
-def _pythons(wheel: Distribution) -> Iterator[str]:
-    yield wheel.core.get("requires_python", "")
+def pythons_of(wheel: Distribution) -> SpecifierSet:
+    limits = [wheel.core.get("requires_python", "")]
     for tag in (tag for text in wheel.tags for tag in parse_tag(text) if tag.interpreter.startswith("cp3")):
         series = f"3.{tag.interpreter.removeprefix('cp3')}"
-        yield f">={series}" if tag.abi == "abi3" else f"=={series}.*"
+        limits.append(f">={series}" if tag.abi == "abi3" else f"=={series}.*")
+    return SpecifierSet(",".join(limits))

@@ -1,33 +1,38 @@
 """`rocbuild install`: from the wheels of a build to a locked and proven environment."""
 
-import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from rocbuild.base.errors import CheckError, InputError
+from rocbuild.base.files import atomic_write
 from rocbuild.base.findings import Finding, has_errors, worst_first
 from rocbuild.base.progress import Progress
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
-from rocbuild.catalog.profiles import bundled_names
-from rocbuild.deploy import lending, uv
+from rocbuild.catalog.stack import Stack, table
+from rocbuild.deploy import lending, torch_index, users_files, uv
+from rocbuild.deploy.earlier import Earlier
 from rocbuild.deploy.emulated import emulated_supplies
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
-from rocbuild.deploy.lock import Lock, Wanted, read_lock, release_date, resolve, today
+from rocbuild.deploy.lock import Added, Lock, Wanted, release_date, resolve, today, with_fresh_links
 from rocbuild.deploy.proof import Proof, prove
-from rocbuild.deploy.supplies import find_supplies, runtime_supplies, stack_of
+from rocbuild.deploy.room import require_room
+from rocbuild.deploy.supplies import Supplies, find_supplies, runtime_supplies, stack_of
+from rocbuild.deploy.venv import Venv, as_published
 from rocbuild.host.python import probe_python
 from rocbuild.index import Index
 from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
-from rocbuild.store.urls import without_credentials
 from rocbuild.toolchain.python import ensure_managed_python
+from rocbuild.verify.wording import some
 
 
 @dataclass(frozen=True)
@@ -36,17 +41,25 @@ class Options:
     python: Path | None = None
     """The interpreter to base the environment on; by default the active one if it suits."""
     lock_only: bool = False
-    torch_index: str | None = None
+    torch_index: str | None = field(default=None, repr=False)
+    """By default the one that the folder remembers, or else PyTorch's."""
     as_of: date | None = None
     """By default that of the folder's lock, or else of the engine's release."""
     emulate: bool = False
+    without: frozenset[str] = frozenset()
+    """Canonical names."""
+    unserved: tuple[tuple[str, str, str], ...] = ()
+    """For the lock to remember."""
 
 
 @dataclass(frozen=True)
 class Installed:
     folder: Folder
     lock: Lock
+    lock_file: Path
     findings: tuple[Finding, ...]
+    before: Mapping[str, str]
+    """The packages of the earlier environment."""
     proof: Proof | None = None
     """None when only the lock was asked for."""
 
@@ -58,70 +71,174 @@ class _Base:
     lent: bool
 
 
+def check_before_compiling(stack: Stack, options: Options, scratch: Path, store: Store) -> None:
+    """A full disk or a wrong password should not have to wait for a build."""
+    earlier, torch = Earlier(Folder(options.into.resolve())), ""
+    run = uv.Uv(load_settings(), scratch, store.offline)
+    if stack.torch and not options.emulate:
+        index = _mirror(stack, options, earlier) or (stack.pair.index_url if stack.pair else "")
+        run, torch = replace(run, torch_index=index), stack.parts[0].requirement if index else ""
+        if torch and not (earlier.latest and torch == f"torch=={earlier.latest.packages.get('torch')}"):
+            torch_index.require(torch, run)
+    if not options.lock_only:
+        runtime = None if stack.torch else table().runtimes[series(stack.rocm)]
+        require_room(options.into, torch, runtime.unpacked_mb << 20 if runtime else 0, earlier.inventory, run)
+
+
 def install(engine: Engine, options: Options, store: Store, progress: Progress) -> Installed:
     """The folder's earlier environment and lock stay as they are until the new ones are proven."""
-    folder, stack = Folder(options.into.resolve()), stack_of(engine.record, engine.needs)
-    if not stack.torch:  # The emulator can take the place of its HIP runtime.
+    folder = Folder(options.into.resolve())
+    if not engine.record.toolchain.torch:  # The emulator can take the place of its HIP runtime.
         options = replace(options, emulate=False)
     with folder.claimed(progress) as scratch:
-        run = uv.Uv(load_settings(), scratch, store.offline)
-        has_compiler = options.lock_only or not stack.torch or lending.has_compiler(scratch)
-        with progress.stage("Locking"):
-            suitable = engine.python & (stack.pair.python if stack.pair else "")
-            if not stack.torch:
-                supplies = runtime_supplies(stack, engine.library_folder, store, progress)
-            elif options.emulate:
-                python = _choose_base(options, suitable, has_compiler, store, progress).series
-                supplies = emulated_supplies(stack, engine.record, python, store, progress)
-            else:
-                supplies = find_supplies(stack, options.torch_index, store, progress)
+        try:
+            return _Install(engine, options, folder, scratch, store, progress).run()
+        finally:
+            folder.drop_unlocked_wheels()
+
+
+class _Install:
+    def __init__(
+        self,
+        engine: Engine,
+        options: Options,
+        folder: Folder,
+        scratch: Path,
+        store: Store,
+        progress: Progress,
+    ) -> None:
+        self.engine, self.options, self.folder, self.scratch = engine, options, folder, scratch
+        self.store, self.progress = store, progress
+        self.earlier = Earlier(folder, options.without)
+        self.stack = stack_of(engine.record, engine.needs)
+        self.pythons = engine.python & (self.stack.pair.python if self.stack.pair else "")
+        self.has_compiler = options.lock_only or not self.stack.torch or lending.has_compiler(scratch)
+        is_needed = self.stack.torch and not options.emulate
+        self.mirror = _mirror(self.stack, options, self.earlier) if is_needed else self.earlier.mirror()
+        self.uv = uv.Uv(load_settings(), scratch, store.offline)
+
+    def run(self) -> Installed:
+        engine, folder, old = self.engine, self.folder, self.earlier.inventory
+        self.earlier.check_engine(engine.profile.name, engine.names)
+        self.earlier.check_added([name for build in engine.builds for name in build.names])
+        before = dict(old.versions) if old else {}
+        findings: list[Finding] = []
+        if old and not self.options.lock_only:  # One that a server kept may take the room that is needed.
+            findings += (each for each in users_files.retire_earlier(folder) if each.severity != "info")
+        with self.progress.stage("Locking"):
+            supplies = self._supplies()
+            self.uv = replace(self.uv, torch_index=supplies.torch_index)
             wheels = [folder.keep_wheel(wheel) for wheel in (*engine.all_wheels, *supplies.wheels)]
-            wanted = Wanted(engine, supplies, wheels)
-            earlier, installed = read_lock(folder.lock), folder.manifest()
-            lock = _reusable(earlier, wanted, options)
-            if lock and not options.python:
-                suitable &= f"=={lock.origin.python}.*"
-            base = _choose_base(options, suitable, has_compiler, store, progress)
-            if lock and lock.origin.python == base.series:
-                progress.note(f"Using {folder.lock}")
-            else:
-                is_rebuild = installed and installed.version == engine.record.version
-                chosen = options.as_of or (earlier.origin.as_of if earlier and is_rebuild else None)
-                as_of = chosen or release_date(engine, Index(store, progress)) or today()
-                lock = resolve(wanted, base.python, base.series, as_of, folder.pending_lock, run)
-            lock.write(folder.pending_lock)
-        findings = [*lock.origin.findings, *supplies.findings, *_age(lock, options)]
+            lock, base = self._lock(Wanted(engine, supplies, wheels))
+            lock = self._with_memory(lock, supplies)
+        findings += [*lock.origin.findings, *supplies.findings, *_age(lock, self.options)]
+        findings += users_files.doubts(lock, self.options.without)
+        public = lock.public(folder.root, self.uv.secrets)
+        if self.options.lock_only:
+            file = folder.next_lock if old else folder.lock
+            torch_index.remember(folder, self.mirror)
+            atomic_write(file, public)
+            return Installed(folder, lock, file, worst_first(findings), before)
 
-        proof = None
-        if not options.lock_only:
-            venv = folder.new_venv()
-            with progress.stage(f"Installing {count(len(lock.packages), 'package')}"):
-                _create(venv, base, run, store, progress)
-                if not has_compiler:
-                    progress.note("Lending the managed compiler to Triton: this machine has none that works")
-                    lending.lend_compiler(engine.record.toolchain.rocm, venv / LENT_COMPILER, store, progress)
-                _fill(venv, folder.pending_lock, wanted, run)
-            with progress.stage("Proving the install"):
-                proof = prove(venv / "bin/python", engine, supplies, store, scratch)
-            if has_errors(proof.findings):
-                raise CheckError(
-                    f"The new environment failed its checks, so {folder.root} is as it was.",
-                    findings=[found for found in proof.findings if found.severity != "info"],
-                )
-            findings += proof.findings
-            folder.switch_to(venv, _manifest(engine, options))
-        folder.accept_lock(wheels)
-    return Installed(folder, lock, worst_first(findings), proof)
+        torch = supplies.from_torch_index[0] if supplies.from_torch_index else ""
+        require_room(folder.root, torch, _size_beside_torch(lock), old, self.uv)
+        venv = folder.new_venv()
+        with self.progress.stage(f"Installing {count(len(lock.packages), 'package')}"):
+            findings += self._fill(venv, lock, base, supplies)
+            carried = users_files.carry(old, Inventory(venv)) if old else []
+        with self.progress.stage("Proving the install"):
+            proof = prove(venv / "bin/python", engine, supplies, self.store, self.scratch)
+        if has_errors(proof.findings):
+            own = [*lock.origin.by_hand, *carried]
+            raise CheckError(
+                f"The new environment failed its checks, so {folder.root} is as it was.",
+                fix=f"It also held what you had added by hand: {some(own)}." if own else "",
+                findings=[found for found in proof.findings if found.severity != "info"],
+            )
+        record = engine.record
+        manifest = Manifest(
+            profile=engine.reference,
+            version=record.version,
+            archs=record.archs,
+            emulated=self.options.emulate,
+        )
+        torch_index.remember(folder, self.mirror)
+        folder.switch_to(venv, manifest, public)
+        with self.progress.stage("Clearing up"):
+            findings += [*proof.findings, *users_files.retire_earlier(folder)]
+        return Installed(folder, lock, folder.lock, worst_first(findings), before, proof)
+
+    def _supplies(self) -> Supplies:
+        if not self.stack.torch:
+            return runtime_supplies(self.stack, self.engine.library_folder, self.store, self.progress)
+        if self.options.emulate:
+            python = self._base(self.pythons).series
+            return emulated_supplies(self.stack, self.engine.record, python, self.store, self.progress)
+        return find_supplies(self.stack, self.mirror, self.store, self.progress)
+
+    def _base(self, suitable: SpecifierSet) -> _Base:
+        return _choose_base(self.options, suitable, self.has_compiler, self.store, self.progress)
+
+    def _lock(self, wanted: Wanted) -> tuple[Lock, _Base]:
+        options, earlier = self.options, self.earlier
+        lock = next((each for each in earlier.locks if _is_reusable(each, wanted, options)), None)
+        base = self._base(self.pythons & (f"=={lock.origin.python}.*" if lock and not options.python else ""))
+        if lock and lock.origin.python == base.series:
+            self.progress.note(f"Using the lock in {self.folder.root}")
+            if lock.origin.hidden_links and not options.lock_only:
+                lock = with_fresh_links(lock, wanted, base.python, self.uv)
+            return lock, base
+        is_rebuild = earlier.manifest and earlier.manifest.version == self.engine.record.version
+        chosen = options.as_of or (earlier.locks[0].origin.as_of if earlier.locks and is_rebuild else None)
+        as_of = chosen or release_date(self.engine, Index(self.store, self.progress)) or today()
+        return resolve(wanted, base.python, base.series, as_of, self.uv), base
+
+    def _with_memory(self, lock: Lock, supplies: Supplies) -> Lock:
+        """With what the user has added by hand, and all that the next install must know."""
+        wheels = users_files.packages_to_keep(self.earlier, lock, supplies.excluded, self.scratch)
+        kept = {name: self.folder.keep_wheel(wheel) for name, wheel in wheels.items()}
+        added = tuple(
+            Added(name=build.profile.name, profile=build.reference, distributions=tuple(build.names))
+            for build in self.engine.added
+        )
+        mirror = "" if torch_index.is_pytorchs(self.mirror) else torch_index.public_form(self.mirror)
+        return lock.with_by_hand(kept).noting(added=added, mirror=mirror, unserved=self.options.unserved)
+
+    def _fill(self, path: Path, lock: Lock, base: _Base, supplies: Supplies) -> Sequence[Finding]:
+        store, progress, rocm = self.store, self.progress, self.engine.record.toolchain.rocm
+        python = base.python
+        if base.lent:
+            python = lending.lend_python(base.series, path / LENT_PYTHON, store, progress)
+        if not self.has_compiler:
+            progress.note("Lending the managed compiler to Triton: this machine has none that works")
+            lending.lend_compiler(rocm, path / LENT_COMPILER, store, progress)
+        venv, old = Venv(path, python, self.uv), self.earlier.inventory
+        misrecorded = venv.fill(lock, old.own.items() if old else (), progress)
+        venv.finish(supplies.variables)
+        inventory = Inventory(path)
+        lending.lend_libatomic(inventory.site / "torch/lib", store, progress)
+        inventory.write_own_record({each.path: each.found for each in misrecorded})
+        return as_published(misrecorded)
 
 
-def _reusable(lock: Lock | None, wanted: Wanted, options: Options) -> Lock | None:
+def _mirror(stack: Stack, options: Options, earlier: Earlier) -> str:
+    return options.torch_index or earlier.torch_index(stack.pair.rocm if stack.pair else stack.rocm)
+
+
+def _is_reusable(lock: Lock, wanted: Wanted, options: Options) -> bool:
     """An option that is left out agrees with any lock."""
-    if lock is None or lock.origin.inputs != wanted.digest or options.as_of not in (None, lock.origin.as_of):
-        return None
-    same_index = (
-        not options.torch_index or without_credentials(options.torch_index) == lock.origin.torch_index
-    )
-    return lock if same_index and options.as_of != today() else None
+    if lock.origin.inputs != wanted.digest or options.as_of not in (None, lock.origin.as_of):
+        return False
+    same_index = torch_index.public_form(wanted.supplies.torch_index) == lock.origin.torch_index
+    return same_index and options.as_of != today()
+
+
+def _size_beside_torch(lock: Lock) -> int:
+    size = lock.download_size(but="torch")
+    for wheel in lock.wheels.values():
+        with zipfile.ZipFile(wheel) as archive:
+            size += sum(each.file_size for each in archive.infolist())
+    return size
 
 
 def _choose_base(
@@ -151,53 +268,3 @@ def _age(lock: Lock, options: Options) -> Iterator[Finding]:
         message = "The package index gives no date for this release, so the dependencies are today's."
         fix = "If they are too new for it, use an index with dates, or a profile's [install.constrain]."
         yield Finding("lock-dated", "info", message, fix)
-
-
-def _create(venv: Path, base: _Base, run: uv.Uv, store: Store, progress: Progress) -> None:
-    python = (
-        lending.lend_python(base.series, venv / LENT_PYTHON, store, progress) if base.lent else base.python
-    )
-    made = run.run("venv", "--no-project", "--allow-existing", "--python", python, "--prompt", "engine", venv)
-    if not made.ok:
-        raise uv.failure("uv could not make the environment", made)
-    # Scripts then find the Python beside them. `uv venv --relocatable` would do that to `activate` too.
-    with (venv / "pyvenv.cfg").open("a", encoding="utf-8") as file:
-        file.write("relocatable = true\n")
-
-
-def _fill(venv: Path, lock: Path, wanted: Wanted, run: uv.Uv) -> None:
-    paths = {
-        "CC": f"{LENT_COMPILER}/bin/clang",
-        "CXX": f"{LENT_COMPILER}/bin/clang++",
-        "SSL_CERT_FILE": f"{LENT_PYTHON}/ssl/cacert.pem",  # Its OpenSSL looks where it was built.
-    }
-    paths = {name: path for name, path in paths.items() if (venv / path).exists()}
-    # Naming the index gives uv its credentials, which the lock does not hold. A source archive may need CC.
-    index = wanted.supplies.torch_index
-    env = {"UV_INDEX": f"{os.environ.get('UV_INDEX', '')} torch={index}".strip()} if "@" in index else {}
-    env |= {name: str(venv / path) for name, path in paths.items() if name in ("CC", "CXX")}
-    sync = ("pip", "sync", "--python", venv, "--require-hashes", lock)
-    # Online, uv fetches a cached file again unless its server allowed keeping it, and many mirrors do not.
-    synced = replace(run, offline=True).run(*sync, env=env)
-    if not (synced.ok or run.offline):
-        synced = run.run(*sync, env=env)
-    if not synced.ok:
-        raise uv.failure("uv could not install the lock", synced, "Put that right, and run this again.")
-    site = next(venv.glob("lib/python3*/site-packages"))
-    (site / "rocbuild-environment.pth").write_text(_start_up(wanted.supplies.variables, paths))
-
-
-def _start_up(values: Mapping[str, str], paths: Mapping[str, str]) -> str:
-    """Lines that Python runs as it starts, so that the environment works with nothing exported."""
-    settings = {name: ascii(value) for name, value in values.items()}
-    settings |= {name: f"os.path.join(sys.prefix, {path!a})" for name, path in paths.items()}
-    return "".join(
-        f"import os, sys; os.environ.setdefault({n!a}, {value})\n" for n, value in settings.items()
-    )
-
-
-def _manifest(engine: Engine, options: Options) -> Manifest:
-    profile, record = engine.profile, engine.record
-    own = [str(layer.path.resolve()) for layer in profile.layers if not layer.bundled]
-    reference = own[-1] if own else profile.name if profile.name in bundled_names() else ""
-    return Manifest(profile=reference, version=record.version, archs=record.archs, emulated=options.emulate)

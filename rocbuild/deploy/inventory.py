@@ -16,20 +16,21 @@ from pathlib import Path
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.binary.distribution import Distribution, metadata_folders
-from rocbuild.deploy.folder import MANIFEST
+from rocbuild.deploy.folder import LOCK, MANIFEST
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.verify.wording import some
 
 _OWN_RECORD = "lib/rocbuild.RECORD"
 """Lists, as a package's RECORD does, the files that `install` made and that belong to no package."""
 _LENT = (f"{LENT_PYTHON}/", f"{LENT_COMPILER}/")
-_BOOKKEEPING = (_OWN_RECORD, f"lib/{MANIFEST}", "pylock.toml", ".lock")
+_BOOKKEEPING = (_OWN_RECORD, f"lib/{MANIFEST}", LOCK, ".lock")
 _USUAL = re.compile(
     r"bin/(activate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?|(deactivate|pydoc)\.bat|python[\d.]*)"
     r"|pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|lib64"
     r"|lib/[^/]+/site-packages/(_virtualenv\.(py|pth)|rocbuild-environment\.pth)"
 )
 """What `install` made in an environment that has no such list."""
+_MOMENT_SECONDS = 0.1
 
 Record = dict[str, str]
 """Paths in the environment, each with its hash as `algorithm=digest` if one was recorded."""
@@ -53,6 +54,11 @@ class Inventory:
     def site(self) -> Path:
         return next(self.venv.glob("lib/python3*/site-packages"), self.venv / "lib")
 
+    @property
+    def series(self) -> str:
+        """Its Python's version, such as `3.12`."""
+        return self.site.parent.name.removeprefix("python")
+
     @cached_property
     def packages(self) -> dict[str, Distribution]:
         return {name: Distribution.in_folder(path) for name, path in metadata_folders([self.site]).items()}
@@ -71,7 +77,8 @@ class Inventory:
         """The files that `install` made itself."""
         if (file := self.venv / _OWN_RECORD).is_file():
             return _read(str(file), file.read_text(encoding="utf-8", errors="surrogateescape"), "")
-        return {path: "" for path in self._walk() if path.startswith(_LENT) or _USUAL.fullmatch(path)}
+        usual = (path for path in self._walk() if path.startswith(_LENT) or _USUAL.fullmatch(path))
+        return {path: "" for path in usual if not self._is_edited_script(path)}
 
     def files_of(self, names: Iterable[str]) -> set[str]:
         """The files of those packages, with what `install` has put among them."""
@@ -127,12 +134,19 @@ class Inventory:
         ) as file:
             csv.writer(file).writerows((path, digest, "") for path, digest in sorted((own | also).items()))
 
+    def _is_edited_script(self, path: str) -> bool:
+        """People add their variables to `activate`. Those of all shells were written in one moment."""
+        if not path.startswith("bin/activate"):
+            return False
+        written = min(script.lstat().st_mtime for script in self.venv.glob("bin/activate*"))
+        return (self.venv / path).lstat().st_mtime > written + _MOMENT_SECONDS
+
     def _walk(self) -> Iterator[str]:
         for folder, folders, files in os.walk(self.venv):
             folders[:] = sorted(name for name in folders if name != "__pycache__")
-            links = [name for name in folders if Path(folder, name).is_symlink()]
-            inside = Path(folder).relative_to(self.venv)
-            yield from ((inside / name).as_posix() for name in sorted((*files, *links)))
+            for path in (Path(folder, name) for name in sorted((*files, *folders))):
+                if path.is_symlink() or path.is_file():  # and not a socket or a pipe
+                    yield path.relative_to(self.venv).as_posix()
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,28 @@
-"""A Python and a C compiler for machines that lack them: Triton compiles its launchers at run time.
+"""What a machine may lack: a Python, libatomic, and the C compiler with which Triton builds its launchers.
 
 They are copied into the environment, which must outlive `rocbuild cache prune`.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from rocbuild.base import process
+from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.binary.elf import FormatError, Tag, open_library
+from rocbuild.catalog.pins import load_pins
 from rocbuild.store import Store
+from rocbuild.toolchain.packages import contents
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
 
 LENT_PYTHON, LENT_COMPILER = "lib/base-python", "lib/llvm"
 """Their places in an environment."""
+_LIBATOMIC = "libatomic.so.1"
 
 
 def has_compiler(scratch: Path, environ: Mapping[str, str] = os.environ) -> bool:
@@ -39,11 +46,27 @@ def lend_compiler(rocm: str, into: Path, store: Store, progress: Progress) -> Pa
     return into / "bin/clang"
 
 
-def _copy(tree: Path, into: Path) -> None:
-    def link_or_copy(source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:  # another disk
-            shutil.copy2(source, target)
+def lend_libatomic(libraries: Path, store: Store, progress: Progress) -> None:
+    """ROCm's torch links it and does not bundle it, and a machine with no gcc lacks it.
 
-    shutil.copytree(tree, into, symlinks=True, copy_function=link_or_copy)
+    It is lent wherever it is linked, since an image or a copy of the folder may go to such a machine.
+    """
+    if not (libraries / _LIBATOMIC).exists() and any(map(_links_libatomic, libraries.glob("*.so*"))):
+        pins = (pin for line in load_pins().lines.values() for pin in line.compiler)
+        libgcc = next(pin for pin in pins if re.match(r"libgcc-\d", pin.name))
+        (library,) = contents(libgcc, rf"lib/{_LIBATOMIC}[.\d]+$", store, progress).values()
+        (libraries / _LIBATOMIC).write_bytes(library)
+
+
+def _links_libatomic(library: Path) -> bool:
+    with suppress(FormatError), open_library(library) as elf:
+        return _LIBATOMIC in elf.tag_strings(Tag.NEEDED)
+    return False
+
+
+def _copy(tree: Path, into: Path) -> None:
+    try:
+        shutil.copytree(tree, into, symlinks=True)
+    except shutil.Error as error:  # It lists every file that failed.
+        _, _, reason = error.args[0][0]
+        raise UnavailableError(f"Could not copy {tree.name} to {into}: {reason}") from error

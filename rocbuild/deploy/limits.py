@@ -1,5 +1,6 @@
 """What a resolution is told beyond the wheels' own requirements, and giving up extras until it succeeds."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,12 +20,18 @@ class Limits:
     excludes: list[str]
     overrides: list[str]
     constraints: list[str]
+    optional: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     """What the user loses by them."""
 
     @classmethod
     def of(cls, profile: InstallSettings, excluded: Iterable[str], pinned: Iterable[str] = ()) -> "Limits":
-        return cls([*excluded, *profile.exclude], [*profile.override], [*pinned, *profile.constrain])
+        return cls(
+            [*excluded, *profile.exclude],
+            [*profile.override],
+            [*pinned, *profile.constrain],
+            {**profile.optional},
+        )
 
     def options(self, scratch: Path) -> Iterator[str]:
         for name in ("excludes", "overrides", "constraints"):
@@ -33,14 +40,24 @@ class Limits:
                 yield f"--{name}={(scratch / f'{name}.txt').as_uri()}"  # uv would split a path at its spaces.
 
     def attempt(self, resolve: Callable[[], process.Result], needs: Sequence[Requirement]) -> process.Result:
-        """Resolve, and while uv blames an extra that `needs` ask for, do so again without it."""
+        """Resolve, and while uv blames an optional package or an extra, do so again without it."""
         needs = [Requirement(str(need)) for need in needs if "extra ==" not in str(need.marker)]
         while not (result := resolve()).ok and NO_SOLUTION in result.output:
             blamed = [(_name(n), e) for n in needs for e in n.extras if f"{_name(n)}[{e}]" in result.output]
-            if not blamed:
+            if spare := [
+                name for name in self.optional if re.search(rf"\b{re.escape(name)}\b", result.output)
+            ]:
+                self._drop_package(min(spare))
+            elif blamed:
+                self._drop_extra(*min(blamed), needs)
+            else:
                 break
-            self._drop_extra(*min(blamed), needs)
         return result
+
+    def _drop_package(self, name: str) -> None:
+        self.excludes.append(name)
+        message = f"{name} does not resolve on this machine, and is left out: {self.optional.pop(name)}."
+        self.findings.append(Finding("package-left-out", "warning", message))
 
     def _drop_extra(self, name: str, extra: str, needs: Sequence[Requirement]) -> None:
         asking = [need for need in needs if _name(need) == name]

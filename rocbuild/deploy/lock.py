@@ -1,7 +1,9 @@
 """`pylock.toml`: resolving an engine's dependencies as they were on a date, and reading the result again."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from fnmatch import fnmatchcase
@@ -15,17 +17,30 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.base import process, schema
 from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.base.files import sha256_of
 from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog import stack
-from rocbuild.deploy import uv
+from rocbuild.deploy import torch_index, uv
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.limits import NO_SOLUTION, Limits
 from rocbuild.deploy.network_facing import network_facing
 from rocbuild.deploy.supplies import Supplies
 from rocbuild.index import Index
-from rocbuild.store.urls import without_credentials
+from rocbuild.store.urls import Secrets, without_credentials
+
+_REFUSED = "could not be queried"
+"""uv's hint about an index that answered 401 or 403."""
+
+
+class Added(schema.Model):
+    """A build that `--with` gave."""
+
+    name: str
+    profile: str
+    """A bundled profile's name, or a file's path. Empty when it has none."""
+    distributions: tuple[str, ...]
 
 
 class Origin(schema.Model):
@@ -37,20 +52,71 @@ class Origin(schema.Model):
     as_of: date
     torch_index: str
     findings: tuple[Finding, ...] = ()
+    mirror: str | None = None
+    """The last `--torch-index`, without its secrets. Here and in `added`, None is "not recorded"."""
+    added: tuple[Added, ...] | None = None
+    by_hand: tuple[str, ...] = ()
+    """The packages that were taken over from the earlier environment, and not resolved."""
+    unserved: tuple[tuple[str, str, str], ...] = ()
+    """Each torch and ROCm that, once installed, turned out to lack the code for a card."""
+    hidden_links: bool = False
+    """Whether some links lack their token or signature, so that the index must be asked for them again."""
 
 
 @dataclass(frozen=True)
 class Lock:
     data: dict[str, Any]
+    """With absolute paths."""
     origin: Origin
 
     @property
     def packages(self) -> dict[str, str]:
         return {each["name"]: each.get("version", "") for each in self.data["packages"]}
 
-    def write(self, path: Path) -> None:
-        tool = {"rocbuild": self.origin.model_dump(exclude_none=True)}
-        path.write_text(tomli_w.dumps({**self.data, "tool": tool}), encoding="utf-8")
+    @property
+    def wheels(self) -> dict[str, Path]:
+        """Of the packages that come from no index."""
+        local = (each for each in self.data["packages"] if "path" in each.get("archive", ()))
+        return {each["name"]: Path(each["archive"]["path"]) for each in local}
+
+    def download_size(self, but: str) -> int:
+        """Of all packages but one, as far as the indexes say."""
+        others = (_files_of(each) for each in self.data["packages"] if each["name"] != but)
+        return sum(min((file.get("size", 0) for file in files), default=0) for files in others)
+
+    def noting(self, **facts: object) -> "Lock":
+        return Lock(self.data, self.origin.model_copy(update=facts))
+
+    def with_by_hand(self, wheels: Mapping[str, Path]) -> "Lock":
+        """With these in place of the packages that it has taken over before."""
+        packages = [each for each in self.data["packages"] if each["name"] not in self.origin.by_hand]
+        for name, wheel in wheels.items():
+            archive = {"path": str(wheel), "hashes": {"sha256": sha256_of(wheel)}}
+            packages.append({"name": name, "version": wheel.name.split("-")[1], "archive": archive})
+        data = {**self.data, "packages": sorted(packages, key=lambda each: each["name"])}
+        return Lock(data, self.origin).noting(by_hand=tuple(wheels))
+
+    def with_links_of(self, other: "Lock") -> "Lock":
+        """The hashes stay its own."""
+        data, links = deepcopy(self.data), {_name_of(file): file for file in _files(other.data)}
+        for file in _files(data):
+            if "url" in file:
+                file["url"] = links.get(_name_of(file), file).get("url", file["url"])
+        return Lock(data, self.origin)
+
+    def public(self, folder: Path, secrets: Secrets) -> bytes:
+        """As it is kept: with no secret, and naming the folder's own files wherever the folder is."""
+        data, origin = deepcopy(self.data), self.origin.model_dump(exclude_none=True)
+        for file in _files(data):
+            if "path" in file and Path(file["path"]).is_relative_to(folder):
+                file["path"] = Path(file["path"]).relative_to(folder).as_posix()
+            if "url" in file:
+                whole, file["url"] = without_credentials(file["url"]), secrets.hidden(file["url"])
+                origin["hidden_links"] |= whole != file["url"]
+        return tomli_w.dumps({**data, "tool": {"rocbuild": origin}}).encode()
+
+    def write_for_uv(self, path: Path) -> None:
+        path.write_text(tomli_w.dumps(self.data), encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -84,13 +150,15 @@ class Wanted:
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def read_lock(path: Path) -> Lock | None:
+def read_lock(path: Path, folder: Path | None = None) -> Lock | None:
+    """`folder` is the one that its paths start from, if it lies elsewhere."""
     if not path.exists():
         return None
     try:
         data = schema.read_toml(path)
         Pylock.from_dict(data)
-        return Lock(data, schema.validate(Origin, data.get("tool", {}).get("rocbuild"), "[tool.rocbuild]"))
+        origin = schema.validate(Origin, data.pop("tool", {}).get("rocbuild"), "[tool.rocbuild]")
+        return Lock(_with_absolute_paths(data, folder or path.parent), origin)
     except (InputError, PylockValidationError) as error:
         raise InputError(f"The lock {path} is damaged: {error}", fix="Delete it to resolve anew.") from error
 
@@ -109,10 +177,13 @@ def release_date(engine: Engine, index: Index) -> date | None:
     return min((date.fromisoformat(file.uploaded[:10]) for file in files), default=None)
 
 
-def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path, run: uv.Uv) -> Lock:
-    """`output` is a scratch file in the folder that the lock's paths are to be relative to."""
+def resolve(
+    wanted: Wanted, python: Path, series: str, as_of: date, run: uv.Uv, pins: Sequence[str] = ()
+) -> Lock:
+    output = run.cwd / "pylock.resolved.toml"
     (run.cwd / "pyproject.toml").write_text(tomli_w.dumps(_project(wanted)), encoding="utf-8")
     limits = wanted.limits()
+    limits.constraints += pins
     options = ["--python", str(python), "--quiet", *_cutoff(wanted, as_of)]
     if wanted.supplies.index_has_more:  # Its old copies of common packages must not hide the newer ones.
         options.append("--index-strategy=unsafe-best-match")
@@ -124,7 +195,7 @@ def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path
     while True:
         result = limits.attempt(compile_once, wanted.engine.requirements)
         if not result.ok:
-            raise _unresolved(result, wanted, as_of)
+            raise _unresolved(result, wanted, as_of, run)
         data = schema.read_toml(output)
         if not (unwanted := list(_for_cuda_only(data))):
             break
@@ -132,15 +203,27 @@ def resolve(wanted: Wanted, python: Path, series: str, as_of: date, output: Path
         message = f"Left out, as they serve only NVIDIA's cards: {', '.join(unwanted)}."
         limits.findings.append(Finding("package-left-out", "info", message))
 
-    _make_portable(data, wanted.wheels, output.parent)
+    data = _with_absolute_paths(data, output.parent)
     origin = Origin(
         inputs=wanted.digest,
         python=series,
         as_of=as_of,
-        torch_index=without_credentials(wanted.supplies.torch_index),
+        torch_index=torch_index.public_form(wanted.supplies.torch_index),
         findings=tuple(limits.findings),
     )
     return Lock({**data, "created-by": "rocbuild", "requires-python": f"=={series}.*"}, origin)
+
+
+def with_fresh_links(lock: Lock, wanted: Wanted, python: Path, run: uv.Uv) -> Lock:
+    pins = [
+        f"{name}=={version}" for name, version in lock.packages.items() if version and name not in lock.wheels
+    ]
+    return lock.with_links_of(resolve(wanted, python, lock.origin.python, lock.origin.as_of, run, pins))
+
+
+def is_cuda_only(name: str) -> bool:
+    patterns = schema.read_toml(data_file("cuda-only.toml"))["packages"]
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _project(wanted: Wanted) -> dict[str, Any]:
@@ -174,9 +257,16 @@ def _cutoff(wanted: Wanted, as_of: date) -> Iterator[str]:
             yield f"--exclude-newer-package={Requirement(text).name}=false"
 
 
-def _unresolved(result: process.Result, wanted: Wanted, as_of: date) -> UnavailableError:
+def _unresolved(result: process.Result, wanted: Wanted, as_of: date, run: uv.Uv) -> UnavailableError:
+    for text in wanted.supplies.from_torch_index:
+        if Requirement(text).name in result.output and (cause := torch_index.why_lacking(text, run)):
+            return cause
+    if _REFUSED in result.output:
+        return uv.failure(
+            "A package index refused the login", result, "Check the password in pip's settings."
+        )
     if NO_SOLUTION not in result.output:
-        index = wanted.supplies.torch_index
+        index = run.secrets.hidden(wanted.supplies.torch_index)
         fix = f"torch comes from {index}, and --torch-index names a mirror. The rest follows pip's settings."
         fix = fix if index else "The packages follow pip's settings."
         return uv.failure("uv could not read the dependencies", result, fix)
@@ -186,15 +276,30 @@ def _unresolved(result: process.Result, wanted: Wanted, as_of: date) -> Unavaila
 
 
 def _for_cuda_only(data: dict[str, Any]) -> Iterator[str]:
-    patterns = schema.read_toml(data_file("cuda-only.toml"))["packages"]
     names = [canonicalize_name(each["name"]) for each in data["packages"]]
-    yield from (name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns))
+    yield from filter(is_cuda_only, names)
     # A torch that rocbuild does not know brings a Triton of its own, whose files this one would overwrite.
     if len({*names} & {*stack.table().tritons}) > 1 and "triton" in names:
         yield "triton"
 
 
-def _make_portable(data: dict[str, Any], wheels: Sequence[Path], folder: Path) -> None:
-    relative = {wheel.name: wheel.relative_to(folder).as_posix() for wheel in wheels}
-    for archive in (each["archive"] for each in data["packages"] if "path" in each.get("archive", ())):
-        archive["path"] = relative.get(Path(archive["path"]).name, archive["path"])
+def _files_of(package: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        *package.get("wheels", ()),
+        *(package[key] for key in ("sdist", "archive", "vcs") if key in package),
+    ]
+
+
+def _files(data: dict[str, Any]) -> list[dict[str, Any]]:
+    return [file for package in data["packages"] for file in _files_of(package)]
+
+
+def _name_of(file: dict[str, Any]) -> str:
+    return str(file.get("url", "").partition("?")[0].rpartition("/")[2])
+
+
+def _with_absolute_paths(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for file in _files(data):
+        if "path" in file:
+            file["path"] = os.path.normpath(folder.absolute() / file["path"])
+    return data

@@ -3,11 +3,14 @@
 Its source needs nothing newer. Only the compiler's choice of symbols does, and each has an older equivalent.
 """
 
-import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
+from rocbuild.base import process
 from rocbuild.base.errors import UnavailableError
-from rocbuild.binary.elf import Elf, SectionType, Span, Tag
-from rocbuild.binary.linkage import linkage_of
+from rocbuild.binary.elf import Elf, SectionType, Span
+from rocbuild.binary.linkage import read_linkage
 
 PLATFORM = "manylinux_2_34_x86_64"
 
@@ -24,33 +27,57 @@ _EQUIVALENTS = {
     # Never called. It only marks that libstdc++ sets up the standard streams, which the loading code must do.
     "_ZSt21ios_base_library_initv": "_ZSt9terminatev",
 }
-_SYMBOL_BYTES = 24
-_UNVERSIONED = 1
-_WEAK = 2 << 4
 
 
-def for_older_glibc(library: bytes, *, never_runs: bool = False) -> bytes:
-    """Every edit is in place, and none touches code. One that `never_runs` need only load."""
+@dataclass(frozen=True)
+class Patchelf:
+    program: Path
+
+    def run(self, library: Path, *options: str | Path) -> None:
+        result = process.run([self.program, *options, library], env={})
+        if not result.ok:
+            raise UnavailableError(f"patchelf could not edit {library.name}: {result.output.strip()}")
+
+    def rename(self, library: Path, symbols: Mapping[str, str]) -> None:
+        if symbols:
+            names = library.with_name("renamed.txt")
+            names.write_text("".join(f"{old} {new}\n" for old, new in symbols.items()))
+            self.run(library, "--rename-dynamic-symbols", names)
+            names.unlink()
+
+
+def for_older_glibc(library: Path, patchelf: Patchelf, *, never_runs: bool = False) -> None:
+    """No edit touches code. A library that `never_runs` need only load."""
+    too_new = sorted({symbol.name for symbol in read_linkage(library).imports if _is_too_new(symbol.version)})
+    older = {name: _equivalent(name, never_runs) for name in too_new}
+    if too_new:
+        patchelf.run(library, *(word for name in too_new for word in ("--clear-symbol-version", name)))
+        patchelf.rename(library, {name: other for name, other in older.items() if other != name})
+    library.write_bytes(_without_new_versions(library.read_bytes()))
+
+
+def without_link(library: Path, patchelf: Patchelf, soname: str, prefix: str) -> None:
+    """It no longer loads that library. Its functions, which start with `prefix`, abort when called."""
+    linkage = read_linkage(library)
+    patchelf.rename(library, {each.name: "abort" for each in linkage.imports if each.name.startswith(prefix)})
+    for needed in (name for name in linkage.needed if name.startswith(soname)):
+        patchelf.run(library, "--remove-needed", needed)
+
+
+def _equivalent(name: str, never_runs: bool) -> str:
+    if name.startswith(_C23):
+        return name.removeprefix(_C23)
+    if name not in _EQUIVALENTS and not never_runs:
+        raise UnavailableError(f"A pinned library needs {name}, which {PLATFORM} lacks.")
+    return _EQUIVALENTS.get(name, "abort")
+
+
+def _without_new_versions(library: bytes) -> bytes:
+    """The loader also checks the list of versions, which patchelf leaves. Each new one repeats an older."""
     elf, edited = Elf(Span.of(library)), bytearray(library)
-    symbols, versions, needs = map(elf.of_type, (SectionType.DYNSYM, SectionType.VERSYM, SectionType.VERNEED))
-    if not (symbols and versions and needs):
+    if not (needs := elf.of_type(SectionType.VERNEED)):
         return library
-    names = elf.strings(symbols)
-    too_new = {symbol.name for symbol in linkage_of(elf).imports if _is_too_new(symbol.version)}
-    for number, symbol in enumerate(elf.dynamic_symbols):
-        if symbol.name not in too_new:
-            continue
-        entry = symbols.offset + number * _SYMBOL_BYTES
-        (name,) = elf.data.unpack("<I", entry)
-        if symbol.name.startswith(_C23):
-            struct.pack_into("<I", edited, entry, name + len(_C23))
-        elif older := _EQUIVALENTS.get(symbol.name, "abort" if never_runs else ""):
-            struct.pack_into(f"{len(older) + 1}s", edited, names.start + name, older.encode())
-        else:
-            raise UnavailableError(f"A pinned library needs {symbol.name}, which {PLATFORM} lacks.")
-        struct.pack_into("<H", edited, versions.offset + 2 * number, _UNVERSIONED)
-
-    # The loader checks the list of versions too. A need that is too new becomes a repeat of an older one.
+    names = elf.strings(needs)
     at = needs.offset
     for _ in range(needs.info):
         count, first, following = elf.data.unpack("<2xH4xII", at)
@@ -61,25 +88,6 @@ def for_older_glibc(library: bytes, *, never_runs: bool = False) -> bytes:
             for field in (0, 8):  # the name's hash, and the name
                 edited[place + field : place + field + 4] = library[old + field : old + field + 4]
         at += following
-    return bytes(edited)
-
-
-def without_link(library: bytes, soname: str, prefix: str) -> bytes:
-    """It no longer loads that library, whose functions start with `prefix`. They must never be called."""
-    elf, edited = Elf(Span.of(library)), bytearray(library)
-    symbols, dynamic = elf.of_type(SectionType.DYNSYM), elf.by_name[".dynamic"]
-    assert symbols
-    for number, symbol in enumerate(elf.dynamic_symbols):
-        if symbol.name.startswith(prefix) and not symbol.defined:
-            info = symbols.offset + number * _SYMBOL_BYTES + 4
-            edited[info] = _WEAK | edited[info] & 0xF
-    entries = enumerate(elf.contents(dynamic).table("<qQ"))
-    needed = {number: name for number, (tag, name) in entries if tag == Tag.NEEDED}
-    cut = [
-        number for number, name in needed.items() if elf.string(elf.strings(symbols), name).startswith(soname)
-    ]
-    for number in cut:  # The entry becomes a repeat of another.
-        struct.pack_into("<Q", edited, dynamic.offset + 16 * number + 8, needed[max(needed.keys() - cut)])
     return bytes(edited)
 
 

@@ -1,7 +1,8 @@
-"""Proving an installed engine as far as that can be done without a card."""
+"""Proving an installed engine as far as that can be done without running a kernel."""
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,18 +14,24 @@ from rocbuild.base import process
 from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT
 from rocbuild.base.text import count
-from rocbuild.catalog.arches import gpu, processor
+from rocbuild.catalog.arches import gpu, known_gpus, processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy.emulated import emulator_variables
 from rocbuild.deploy.engine import Engine
+from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.scripts.probe import MARK
 from rocbuild.deploy.settings import private_variables
 from rocbuild.deploy.supplies import Supplies
+from rocbuild.deploy.torch_archs import LACKING, check_archs
 from rocbuild.emulator.runtime import ARCHS
-from rocbuild.host.python import probe_python
+from rocbuild.explain import known_faults
+from rocbuild.host.cards import Card, driver_exports, offered_cards
+from rocbuild.host.python import probe_python, read_torch
 from rocbuild.store import Store
 from rocbuild.verify import Report, verify
 
+MACHINE = Path("/")
+_UNSET = re.compile("PYTHONPATH|PYTHONHOME|(HIP|ROCR|CUDA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 _SECONDS = 900
 _LINES_SHOWN = 12
 _SHARED_MEMORY = 64 << 10  # of one workgroup, on every card but CDNA 4, which has more
@@ -47,8 +54,17 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
     jobs = [("imports", *modules), *([("compiler",)] if needs.needs_triton else [])]
     for kernels in filter(None, (build.profile.serve.attention for build in engine.builds)):
         jobs += [("attention", arch, str(gpu(arch).wave), *kernels) for arch in sorted(archs)]
+    site = Inventory(python.parents[1]).site
+    runtime = [] if engine.record.toolchain.torch else sorted((site / engine.library_folder).glob("libamd*"))
+    if runtime:  # HIP opens its compiler, comgr, only once it has found a card.
+        jobs.append(("libraries", *map(str, runtime)))
+    cards = [] if supplies.emulated else _cards_for(engine)
+    can_ask = bool(cards) and os.access(MACHINE / "dev/kfd", os.R_OK | os.W_OK)
+    if can_ask:
+        jobs.append(("hip", *(str(each) for each in runtime if each.name.startswith("libamdhip64"))))
+        jobs += [("amdsmi",)] if "amdsmi" in needs.needs_packages else []
     env = {
-        **{name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")},
+        **{name: value for name, value in os.environ.items() if not _UNSET.fullmatch(name)},
         **private_variables(profile),
         "TRITON_CACHE_DIR": str(store.ensure("triton", "default", lambda _: None)),
     }
@@ -72,7 +88,7 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
                 for job in jobs
             ]
             reports = list(pool.map(check, engine.builds))
-            judged = zip(jobs, (answer.result() for answer in answers), strict=True)
+            judged = list(zip(jobs, (answer.result() for answer in answers), strict=True))
             outcomes = [each for job, answer in judged for each in _judge(job, answer)]
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -83,12 +99,44 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
         for build, report in zip(engine.builds, reports, strict=True)
         for each in _verified(build, report)
     ]
-    outcomes = [*verified, *outcomes]
+    outcomes = [*verified, *outcomes, *_machines_faults(cards, can_ask)]
+    if engine.record.toolchain.torch and not supplies.emulated:
+        torch, (_, imported) = read_torch(site / "torch"), judged[0]
+        told = {gap.arch for gap in supplies.findings if gap.kind == LACKING}
+        for arch in sorted({*map(processor, engine.record.archs)} - told):
+            outcomes += check_archs(torch, imported.get("archs", ()), arch, profile.name)
     findings = dict.fromkeys(each for each in outcomes if isinstance(each, Finding))
     return Proof(
         tuple(each for each in outcomes if isinstance(each, str)),
         tuple(found for found in findings if found.severity != "info"),  # The build has listed the rest.
     )
+
+
+def _cards_for(engine: Engine) -> list[Card]:
+    built = {*map(processor, engine.record.archs)}
+    runs_as = {name: each.runs_as for name, each in known_gpus().items()}
+    return [card for card in offered_cards(MACHINE) if built & {card.arch, runs_as.get(card.arch)}]
+
+
+def _machines_faults(cards: Sequence[Card], can_ask: bool) -> Iterator[Finding]:
+    """No other install would mend these, so they do not fail this one."""
+    if cards and not can_ask:
+        message = "/dev/kfd cannot be opened, so whether HIP and amdsmi see the card was not checked."
+        yield Finding("unchecked", "warning", message, "rocbuild doctor says why.")
+    for card in cards:
+        needed = known_gpus()[card.arch].driver_exports
+        if needed and not driver_exports(needed, MACHINE):
+            message = f"The driver exports no {needed}, without which {card.arch} is reported to crash."
+            yield Finding("gpu-fault", "warning", message, "Install a newer kernel.", arch=card.arch)
+
+
+def _import_failed(module: str, failure: str) -> Finding:
+    message, cause = f"{module} does not import.\n{failure}", next(iter(known_faults(failure)), None)
+    if cause and cause.kind in ("package-skew", "package-missing"):
+        fix = "If a dependency is too new or too old for the engine, pass another --as-of."
+    else:
+        fix = f"{cause.message} {cause.fix}" if cause else ""
+    return Finding("import-failed", "error", message, fix)
 
 
 def _main_modules(profile: Profile) -> Sequence[str]:
@@ -122,6 +170,20 @@ def _ask(python: Path, job: Sequence[str], env: dict[str, str], scratch: Path) -
     return answer
 
 
+def _seen_by(library: str, answer: dict[str, Any]) -> str | Finding:
+    if "cards" not in answer:
+        said = answer.get("failure", "It gave no count.")
+        return Finding(
+            "unchecked", "warning", f"Whether {library} sees the card could not be checked.\n{said}"
+        )
+    if answer["cards"]:
+        return f"{library} sees {count(answer['cards'], 'card')}"
+    message = (
+        f"The driver lists a card, and {library} sees none: {answer.get('reason', 'its list is empty')}."
+    )
+    return Finding("no-card", "error", message, "rocbuild doctor checks the driver and your access to it.")
+
+
 def _judge(job: Sequence[str], answer: dict[str, Any]) -> Iterator[str | Finding]:
     """A probe names each step before it takes it, so a crash is blamed on the right one."""
     step, failure = answer.get("step"), answer.get("failure")
@@ -129,8 +191,13 @@ def _judge(job: Sequence[str], answer: dict[str, Any]) -> Iterator[str | Finding
         case ["imports", *modules] if failure is None:
             yield f"imported {', '.join(modules)}"
         case ["imports", *_]:
-            fix = "If a dependency is too new or too old for the engine, pass another --as-of."
-            yield Finding("import-failed", "error", f"{step or 'Python'} does not import.\n{failure}", fix)
+            yield _import_failed(step or "Python", str(failure))
+        case ["libraries", *_] if failure is None:
+            yield "loaded the HIP runtime and its compiler"
+        case ["libraries", *_]:
+            yield Finding("library-missing", "error", f"{step} does not load.\n{failure}")
+        case ["hip" | "amdsmi" as library, *_]:
+            yield _seen_by("HIP" if library == "hip" else library, answer)
         case ["compiler"] if failure is None:
             yield "Triton built and loaded a C extension"
         case ["compiler"] if step == "compile":
@@ -147,7 +214,7 @@ def _judge(job: Sequence[str], answer: dict[str, Any]) -> Iterator[str | Finding
             message = f"Triton cannot compile the engine's attention for {arch}.\n{failure}"
             yield Finding("triton-target", "error", message, arch=arch)
         case _ if step == "triton":
-            yield Finding("import-failed", "error", f"triton does not import.\n{failure}")
+            yield _import_failed("triton", str(failure))
         case _:
             what = f"attention on {job[1]}" if job[1:] else "C compiler"
             yield Finding("unchecked", "warning", f"Triton's {what} could not be tried.\n{failure}")

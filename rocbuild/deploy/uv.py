@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -11,7 +11,7 @@ from uv import find_uv_bin
 from rocbuild.base import process
 from rocbuild.base.errors import UnavailableError
 from rocbuild.store.settings import DEFAULT_INDEX, Settings
-from rocbuild.store.urls import local_path
+from rocbuild.store.urls import Secrets, local_path
 
 _LINES_SHOWN = 25
 # These would choose another torch, another Python or another kind of environment.
@@ -24,11 +24,17 @@ class Uv:
     cwd: Path
     """uv obeys any project that it finds itself in."""
     offline: bool = False
+    torch_index: str = field(default="", repr=False)
+
+    @property
+    def secrets(self) -> Secrets:
+        return Secrets((self.torch_index, *self.settings.indexes, *self.settings.find_links))
 
     def run(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> process.Result:
         options = ["--color", "never", "--no-python-downloads", *(["--offline"] if self.offline else [])]
         command = [find_uv_bin(), *options, *arguments]
-        return process.run(command, env={**variables(self.settings), **(env or {})}, cwd=self.cwd)
+        result = process.run(command, env={**variables(self.settings), **(env or {})}, cwd=self.cwd)
+        return replace(result, output=self.secrets.hidden_in(result.output))
 
 
 def variables(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -50,6 +56,8 @@ def variables(settings: Settings, environ: Mapping[str, str] = os.environ) -> di
     }
     is_known = main == DEFAULT_INDEX or main in environ.get("UV_DEFAULT_INDEX", "")
     chosen = {
+        "UV_LINK_MODE": "copy",  # An edit to a linked file would reach the cache and every environment.
+        "UV_NO_WRAP": "1",  # A URL that is cut in two could not be hidden.
         "UV_DEFAULT_INDEX": "" if is_known else main,
         "UV_EXTRA_INDEX_URL": " ".join(extra),
         "UV_FIND_LINKS": ",".join(_reachable(settings.find_links)),

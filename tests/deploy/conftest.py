@@ -6,11 +6,12 @@ import pytest
 import uv
 
 from rocbuild.base.progress import SILENT
+from rocbuild.binary.distribution import Distribution
 from rocbuild.deploy import proof
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.verify import Report
 from tests.deploy.sites import Site
-from tests.deploy.standins import CUDA_TORCH, Environment, publish
+from tests.deploy.standins import CUDA_TORCH, TORCH_PIN, Environment, publish, wheel
 from tests.store.support import isolated, server  # noqa: F401
 from tests.toolchains import STORE, managed_rocm
 
@@ -28,7 +29,7 @@ def index(server, monkeypatch, tmp_path):  # noqa: F811
     server.RequestHandlerClass = WithHead
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     monkeypatch.setenv("PATH", str(Path(uv.find_uv_bin()).parent), prepend=os.pathsep)
-    for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+    for variable in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.chdir(tmp_path)
     for version in ("2.9.1", "2.10.0"):
@@ -53,6 +54,32 @@ def site(index, tmp_path, monkeypatch):
     # The stand-in wheels hold no library, so `verify` is told to find no fault in them.
     monkeypatch.setattr(proof, "verify", lambda *_, **__: Report(True, (), ("_C::op",), (), ()))
     return Site(index, tmp_path)
+
+
+@pytest.fixture
+def installed(cli, site):
+    outcome = cli(*site.arguments())
+    assert outcome.code == 0, outcome.err
+    return outcome
+
+
+@pytest.fixture
+def extra(site, tmp_path):
+    """Writes the wheel of another package, with its record."""
+
+    def write(torch="2.9.1", name="scan"):
+        record = Distribution.in_wheel(next(site.dist.glob("engine*"))).record
+        toolchain = record.toolchain.model_copy(update={"torch": torch})
+        own = record.model_copy(update={"profile": name, "toolchain": toolchain}).model_dump_json()
+        file, data = wheel(
+            name, "2.0", [TORCH_PIN, "einops"], {f"{name}.py": "OK = 1"}, {"rocbuild.json": own}
+        )
+        (tmp_path / name).mkdir()
+        (tmp_path / name / file).write_bytes(data)
+        return tmp_path / name
+
+    publish(site.index, "einops", "0.8")
+    return write
 
 
 @pytest.fixture(scope="session")

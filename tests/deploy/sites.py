@@ -42,7 +42,8 @@ class Site:
         return engine_wheels(self.dist, *requires, text=SERVER.format(name) + code, **options)
 
     def arguments(self, *extra):
-        options = ["--into", self.into, "--engine", self.profile, "--torch-index", self.torch_index]
+        options = ["--into", self.into, "--engine", self.profile]
+        options += ["--torch-index", self.torch_index] if self.torch_index else []
         return [str(word) for word in ("install", self.dist, *options, *extra)]
 
     def evaluate(self, expression):
@@ -51,6 +52,36 @@ class Site:
         result = process.run([self.into / "bin/python", "-c", script], env={"PATH": os.defpath})
         assert result.ok, result.output
         return json.loads(result.output)
+
+    @property
+    def packages(self):
+        return next(self.into.glob("lib/*/site-packages"))
+
+    def environments(self):
+        return list(self.into.glob(".rocbuild/env-*"))
+
+    def add_by_hand(self, *arguments):
+        command = [
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            self.into,
+            "--default-index",
+            f"{self.index.url}/simple",
+        ]
+        result = process.run([*command, *arguments], env=os.environ)
+        assert result.ok, result.output
+
+    def hide_torch_behind(self, token):
+        """Moves torch's index below a secret path, where its links are signed too."""
+        for path in [path for path in self.index.files if path.startswith("/rocm/")]:
+            page = self.index.files.pop(path).replace(b"../../files", f"/{token}/files".encode())
+            self.index.files[f"/{token}{path}"] = page.replace(b'.whl"', f'.whl?Signed={token}"'.encode())
+            self.index.headers[f"/{token}{path}"] = self.index.headers[path]
+        for path in [path for path in self.index.files if path.endswith(".whl") and "rocm" in path]:
+            self.index.files[f"/{token}{path}"] = self.index.files.pop(path)
+        self.torch_index = f"{self.index.url}/{token}/rocm"
 
     def lock(self):
         return tomllib.loads((self.into / "pylock.toml").read_text())

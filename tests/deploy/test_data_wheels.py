@@ -16,14 +16,15 @@ from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.base.resources import data_file
 from rocbuild.binary import read_linkage
+from rocbuild.binary.elf import open_library
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.stack import stack_for, table
-from rocbuild.deploy.data_wheels import make_data_wheels
-from rocbuild.deploy.older_glibc import without_link
+from rocbuild.deploy.data_wheels import make_data_wheels, portable
 from rocbuild.host.python import rocblas_archs
 from rocbuild.store import Store
 from rocbuild.toolchain.packages import contents
 from tests.downloads import STORE
+from tests.store.support import write_tree
 
 KERNELS_ONLY = stack_for("2.14.0", "7.2", ["gfx906"], BuildSettings())
 USES_AMDSMI = """
@@ -131,13 +132,45 @@ def test_debians_kernels_hold_all_that_their_index_names(torch, rocm):
 @pytest.mark.network
 def test_hipblas_no_longer_asks_for_rocsolver(tmp_path):
     (package,) = (each for each in table().runtimes["7.2"].packages if "libhipblas" in each.name)
-    (library,) = contents(package, r"\.so[.\d]+$", STORE, SILENT).values()
-    (tmp_path / "before.so").write_bytes(library)
-    (tmp_path / "after.so").write_bytes(without_link(library, "librocsolver", "rocsolver_"))
+    found = contents(package, r"\.so[.\d]+$", STORE, SILENT).values()
+    (tmp_path / "before.so").write_bytes(*found)
+    (tmp_path / "after.so").write_bytes(dict(portable(found, tmp_path, STORE, SILENT))["libhipblas.so.3"])
     before, after = (read_linkage(tmp_path / name) for name in ("before.so", "after.so"))
     assert {*before.needed} - {*after.needed} == {"librocsolver.so.0"}
-    lost = {each.name for each in before.imports if not each.weak} - {
-        s.name for s in after.imports if not s.weak
-    }
-    assert lost
-    assert lost == {each.name for each in before.imports if "rocsolver" in each.name}
+    lost = {each.name for each in before.imports} - {each.name for each in after.imports}
+    assert lost == {each.name for each in before.imports if "rocsolver" in each.name} != set()
+
+
+@pytest.mark.network
+@pytest.mark.compiler
+def test_comgr_finds_all_that_it_needs_by_itself_and_shared_names_survive_the_older_glibc(tmp_path):
+    """As in Debian's: comgr needs LLVM, which needs more. GNU ld keeps `random` inside `arc4random`."""
+
+    def library(name, code, *options):
+        (tmp_path / "a.c").write_text(code)
+        command = ["-shared", "-fPIC", f"-Wl,-O2,-soname,{name}", "-o", name, "a.c", *options]
+        subprocess.run(["cc", *command], cwd=tmp_path, check=True)
+        return (tmp_path / name).read_bytes()
+
+    (tmp_path / "map").write_text("GLIBC_2.2.5 { random; }; GLIBC_2.36 { arc4random; };")
+    library(
+        "libc.so.6",
+        "long random() { return 0; } int arc4random() { return 0; }",
+        "-nostdlib",
+        "-Wl,--version-script=map",
+    )
+    uses_both = "long random(); int arc4random(); int leaf() { return random() >= 0 && arc4random() >= 0; }"
+    (tmp_path / "libc.so.6").rename(tmp_path / "new-libc")
+    built = [
+        library("libleaf.so", uses_both, "-nostdlib", "./new-libc"),
+        library("libLLVM.so", "int leaf(); int llvm() { return leaf(); }", "./libleaf.so"),
+        library("libamd_comgr.so.3", "int llvm(); int comgr() { return llvm() + 6; }", "./libLLVM.so"),
+    ]
+    with open_library(tmp_path / "libleaf.so") as elf:
+        assert elf.contents(elf.by_name[".dynstr"]).read().count(b"random\0") == 1
+    write_tree(tmp_path / "lib", dict(portable(built, tmp_path, STORE, SILENT)))
+    script = f"import ctypes; print(ctypes.CDLL({str(tmp_path / 'lib/libamd_comgr.so.3')!r}).comgr())"
+    assert subprocess.check_output([sys.executable, "-c", script], env={}) == b"7\n"
+    assert not [
+        version for _, version in read_linkage(tmp_path / "lib/libleaf.so").needed_versions if "36" in version
+    ]

@@ -1,29 +1,28 @@
 """`rocbuild install`: the folder that it makes, and what is left when it fails."""
 
+import errno
+import io
 import os
+import shutil
 import subprocess
 import sys
 import time
+import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from rocbuild.binary.distribution import Distribution
+from rocbuild.base.errors import UnavailableError
 from rocbuild.deploy import lending, proof
+from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.inventory import audit
+from rocbuild.deploy.uv import Uv
 from rocbuild.verify import verify
 from tests import builds
-from tests.deploy.standins import TORCH_PIN, publish, wheel
+from tests.deploy.standins import publish, wheel
+from tests.store.support import read_tree, write_tree
 from tests.toolchains import share_downloads
-
-
-@pytest.fixture
-def installed(cli, site):
-    outcome = cli(*site.arguments())
-    assert outcome.code == 0, outcome.err
-    return outcome
-
-
-def environments(site):
-    return list(site.into.glob(".rocbuild/env-*"))
 
 
 def test_the_folder_is_a_virtual_environment_and_a_rebuild_replaces_it(cli, site, installed):
@@ -41,7 +40,7 @@ def test_the_folder_is_a_virtual_environment_and_a_rebuild_replaces_it(cli, site
     )
     said = subprocess.check_output(["bash", "-c", shell], cwd=site.into, text=True)
     assert said.splitlines()[:2] == [str(site.into), "second"]
-    assert (len(environments(site)), len(list(site.into.glob("wheels/*/engine*")))) == (1, 1)
+    assert (len(site.environments()), len(list(site.into.glob("wheels/*/engine*")))) == (1, 1)
     assert (site.into / "notes.txt").read_text() == "mine"
 
 
@@ -77,7 +76,7 @@ def test_a_failed_proof_leaves_the_earlier_environment(cli, site, code, cause, m
         monkeypatch.setattr(proof, "verify", verify)
     outcome = cli(*site.arguments())
     assert (outcome.code, cause in outcome.err) == (1, True), outcome.err
-    assert (site.evaluate("engine.BUILD"), site.lock(), len(environments(site))) == ("first", before, 1)
+    assert (site.evaluate("engine.BUILD"), site.lock(), len(site.environments())) == ("first", before, 1)
 
 
 @pytest.mark.usefixtures("installed")
@@ -88,20 +87,106 @@ def test_a_kill_leaves_the_earlier_environment_and_the_next_run_clears_up(cli, s
         while not reached.exists() and child.poll() is None:
             time.sleep(0.05)
         child.kill()
-    assert (site.evaluate("engine.BUILD"), len(environments(site))) == ("first", 2)
+    assert (site.evaluate("engine.BUILD"), len(site.environments())) == ("first", 2)
 
     site.build(name="third")
     assert cli(*site.arguments()).code == 0
-    assert (site.evaluate("engine.BUILD"), len(environments(site))) == ("third", 1)
+    assert (site.evaluate("engine.BUILD"), len(site.environments())) == ("third", 1)
 
 
-@pytest.mark.parametrize("name", ["pyvenv.cfg", ".profile", "pylock.toml"])
+@pytest.mark.parametrize(
+    "name", ["pyvenv.cfg", ".profile", "pylock.toml", ".rocbuild/notes", ".rocbuild/scratch/a"]
+)
 def test_a_folder_that_rocbuild_did_not_make_is_refused(cli, site, name):
-    site.into.mkdir()
-    (site.into / name).write_text("mine")
+    write_tree(site.into, {name: "mine"})
     outcome = cli(*site.arguments())
     assert (outcome.code, "rocbuild did not make it" in outcome.err) == (2, True)
-    assert [path.name for path in site.into.iterdir()] == [name]
+    assert read_tree(site.into) == {name: b"mine"}
+
+
+@pytest.mark.usefixtures("installed")
+def test_activate_selects_the_folder_after_it_has_moved(site, tmp_path):
+    moved = site.into.rename(tmp_path / "new place")
+    script = '. "$1/bin/activate" && python -c "import engine, sys; print(sys.prefix)"'
+    assert subprocess.check_output(["bash", "-c", script, "-", moved], text=True).strip() == str(moved)
+    lost = subprocess.run(["dash", "-c", script, "sh", moved], capture_output=True, text=True)
+    assert (lost.returncode, "has moved" in lost.stderr) == (1, True)
+
+
+@pytest.mark.usefixtures("installed")
+def test_an_edit_reaches_no_other_environment_and_a_damaged_cache_is_mended(cli, site):
+    assert {path.stat().st_nlink for path in site.packages.rglob("*.py")} == {1}
+    (cached,) = Path.home().glob(".cache/uv/archive-*/*/triton/__init__.py")
+    cached.write_text("ROCM = 'edited through a link of an older environment'")
+
+    offline = cli(*site.arguments("--offline"))
+    assert (offline.code, "differ from its RECORD: triton/__init__.py" in offline.err) == (1, True), (
+        offline.err
+    )
+    assert cli(*site.arguments()).code == 0
+    assert site.evaluate("__import__('triton').ROCM") == 1
+
+
+def test_a_retry_starts_afresh_and_a_package_that_is_not_whole_fails(cli, site, monkeypatch):
+    run, syncs = Uv.run, []
+
+    def with_a_full_disk(self, *arguments, **options):
+        if arguments[:2] != ("pip", "sync"):
+            return run(self, *arguments, **options)
+        result = run(replace(self, offline=False), *arguments, **options)
+        syncs.append(self.offline)
+        if self.offline or loses_always:
+            next(arguments[3].glob("lib/*/site-packages/triton/__init__.py")).unlink()
+        return replace(result, code=2) if self.offline else result
+
+    monkeypatch.setattr(Uv, "run", with_a_full_disk)
+    loses_always = False
+    assert (cli(*site.arguments()).code, syncs) == (0, [True, False])
+    loses_always = True
+    outcome = cli(*site.arguments())
+    assert (outcome.code, "lacks files that its RECORD lists" in outcome.err) == (1, True)
+    assert site.evaluate("__import__('triton').ROCM") == 1
+
+
+def test_a_wheel_that_was_published_with_a_wrong_record_is_unchecked_and_fetched_once(cli, site, index):
+    name, data = wheel("sloppy", "1.0", files={"sloppy.py": "A = 1"})
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(edited := io.BytesIO(), "w") as target:
+        for member in source.namelist():
+            target.writestr(member, source.read(member).replace(b"A = 1", b"A = 2"))
+    index.publish("sloppy", name, edited.getvalue(), attributes='data-upload-time="2025-01-01T00:00:00Z"')
+    index.headers["/simple/sloppy/"] = {"Content-Type": "text/html"}
+    site.build("sloppy")
+    for _ in range(2):
+        index.requests.clear()
+        answer = cli(*site.arguments("--json")).json
+        assert [each["kind"] for each in answer["findings"] if "sloppy.py" in each["message"]] == [
+            "unchecked"
+        ]
+    assert (index.requests, audit(Folder(site.into).venv, answer["packages"]).findings) == ([], ())
+
+
+@pytest.mark.parametrize("command", ["install", "selftest"])
+@pytest.mark.parametrize(
+    ("member", "size", "cause"), [("../x", 1, "escapes"), ("x", 65 << 20, "would expand")]
+)
+def test_a_wheel_that_escapes_or_explodes_is_refused(cli, site, command, member, size, cause):
+    built = site.build()
+    with zipfile.ZipFile(built[0], "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(member, bytes(size))
+    outcome = cli(*site.arguments()) if command == "install" else cli("selftest", *built, "--emulate")
+    assert (outcome.code, cause in outcome.err, site.into.exists()) == (2, True, False), outcome.err
+
+
+def test_a_full_disk_while_lending_is_one_short_line(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    write_tree(tmp_path / "python", {f"lib/{number}.py": "" for number in range(300)})
+    monkeypatch.setattr(lending, "ensure_managed_python", lambda *_: tmp_path / "python/bin/python")
+    monkeypatch.setattr(shutil, "copyfile", refuse)
+    with pytest.raises(UnavailableError, match="No space left") as caught:
+        lending.lend_python("3.12", tmp_path / "env", None, None)
+    assert len(caught.value.message) < 300
 
 
 def test_a_named_python_that_does_not_suit_is_refused(cli, site):
@@ -131,6 +216,10 @@ def test_a_machine_without_a_suitable_python_or_a_compiler_is_lent_both(
     assert [path.startswith(str(site.into)) for path in paths] == [True] * 3
     trial = ["-shared", f"-I{paths[2]}", "-include", "Python.h", "-xc", os.devnull, "-o", tmp_path / "x.so"]
     assert subprocess.run([paths[1], *trial], env={}).returncode == 0
+    assert {path.stat().st_nlink for path in site.into.glob("lib/*/bin/*")} == {1}
+
+    site.into = site.into.rename(tmp_path / "moved")
+    assert site.evaluate("os.__file__").startswith(str(site.into))
     again = cli(*site.arguments("--python", site.into))  # whose own Python goes with the earlier environment
     assert again.code == 0, again.err
     assert site.evaluate("__import__('ssl').create_default_context().cert_store_stats()['x509_ca']") > 0
@@ -156,41 +245,3 @@ def test_a_profile_is_built_and_its_wheel_locked(tmp_path):
     (built,) = tmp_path.glob("env/wheels/*/*.whl")
     assert built.name.startswith(f"tiny_engine-{outcome.json['packages']['tiny-engine']}-")
     assert built.name.count("gfx906") == 1
-
-
-@pytest.fixture
-def extra(site, tmp_path):
-    """Writes the wheel of another package, with its record."""
-
-    def write(torch="2.9.1", name="scan"):
-        record = Distribution.in_wheel(next(site.dist.glob("engine*"))).record
-        toolchain = record.toolchain.model_copy(update={"torch": torch})
-        own = record.model_copy(update={"profile": name, "toolchain": toolchain}).model_dump_json()
-        file, data = wheel(
-            name, "2.0", [TORCH_PIN, "einops"], {f"{name}.py": "OK = 1"}, {"rocbuild.json": own}
-        )
-        (tmp_path / name).mkdir()
-        (tmp_path / name / file).write_bytes(data)
-        return tmp_path / name
-
-    publish(site.index, "einops", "0.8")
-    return write
-
-
-def test_with_adds_a_package_and_its_requirements_beside_the_same_torch(cli, site, extra):
-    packages = cli(*site.arguments("--with", extra(), "--json")).json["packages"]
-    assert (packages["scan"], packages["einops"], packages["torch"]) == ("2.0", "0.8", "2.9.1+rocm6.3")
-    assert site.evaluate("__import__('scan').OK") == 1
-    assert "scan" not in cli(*site.arguments("--json")).json["packages"]
-
-
-def test_with_refuses_what_cannot_share_the_environment(cli, site, extra):
-    for added, said in (
-        (extra(torch="2.8.0"), "are for torch 2.8.0"),
-        (extra(name="kernels"), "twice"),
-        ("llama-cpp", "uses none"),
-        ("mamba", "Unknown profile"),
-    ):
-        refused = cli(*site.arguments("--with", added))
-        assert (refused.code, said in refused.err) == (2, True), refused.err
-    assert not site.into.exists()

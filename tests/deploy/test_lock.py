@@ -6,6 +6,7 @@ from datetime import date
 import pytest
 
 from rocbuild.base.resources import data_file
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.uv import variables
 from rocbuild.store.settings import load_settings
 from tests.deploy.standins import VERSION, publish, wheel
@@ -103,6 +104,21 @@ def test_only_the_extra_that_cannot_resolve_is_dropped_and_every_run_says_so(loc
     for answer in (lock(), lock()):
         assert (answer["packages"]["streamer"], "streamer-s3" in answer["packages"]) == ("1.0", True)
         assert "without its optional part `azure`" in messages(answer, "package-left-out")
+
+
+def test_an_optional_package_is_left_out_only_where_the_machine_is_too_old_for_it(lock, site, index):
+    publish(index, "fits", "1.0")
+    name, data = wheel("transfer", "1.0")
+    dated = 'data-upload-time="2025-01-01T00:00:00Z"'
+    index.publish("transfer", name.replace("any", "manylinux_2_99_x86_64"), data, attributes=dated)
+    index.headers["/simple/transfer/"] = {"Content-Type": "text/html"}
+    site.build("transfer==1.0", "fits")
+    with site.profile.open("a") as file:
+        file.write('[install.optional]\ntransfer = "it serves only KV transfer"\nfits = "why"\n')
+    answer = lock()
+    assert answer["packages"].keys() & {"transfer", "fits"} == {"fits"}
+    assert "only KV transfer" in messages(answer, "package-left-out")
+    assert "mooncake-transfer-engine-rocm" in load_profile("vllm").install.optional
 
 
 @pytest.mark.usefixtures("library")

@@ -93,8 +93,8 @@ def install(built, root, *more, archs=("gfx906",)):
         ):
             ran = uv.run(*command, env={"UV_LINK_MODE": "copy"})
             assert ran.ok, ran.output
-        lock(wheels).write(venv / "pylock.toml")
-        folder.switch_to(venv, Manifest(profile=str(built.profile), version="1.0.0", archs=archs))
+        manifest = Manifest(profile=str(built.profile), version="1.0.0", archs=archs)
+        folder.switch_to(venv, manifest, lock(wheels).public(root, uv.secrets))
     return root
 
 

@@ -1,8 +1,9 @@
-"""One check of an installed engine: `imports MODULE...`, `compiler` or `attention ARCH WAVE FUNCTION...`.
+"""One check of an installed engine: the name of a function below, and its arguments.
 
 It runs in the environment's own Python, reports in marked lines of JSON, and fails by raising.
 """
 
+import ctypes
 import importlib
 import importlib.util
 import inspect
@@ -13,6 +14,7 @@ import pkgutil
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -43,6 +45,38 @@ def imports(*modules: str) -> None:
     for name in modules:
         tell(step=name)
         importlib.import_module(name)
+    with suppress(Exception):  # torch.cuda.get_arch_list() answers only with a card.
+        tell(archs=sys.modules["torch"]._C._cuda_getArchFlags().split())
+
+
+def libraries(*paths: str) -> None:
+    for path in paths:
+        tell(step=Path(path).name)
+        ctypes.CDLL(path)
+
+
+def hip(*runtime: str) -> None:
+    """Count the cards of the HIP runtime that torch loads, or else of the one that is named."""
+    if not runtime:
+        imports("torch")
+        mapped = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+        runtime = tuple(line[line.index("/") :] for line in mapped if "/libamdhip64" in line)
+    library, cards = ctypes.CDLL(runtime[0]), ctypes.c_int(-1)
+    tell(step="count")
+    if status := library.hipGetDeviceCount(ctypes.byref(cards)):
+        tell(cards=0, reason=f"hipGetDeviceCount returned {status}")
+    elif cards.value >= 0:
+        tell(cards=cards.value)
+
+
+def amdsmi() -> None:
+    smi = importlib.import_module("amdsmi")
+    tell(step="count")
+    try:
+        smi.amdsmi_init()
+        tell(cards=len(smi.amdsmi_get_processor_handles()))
+    except smi.AmdSmiException as error:
+        tell(cards=0, reason=" ".join(str(error).split()))
 
 
 def compiler() -> None:
@@ -93,9 +127,9 @@ def _pretend_card(arch: str, wave: int) -> None:
     card = SimpleNamespace(gcnArchName=arch, name=arch, major=major, minor=minor, multi_processor_count=60)
     torch.cuda.get_device_properties = lambda *_, **__: card
     torch.cuda.get_device_capability = lambda *_, **__: (major, minor)
-    sys.modules["amdsmi"] = amdsmi = mock.MagicMock(AmdSmiException=OSError)
-    amdsmi.amdsmi_get_processor_handles.return_value = [0]
-    amdsmi.amdsmi_get_gpu_asic_info.return_value = {"target_graphics_version": arch}
+    sys.modules["amdsmi"] = smi = mock.MagicMock(AmdSmiException=OSError)
+    smi.amdsmi_get_processor_handles.return_value = [0]
+    smi.amdsmi_get_gpu_asic_info.return_value = {"target_graphics_version": arch}
 
     for name, backend in triton.backends.backends.items():
         backend.driver.is_active = staticmethod(lambda active=name == "amd": active)
@@ -162,6 +196,9 @@ def _attention_arguments(paged: bool) -> dict[str, object]:
 if __name__ == "__main__":
     checks: dict[str, Callable[..., None]] = {
         "imports": imports,
+        "libraries": libraries,
+        "hip": hip,
+        "amdsmi": amdsmi,
         "compiler": compiler,
         "attention": attention,
     }
