@@ -17,6 +17,7 @@ class Effect(Enum):
     PASSES_ON = auto()
     """It only returns a variable, which may be all that there is to do."""
     WORKS = auto()
+    DOES_NOT_COMPILE = auto()
 
 
 _ABORTS = re.compile(

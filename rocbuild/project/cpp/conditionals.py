@@ -21,7 +21,7 @@ class Branch:
     head: Span
     """The text that spells the condition."""
     keyword: str
-    """What must precede another condition there."""
+    """`#if` or `#elif`, which the head includes; empty in a statement."""
     body: Span
     fails: bool = False
     """Whether it is the failure of an assertion."""
@@ -34,9 +34,17 @@ class Conditional:
     start: int
     end: int
 
-    def taken(self, macros: Macros) -> Branch:
-        """The first branch that may be taken."""
-        return next(b for b in self.branches if not b.condition or macros.holds(b.condition) is not False)
+    @property
+    def is_directive(self) -> bool:
+        return bool(self.branches[0].keyword)
+
+    def taken(self, macros: Macros, unlike: Macros) -> Branch:
+        """The branch that these macros select. What is unknown is supposed such that the others matter."""
+        for branch in self.branches[:-1]:
+            truth = macros.holds(branch.condition)
+            if truth or (truth is None and unlike.holds(branch.condition) is False):
+                return branch
+        return self.branches[-1]
 
 
 def directive_conditionals(file: File) -> Iterator[Conditional]:
@@ -75,7 +83,7 @@ def _from_directives(heads: list[Directive], endif: Directive) -> Conditional:
         condition = head.argument
         if head.name.endswith("def"):
             condition = f"{'!' if head.name.endswith('ndef') else ''}defined({head.argument})"
-        keyword = "#if " if head.name in OPENERS else "#elif "
+        keyword = "#if" if head.name in OPENERS else "#elif"
         span = head.start, head.end
         branches.append(
             Branch("" if head.name == "else" else condition, span, keyword, (head.end, following.start))

@@ -1,0 +1,143 @@
+"""Find the conditionals that depend on CUDA's version or arch, directly or through other macros."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from rocbuild.patching.usage import Piece, Usage, usages
+from rocbuild.project.build import Build
+from rocbuild.project.cpp.conditionals import Conditional, directive_conditionals, statement_conditionals
+from rocbuild.project.cpp.directives import BRANCHES, OPENERS
+from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import IDENTIFIER, line_of
+from rocbuild.project.cpp.macros import Macros, parse_definition
+
+_ARCH = "__CUDA_ARCH__"
+_VERSIONS = {
+    "CUDA_VERSION": "12080",
+    "CUDART_VERSION": "12080",
+    "__CUDACC_VER_MAJOR__": "12",
+    "__CUDACC_VER_MINOR__": "8",
+}
+CUDA_MACRO = re.compile(rf"\b(?:{'|'.join([_ARCH, *_VERSIONS])})\b")
+_ROCM_MACRO = re.compile(r"\b(?:USE_ROCM|__HIP|HIP_|ROCM_|TORCH_HIP_)")
+_CONSTANT = re.compile(rf"const(?:expr)?\s+(?:bool|int|auto)\s+(\w+)\s*=([^;]*{CUDA_MACRO.pattern}[^;]*);")
+
+
+class Reading:
+    """One source, as HIP reads it and as nvcc would."""
+
+    def __init__(self, build: Build, path: str, testing: list[File]) -> None:
+        """`testing` are the files of the source that name one of CUDA's macros."""
+        self.build, self.path = build, path
+        self._constants = {name: f"({value})" for f in testing for name, value in _CONSTANT.findall(f.code)}
+        self.dependent = _dependent_macros(testing) | self._constants.keys()
+        self._cuda: dict[str, Macros] = {}
+
+    @cached_property
+    def hip(self) -> Macros:
+        # hipify turns CUDA_VERSION into HIP's version, which has three digits.
+        return self._macros({"CUDA_VERSION": "700"})
+
+    def cuda(self, arch: str) -> Macros:
+        """In the pass for this arch, or with none in the host's."""
+        if arch not in self._cuda:
+            self._cuda[arch] = self._macros(_VERSIONS | ({_ARCH: arch} if arch else {}))
+        return self._cuda[arch]
+
+    @cached_property
+    def usage(self) -> Usage:
+        return usages(self.build, [self.path])[self.path]
+
+    @cached_property
+    def used_names(self) -> set[str]:
+        return {word for piece in self.usage.used for word in piece.words if word != piece.name}
+
+    def _macros(self, defined: dict[str, str]) -> Macros:
+        return self.build.macros_with(self.path, defined | self._constants, self.dependent)
+
+
+@dataclass(frozen=True)
+class Guard:
+    conditional: Conditional
+    file: File
+    reading: Reading
+
+    @property
+    def line(self) -> int:
+        return line_of(self.file.text, self.conditional.start)
+
+    @cached_property
+    def piece(self) -> Piece | None:
+        """The function, type or macro around it."""
+        pieces = (piece for piece in self.reading.usage.pieces if piece.path == self.file.path)
+        return next((piece for piece in pieces if piece.start < self.conditional.start < piece.end), None)
+
+    @cached_property
+    def holds_statements(self) -> bool:
+        """Otherwise it holds definitions."""
+        if not self.conditional.is_directive:
+            return True
+        if self.piece is None or self.piece.declaration is None:
+            return False
+        before = self.file.code[self.piece.start : self.conditional.start]
+        return before.count("{") - before.count("}") > (1 if self.piece.declaration.kind == "type" else 0)
+
+    @property
+    def is_on_host(self) -> bool:
+        if self.reading.build.is_host(self.reading.path):
+            return True
+        found = self.piece and self.piece.declaration
+        # Any macro before the name may stand for __device__.
+        return bool(
+            found and found.kind == "function" and not re.search(r"__\w+__|\b[A-Z_]{4,}\b", found.head)
+        )
+
+
+def find_guards(build: Build) -> Iterator[Guard]:
+    """Each once, where its code is used. One that also tests for ROCm was written with ROCm in mind."""
+    testing = {path for path, file in build.files.items() if CUDA_MACRO.search(file.text)}
+    seen: set[tuple[str, int]] = set()
+    for path, unit in build.units.items():
+        if testing.isdisjoint(unit.reaches):
+            continue
+        files = [build.files[each] for each in unit.reaches]
+        reading = Reading(build, path, [file for file in files if file.path in testing])
+        for file in files:
+            for conditional in _conditionals(file, reading.dependent):
+                guard = Guard(conditional, file, reading)
+                if (file.path, conditional.start) in seen:
+                    continue
+                if guard.piece is None or guard.piece in reading.usage.used:
+                    seen.add((file.path, conditional.start))
+                    yield guard
+
+
+def _conditionals(file: File, names: set[str]) -> Iterator[Conditional]:
+    mentioned = {name for name in names if name in file.text}
+    if not mentioned:
+        return
+    in_code = statement_conditionals(file) if any(name in file.code for name in mentioned) else ()
+    for conditional in (*directive_conditionals(file), *in_code):
+        conditions = " ".join(branch.condition for branch in conditional.branches)
+        if mentioned.intersection(IDENTIFIER.findall(conditions)) and not _ROCM_MACRO.search(conditions):
+            yield conditional
+
+
+def _dependent_macros(files: list[File]) -> set[str]:
+    """CUDA's macros, and those that are defined from them or behind a test of them."""
+    names = {_ARCH, *_VERSIONS}
+    for file in files:
+        tests: list[bool] = []
+        for directive, _ in file.directives:
+            mentions = not names.isdisjoint(IDENTIFIER.findall(directive.argument))
+            if directive.name in OPENERS:
+                tests.append(mentions)
+            elif directive.name in BRANCHES and tests:
+                tests[-1] |= mentions
+            elif directive.name == "endif" and tests:
+                tests.pop()
+            elif directive.name == "define" and (mentions or any(tests)):
+                names.add(parse_definition(directive.argument)[0])
+    return names
