@@ -27,7 +27,7 @@ class Earlier:
 
     @cached_property
     def manifest(self) -> Manifest | None:
-        return self.folder.manifest()
+        return Folder(self.folder.venv).manifest()  # even if the link `lib` was deleted
 
     @cached_property
     def inventory(self) -> Inventory | None:

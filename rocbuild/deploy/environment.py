@@ -15,7 +15,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.catalog.stack import Stack, table
-from rocbuild.deploy import lending, torch_index, users_files, uv
+from rocbuild.deploy import lending, torch_index, users_files, users_packages, uv
 from rocbuild.deploy.earlier import Earlier
 from rocbuild.deploy.emulated import emulated_supplies
 from rocbuild.deploy.engine import Engine
@@ -121,7 +121,7 @@ class _Install:
         engine, folder, old = self.engine, self.folder, self.earlier.inventory
         self.earlier.check_engine(engine.profile.name, engine.names)
         self.earlier.check_added([name for build in engine.builds for name in build.names])
-        before = dict(old.versions) if old else {}
+        before = {name: old.versions[name] for name, record in old.records.items() if record} if old else {}
         findings: list[Finding] = []
         if old and not self.options.lock_only:  # One that a server kept may take the room that is needed.
             findings += (each for each in users_files.retire_earlier(folder) if each.severity != "info")
@@ -132,7 +132,7 @@ class _Install:
             lock, base = self._lock(Wanted(engine, supplies, wheels))
             lock = self._with_memory(lock, supplies)
         findings += [*lock.origin.findings, *supplies.findings, *_age(lock, self.options)]
-        findings += users_files.doubts(lock, self.options.without)
+        findings += users_packages.doubts(lock, self.options.without)
         public = lock.public(folder.root, self.uv.secrets)
         if self.options.lock_only:
             file = folder.next_lock if old else folder.lock
@@ -145,7 +145,7 @@ class _Install:
         venv = folder.new_venv()
         with self.progress.stage(f"Installing {count(len(lock.packages), 'package')}"):
             findings += self._fill(venv, lock, base, supplies)
-            carried = users_files.carry(old, Inventory(venv)) if old else []
+            carried = users_files.carry(old, self.earlier.installed_lock, Inventory(venv)) if old else []
         with self.progress.stage("Proving the install"):
             proof = prove(venv / "bin/python", engine, supplies, self.store, self.scratch)
         if has_errors(proof.findings):
@@ -195,7 +195,7 @@ class _Install:
 
     def _with_memory(self, lock: Lock, supplies: Supplies) -> Lock:
         """With what the user has added by hand, and all that the next install must know."""
-        wheels = users_files.packages_to_keep(self.earlier, lock, supplies.excluded, self.scratch)
+        wheels = users_packages.packages_to_keep(self.earlier, lock, supplies.excluded, self.scratch)
         kept = {name: self.folder.keep_wheel(wheel) for name, wheel in wheels.items()}
         added = tuple(
             Added(name=build.profile.name, profile=build.reference, distributions=tuple(build.names))

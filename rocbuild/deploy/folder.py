@@ -25,6 +25,8 @@ LOCK = "pylock.toml"
 _LINKED = ("bin", "lib", "pyvenv.cfg")
 _NO_ONES = {"lost+found"}  # A new file system has it.
 _ENVIRONMENT = f"env-{'[0-9a-f]' * 8}"
+_UNFINISHED = re.compile(r"busy|scratch|env-[0-9a-f]{8}|\.[0-9a-f]{16}\.partial")
+"""What a first install has made by the time that it is killed, or that another looks."""
 _MARK = re.compile(rb"rocbuild install folder ([0-9a-f]{32})\n")
 
 
@@ -128,7 +130,7 @@ class Folder:
         for venv in sorted(self._own.glob(_ENVIRONMENT)):
             if venv.name != self.venv.name and (venv / "lib" / MANIFEST).is_file():
                 with _locked(venv, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_unused:
-                    yield venv, is_unused
+                    yield venv, is_unused and not _is_running_from(venv)
 
     def keep_wheel(self, wheel: Path) -> Path:
         """A copy for the lock to name. A rebuild has the same file name, so the folder is named by hash."""
@@ -190,8 +192,9 @@ class Folder:
         if (self._own / "busy").is_file():
             if (self._is_linked("lib") and (self.venv / "lib" / MANIFEST).is_file()) or has_our_lock:
                 return True
-            names.discard("wheels")  # of a first install that failed
-        if self._own.is_dir() and {path.name for path in self._own.iterdir()} <= {"busy"}:
+            if all(_UNFINISHED.fullmatch(path.name) for path in self._own.iterdir()):
+                names -= {self._own.name, "wheels", "pylock.pending.toml"}
+        elif self._own.is_dir() and not any(self._own.iterdir()):
             names.discard(self._own.name)
         # Its lock alone may have been copied here.
         return not names - ({LOCK} if has_our_lock else set())
@@ -203,6 +206,16 @@ class Folder:
         for venv in self._own.glob(_ENVIRONMENT):
             if venv.name != self.venv.name and not (venv / "lib" / MANIFEST).exists():
                 remove(venv)
+
+
+def _is_running_from(venv: Path) -> bool:
+    """For a program that took no lock: one that is not Python, or that started in an older environment."""
+    inside = os.fsencode(f"{venv}/")
+    for each in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has ended, or is another user's.
+            if (each / "cmdline").read_bytes().startswith(inside) or inside in (each / "maps").read_bytes():
+                return True
+    return False
 
 
 @contextmanager

@@ -134,7 +134,7 @@ def _publish_triton(pair, index):
             if member.filename.endswith(("info/METADATA", "info/RECORD")):
                 data = re.sub(rb"(?m)^(Name: )?triton(?=$|-)", rb"\g<1>" + name.encode(), data)
             if member.filename.endswith("info/RECORD"):
-                data = f"{linker.filename},,\n".encode() + data
+                data = f"{linker.filename},,\n".encode() + re.sub(rb"(info/METADATA),.*", rb"\1,,", data)
             member.filename = re.sub("^triton-", f"{name}-", member.filename)
             target.writestr(member, data, zipfile.ZIP_STORED)
     (renamed.parent / "index.html").write_text(

@@ -69,18 +69,29 @@ def test_packages_added_by_hand_join_the_lock_until_they_are_dropped(cli, site, 
         {"entry_points.txt": "[console_scripts]\ntool = tool:main\n"},
     )
     (tmp_path / name).write_bytes(data)
-    site.add_by_hand(tmp_path / name, "triton")  # CUDA's, which overwrites the stack's own
+    fork, data = wheel("triton_fork", "1.0", files={"triton/__init__.py": "ROCM = 'fork'"})
+    (tmp_path / fork).write_bytes(data)
+    site.add_by_hand(tmp_path / name, tmp_path / fork, "triton")  # Both overwrite the stack's own.
     (tmp_path / name).unlink()
     del index.files["/simple/helper/"]
 
     answers = [cli(*site.arguments("--json")).json for _ in range(2)]
 
-    assert [answer["removed"] for answer in answers] == [{"triton": "3.5.1"}, {}]
+    assert [answer["removed"] for answer in answers] == [{"triton": "3.5.1", "triton-fork": "1.0"}, {}]
     assert [subprocess.check_output(site.into / "bin" / name) for name in ("tool", "plain")] == [b"7\n"] * 2
-    assert (site.evaluate("__import__('triton').ROCM"), (site.into / "saved").exists()) == (1, False)
+    assert site.evaluate("__import__('triton').ROCM") == 1
+    assert [path.name for path in site.into.glob("saved/*/*")] == [fork]
     assert_lock_is_true(site)
     assert "Removed: tool 1.0\n" in cli(*site.arguments("--without", "Tool")).out
     assert_lock_is_true(site)
+
+
+@pytest.mark.usefixtures("installed")
+def test_the_files_of_a_package_that_lost_its_record_do_not_pass_for_the_users(cli, site):
+    next(site.packages.glob("torch-*/RECORD")).unlink()
+    (site.packages / "torch/of_the_old_release.py").touch()
+    assert cli(*site.arguments()).code == 0
+    assert [path.parts[len(site.into.parts)] for path in site.into.rglob("of_the_old*")] == ["saved"]
 
 
 def test_with_and_the_torch_index_are_remembered_and_no_token_is_kept(cli, site, extra, monkeypatch):
@@ -216,7 +227,10 @@ def test_a_folder_of_an_earlier_rocbuild_is_served_and_upgraded_with_nothing_los
     write_tree(site.into, {"bin/start.sh": "mine", "bin/activate": "export MINE=1"})
     site.build(name="second")
 
-    answer = cli(*site.arguments("--json")).json
+    with subprocess.Popen([Folder(site.into).venv / "bin/python"], stdin=subprocess.PIPE):
+        answer = cli(*site.arguments("--json")).json
+        assert len(site.environments()) == 2
+    assert cli(*site.arguments()).code == 0
 
     assert (answer["added"], answer["removed"], answer["changed"]) == ({}, {}, {})
     assert site.evaluate("[engine.BUILD, __import__('scan').OK, __import__('tool').N]") == ["second", 1, 7]
