@@ -71,7 +71,7 @@ def select(folder, code):
             "#if 0",
         ),
         (
-            "void f(int t) { switch (t) {\n#if CUDART_VERSION >= 11000\ncase 1: return g();\n#endif\ndefault: throw t; } }",
+            "void f() { switch (t) {\n#if CUDART_VERSION\ncase 1: return g();\n#endif\ndefault: throw t; }}",
             "#if 1",
         ),
     ],
