@@ -299,7 +299,7 @@ def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) 
             output.line(f"  {what.capitalize() if installed.proof else f'To be {what}'}: {listed}")
     if installed.proof:
         output.line()
-        output.line("Proven without a card", bold=True)
+        output.line("Proven" if installed.proof.with_card else "Proven without a card", bold=True)
         output.table(([each] for each in installed.proof.passed), indent="  ")
     if installed.findings:
         output.line()

@@ -1,6 +1,5 @@
 """`rocbuild install`: from the wheels of a build to a locked and proven environment."""
 
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -24,7 +23,7 @@ from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.lock import Added, Lock, Wanted, release_date, resolve, today, with_fresh_links
 from rocbuild.deploy.proof import Proof, prove
-from rocbuild.deploy.room import require_room
+from rocbuild.deploy.room import require_room, size_beside_torch
 from rocbuild.deploy.supplies import Supplies, find_supplies, runtime_supplies, stack_of
 from rocbuild.deploy.venv import Venv, as_published
 from rocbuild.host.python import probe_python
@@ -81,8 +80,10 @@ def check_before_compiling(stack: Stack, options: Options, scratch: Path, store:
         if torch and not (earlier.latest and torch == f"torch=={earlier.latest.packages.get('torch')}"):
             torch_index.require(torch, run)
     if not options.lock_only:
-        runtime = None if stack.torch else table().runtimes[series(stack.rocm)]
-        require_room(options.into, torch, runtime.unpacked_mb << 20 if runtime else 0, earlier.inventory, run)
+        rest = 0 if stack.torch else table().runtimes[series(stack.rocm)].unpacked_mb << 20
+        if earlier.installed_lock and not options.without:  # The next will be much like it.
+            rest = max(rest, size_beside_torch(earlier.installed_lock, earlier.inventory))
+        require_room(options.into, torch, rest, earlier.inventory, run)
 
 
 def install(engine: Engine, options: Options, store: Store, progress: Progress) -> Installed:
@@ -141,7 +142,7 @@ class _Install:
             return Installed(folder, lock, file, worst_first(findings), before)
 
         torch = supplies.from_torch_index[0] if supplies.from_torch_index else ""
-        require_room(folder.root, torch, _size_beside_torch(lock), old, self.uv)
+        require_room(folder.root, torch, size_beside_torch(lock, old), old, self.uv)
         venv = folder.new_venv()
         with self.progress.stage(f"Installing {count(len(lock.packages), 'package')}"):
             findings += self._fill(venv, lock, base, supplies)
@@ -231,14 +232,6 @@ def _is_reusable(lock: Lock, wanted: Wanted, options: Options) -> bool:
         return False
     same_index = torch_index.public_form(wanted.supplies.torch_index) == lock.origin.torch_index
     return same_index and options.as_of != today()
-
-
-def _size_beside_torch(lock: Lock) -> int:
-    size = lock.download_size(but="torch")
-    for wheel in lock.wheels.values():
-        with zipfile.ZipFile(wheel) as archive:
-            size += sum(each.file_size for each in archive.infolist())
-    return size
 
 
 def _choose_base(

@@ -79,10 +79,10 @@ class Lock:
         local = (each for each in self.data["packages"] if "path" in each.get("archive", ()))
         return {each["name"]: Path(each["archive"]["path"]) for each in local}
 
-    def download_size(self, but: str) -> int:
-        """Of all packages but one, as far as the indexes say."""
-        others = (_files_of(each) for each in self.data["packages"] if each["name"] != but)
-        return sum(min((file.get("size", 0) for file in files), default=0) for files in others)
+    def download_size(self, name: str) -> int:
+        """0 where the index does not say."""
+        files = (file for each in self.data["packages"] if each["name"] == name for file in _files_of(each))
+        return int(min((file.get("size", 0) for file in files), default=0))
 
     def noting(self, **facts: object) -> "Lock":
         return Lock(self.data, self.origin.model_copy(update=facts))

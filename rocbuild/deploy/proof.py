@@ -42,6 +42,7 @@ class Proof:
     passed: tuple[str, ...]
     """What was shown, each in a few words."""
     findings: tuple[Finding, ...]
+    with_card: bool = False
 
 
 def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratch: Path) -> Proof:
@@ -109,6 +110,7 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
     return Proof(
         tuple(each for each in outcomes if isinstance(each, str)),
         tuple(found for found in findings if found.severity != "info"),  # The build has listed the rest.
+        with_card=can_ask,
     )
 
 
@@ -189,7 +191,7 @@ def _judge(job: Sequence[str], answer: dict[str, Any]) -> Iterator[str | Finding
     step, failure = answer.get("step"), answer.get("failure")
     match job:
         case ["imports", *modules] if failure is None:
-            yield f"imported {', '.join(modules)}"
+            yield f"imported {', '.join(modules)}" if modules else "started Python"
         case ["imports", *_]:
             yield _import_failed(step or "Python", str(failure))
         case ["libraries", *_] if failure is None:

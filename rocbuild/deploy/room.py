@@ -1,25 +1,38 @@
 """Whether the disks can hold an install, known before anything long begins."""
 
 import shutil
+import zipfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from rocbuild.base.errors import UnavailableError
 from rocbuild.deploy.inventory import Inventory
+from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.torch_index import unpacked_size
 from rocbuild.deploy.uv import Uv
 
 
-def require_room(into: Path, torch: str, rest: int, old: Inventory | None, run: Uv) -> None:
-    """`torch` is a requirement or empty, and `rest` the bytes known beside it.
+def size_beside_torch(lock: Lock, old: Inventory | None) -> int:
+    """Of a lock's packages: as installed before, or unpacked, or else as large as their download."""
+    size = 0
+    for name, version in lock.packages.items():
+        if name == "torch":
+            continue
+        if wheel := lock.wheels.get(name):
+            size += _unpacked(wheel)
+        elif old and old.versions.get(name) == version:
+            size += _size_of(old, name)
+        else:
+            size += lock.download_size(name)
+    return size
 
-    All is counted low, so that an install that fits is never refused.
-    """
+
+def require_room(into: Path, torch: str, rest: int, old: Inventory | None, run: Uv) -> None:
+    """`torch` is a requirement or empty, and `rest` the bytes known beside it. All is counted low."""
     needs = {into: rest}
     version = torch.partition("==")[2]
-    if torch and old and old.versions.get(Requirement(torch).name) == version:
+    if torch and old and old.versions.get("torch") == version:
         needs[into] += _size_of(old, "torch")
     elif torch:
         size = unpacked_size(torch, run)
@@ -39,6 +52,12 @@ def require_room(into: Path, torch: str, rest: int, old: Inventory | None, run: 
                 f"{_in_words(by_disk[disk])}, and {_in_words(free)} is free.{beside}",
                 fix="Free some space, or name another disk with --into or, for the downloads, UV_CACHE_DIR.",
             )
+
+
+def _unpacked(wheel: Path) -> int:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(wheel) as archive:
+        return sum(each.file_size for each in archive.infolist())
+    return 0
 
 
 def _size_of(installed: Inventory, package: str) -> int:

@@ -5,14 +5,18 @@ import os
 import subprocess
 import sys
 import tarfile
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from rocbuild.base.files import sha256_of
+from rocbuild.deploy.companions import Fit, remembered
+from rocbuild.deploy.engine import read_engine
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory, audit
-from rocbuild.deploy.lock import read_lock
+from rocbuild.deploy.lock import Added, read_lock
 from tests.deploy.standins import publish, wheel
 from tests.store.support import read_tree, write_tree
 
@@ -115,6 +119,15 @@ def test_with_and_the_torch_index_are_remembered_and_no_token_is_kept(cli, site,
     assert third["removed"] == {"einops": "0.8", "scan": "2.0"}
     memory.unlink()
     assert "Pass --torch-index again" in cli(*site.arguments()).err
+
+
+def test_a_remembered_package_is_built_again_only_for_another_stack(site, extra):
+    (file,) = extra(name="mamba_ssm").glob("*.whl")
+    lock = SimpleNamespace(wheels={"mamba-ssm": file})
+    added = Added(name="mamba-ssm", profile="mamba-ssm", distributions=("mamba-ssm",))
+    engine = Fit.of(read_engine(site.build()))
+    assert [*remembered(added, lock, engine).wheels] == [file]
+    assert remembered(added, lock, replace(engine, torch="2.10.0")) == "mamba-ssm"
 
 
 def test_with_refuses_what_cannot_share_the_environment(cli, site, extra):

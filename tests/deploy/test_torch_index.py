@@ -78,6 +78,9 @@ def test_too_little_room_and_a_wrong_index_are_found_before_compiling(
         check("rocm")
     assert not site.into.exists()
 
-    leave_free(100)
+    publish(index, "big", "1.0", files={"big.bin": bytes(3_000_000)})
+    site.build("big")
+    assert cli(*site.arguments()).code == 0
+    leave_free(2_000_000)
     outcome = cli(*site.arguments())
-    assert (outcome.code, "not enough room" in outcome.err, list(site.into.glob("wheels/*"))) == (3, True, [])
+    assert (outcome.code, "not enough room" in outcome.err, len(site.environments())) == (3, True, 1)
