@@ -19,7 +19,7 @@ from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.text import count
 from rocbuild.store.settings import Settings
-from rocbuild.store.urls import shown
+from rocbuild.store.urls import Secrets, shown
 
 T = TypeVar("T")
 
@@ -53,6 +53,7 @@ class Client:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         remote = [url for url in (*settings.indexes, *settings.find_links) if url.startswith("http")]
+        self._secrets = Secrets(remote)
         proxy = settings.proxy and (settings.proxy if "://" in settings.proxy else f"http://{settings.proxy}")
         try:
             self._session = PyPIClient(
@@ -98,11 +99,14 @@ class Client:
             try:
                 return attempt()
             except TransferError as error:
+                error.message = self._secrets.hidden_in(error.message)
                 if not error.passing:
                     raise
                 if tries > self._settings.retries:
                     reason = f"{error.reason}; gave up after {count(tries, 'attempt')}"
-                    raise TransferError(error.url, reason, status=error.status) from None
+                    raise TransferError(
+                        self._secrets.hidden(error.url), reason, status=error.status
+                    ) from None
                 pause = _pause(error, tries)
                 progress.note(f"{error.message} Trying again in {pause:.1f} s")
             time.sleep(pause)

@@ -58,6 +58,13 @@ def test_an_index_that_refuses_or_lacks_torch_is_named_as_the_cause(cli, site, i
     assert "401" in failure(f"{index.with_login('me:Wr0ng')}/rocm")
 
 
+def test_a_token_in_pips_own_index_is_not_shown_either(cli, site, index, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{index.url}/S3cret/simple")
+    index.faults = [None, 403]
+    outcome = cli(*site.arguments("--lock-only"))
+    assert (outcome.code, "/***/simple" in outcome.err, "S3cret" in outcome.err) == (0, True, False)
+
+
 def test_too_little_room_and_a_wrong_index_are_found_before_compiling(
     cli, site, index, tmp_path, monkeypatch
 ):
