@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.declarations import Declaration
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import IDENTIFIER
 from rocbuild.project.cpp.macros import parse_definition
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class Usage:
         def names(piece: Piece) -> Iterable[str]:
             return dict.fromkeys(IDENTIFIER.findall(piece.file.certain, piece.start, piece.end))
 
-        return _follow(
+        return follow(
             self._roots, lambda piece: (p for name in names(piece) for p in self.named.get(name, ()))
         )
 
@@ -98,11 +101,11 @@ class Usage:
 
     def callees(self, pieces: Iterable[Piece], keep: Callable[[Piece], bool] = lambda _: True) -> list[Piece]:
         """These pieces and all that they lead to, by way of those to `keep`."""
-        return _follow(pieces, lambda piece: filter(keep, self._named_in(piece)))
+        return follow(pieces, lambda piece: filter(keep, self._named_in(piece)))
 
     def callers(self, piece: Piece) -> list[Piece]:
         """This piece and all that lead to it."""
-        return _follow([piece], lambda each: self._users.get(each.name, ()))
+        return follow([piece], lambda each: self._users.get(each.name, ()))
 
     def _named_in(self, piece: Piece) -> Iterable[Piece]:
         return (other for word in piece.words for other in self.named.get(word, ()))
@@ -140,7 +143,8 @@ def _pieces(file: File) -> list[Piece]:
     ]
 
 
-def _follow(start: Iterable[Piece], step: Callable[[Piece], Iterable[Piece]]) -> list[Piece]:
+def follow(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> list[T]:
+    """All that steps lead to from the start, the nearest first."""
     found = list(dict.fromkeys(start))
     seen = set(found)
     for piece in found:  # grows as it is walked

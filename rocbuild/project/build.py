@@ -29,7 +29,7 @@ class Build:
     ) -> None:
         """What has not changed since the `earlier` snapshot of the same tree is not read again."""
         self._tree = tree
-        self._uses_cmake = layout.uses_cmake
+        self.uses_cmake = layout.uses_cmake
         self._paths: frozenset[str] = frozenset(tree.paths)
         if earlier and earlier._paths != self._paths:  # an include may lead elsewhere now
             earlier = None
@@ -55,7 +55,7 @@ class Build:
 
     def is_hipified(self, path: str) -> bool:
         """The engines' CMake gives hipify only `.cu` files; torch's setuptools support gives it all."""
-        return path.endswith(".cu") or not self._uses_cmake
+        return path.endswith(".cu") or not self.uses_cmake
 
     @cached_property
     def sure_sources(self) -> list[str]:

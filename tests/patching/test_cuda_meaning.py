@@ -76,6 +76,7 @@ def test_warps_have_32_lanes(run, library):
         "reduce_halves": values.reshape(8, 16).max(1).repeat(16).reshape(4, 32),
         "lane": thread // 32 * 100 + lanes,
         "tile_sum": x.sum(1, keepdims=True),
+        "labeled": ((x[:, :, None] % 5 == x[:, None, :] % 5) * x[:, None, :]).sum(2),
         "tile_scan": (eights.cumsum(1) - eights).reshape(4, 32),
         "from_macro": x.diagonal()[:, None],
     }

@@ -3,7 +3,10 @@
 import pytest
 
 from rocbuild.base.errors import PatchError
+from rocbuild.catalog.profile import BuildSettings
+from rocbuild.project.layout import detect_layout
 from tests.patching.engines import Engine
+from tests.patching.engines import select as select_in
 
 PTX = 'asm("add.s32 %0, %0, 1;" : "+r"(x));'
 KNOWS_ROCM = "#ifdef USE_ROCM\n#endif\n"
@@ -104,6 +107,14 @@ def test_a_stub_gives_way_to_cudas_branch(tmp_path, project, code, rewritten):
 def test_what_works_or_is_never_run_stays(tmp_path, code):
     patches = select(tmp_path, code)
     assert (patches.overlay, patches.findings) == ({}, ())
+
+
+def test_with_setuptools_cuda_version_may_be_undefined(tmp_path):
+    code = device("#ifdef CUDA_VERSION\nreturn -x;\n#else\nreturn 0;\n#endif")
+    script = 'setup(name="a", ext_modules=[CUDAExtension("_C", ["k.cu"])])'
+    source = Engine(tmp_path, {"setup.py": script, "k.cu": code}).source
+    patches = select_in(source, detect_layout(source, BuildSettings(driver="setuptools")))
+    assert "#if 1" in patches.overlay["k.cu"].decode()
 
 
 HIDDEN = f"#if __CUDA_ARCH__ >= 800\n__device__ int g(int x) {{ {PTX} return x; }}\n#endif"

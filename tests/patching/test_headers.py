@@ -81,6 +81,10 @@ def test_the_projects_own_header_of_a_cuda_name_stays(tmp_path):
             'DISPATCH_AND(\nat::kHalf, x->type(), "k", f);',
             'DISPATCH_AND(\nat::kHalf, x->scalar_type(), "k", f);',
         ),
+        (
+            "\n#include <cuda/std/limits>\ncuda::std::is_same_v<A, B>;",
+            "\n#include <limits>\nstd::is_same_v<A, B>;",
+        ),
         ("auto& t = x.type(); MY_DISPATCH(t, f);", "auto& t = x.scalar_type(); MY_DISPATCH(t, f);"),
         ("\n#undef __CUDA_NO_HALF_OPERATORS__\n", "\n#undef __HIP_NO_HALF_OPERATORS__\n"),
     ],

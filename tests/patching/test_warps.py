@@ -52,6 +52,11 @@ def patched(patches):
             kernel("unsigned votes = __ballot(*x); *x = votes % warpSize;"),
             "warp32::ballot(*x); *x = votes % 32",
         ),
+        (
+            "#define LANES 32\n"
+            + kernel("*x = __shfl_xor_sync(~0ull, *x, warpSize / 2) + threadIdx.x / LANES;"),
+            "*x, 32 / 2)",
+        ),
         (kernel("*x = __popc(__activemask());"), "warp32::activemask()"),
         (kernel("*x = WARP_SHFL(*x, 0);"), "warp32::shfl(*x, 0)"),
         (
@@ -121,7 +126,14 @@ def test_without_a_rocm_build_the_warp_is_always_32(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", [PERMUTE, "__shfl(*x, 0, 64)", "at::native::cuda_utils::WarpReduceSum(*x)", "__lane_id()"]
+    "other",
+    [
+        PERMUTE,
+        "__shfl(*x, 0, 64)",
+        "at::native::cuda_utils::WarpReduceSum(*x)",
+        "__lane_id()",
+        "__shfl_xor_sync(-1, *x, 32)",
+    ],
 )
 def test_a_mixture_is_refused_unless_the_project_knows_rocm(tmp_path, other):
     code = kernel(f"*x = __shfl_sync(0xffffffff, *x, warpSize - 1);\n*x += {other};")

@@ -1,4 +1,4 @@
-// The reductions and scans of cooperative groups, for tiles and coalesced groups.
+// The reductions, scans and labeled partitions of cooperative groups.
 #pragma once
 #ifdef __HIPCC__
 #include <rocbuild/lanes.h>
@@ -40,4 +40,44 @@ __device__ inline T reduce(const Group& group, T value, Combine combine) {
 
 }  // namespace cooperative_groups
 #endif
+
+namespace rocbuild {
+
+// Any lanes of a wave, as a group.
+struct LaneGroup {
+  unsigned long long lanes;
+
+  __device__ unsigned size() const { return __builtin_popcountll(lanes); }
+  __device__ unsigned num_threads() const { return size(); }
+  __device__ unsigned thread_rank() const { return __builtin_popcountll(lanes & ((1ull << __lane_id()) - 1)); }
+  __device__ void sync() const { sync_lanes(); }
+
+  template <class T>
+  __device__ T shfl(T value, unsigned rank) const {
+    unsigned long long left = lanes;
+    for (rank %= size(); rank; --rank) left &= left - 1;
+    return each_word(value, [=](int word) { return __shfl(word, __builtin_ctzll(left)); });
+  }
+  template <class T>
+  __device__ T shfl_up(T value, unsigned delta) const {
+    return shfl(value, thread_rank() < delta ? thread_rank() : thread_rank() - delta);
+  }
+};
+
+}  // namespace rocbuild
+
+namespace cooperative_groups {
+
+template <unsigned size, class Parent, class Label>
+__device__ inline rocbuild::LaneGroup labeled_partition(const thread_block_tile<size, Parent>&, Label label) {
+  const unsigned first = __lane_id() / size * size;
+  unsigned long long alike = 0;
+  for (unsigned lane = first; lane < first + size; ++lane) {
+    const Label other = rocbuild::each_word(label, [=](int word) { return __shfl(word, lane); });
+    alike |= static_cast<unsigned long long>(other == label) << lane;
+  }
+  return {alike & __ballot(true)};
+}
+
+}  // namespace cooperative_groups
 #endif

@@ -4,8 +4,8 @@
 #ifdef __HIPCC__
 #include <rocbuild/halves.h>
 
-template <class T, class = rocbuild::if_scalar<T>> __device__ inline T __ldg(const T* from) { return *from; }
-template <int = 0> __device__ inline __hip_bfloat162 __ldg(const __hip_bfloat162* from) { return *from; }
+template <class T, std::enable_if_t<std::is_class<T>::value, int> = 0>
+__device__ inline T __ldg(const T* from) { return *from; }
 
 ROCBUILD_FOR_PAIRS(__hmax2, __hmax)
 ROCBUILD_FOR_PAIRS(__hmin2, __hmin)

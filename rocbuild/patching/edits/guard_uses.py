@@ -36,9 +36,10 @@ class Reading:
         self._cuda: dict[str, Macros] = {}
 
     @cached_property
-    def hip(self) -> Macros:
-        # hipify turns CUDA_VERSION into HIP's version, which has three digits.
-        return self._macros({"CUDA_VERSION": "700"})
+    def hip(self) -> list[Macros]:
+        """hipify turns CUDA_VERSION into HIP's three digits. Only torch's CMake is sure to define those."""
+        as_defined = self._macros({"CUDA_VERSION": "700"})
+        return [as_defined] if self.build.uses_cmake else [as_defined, self._macros({})]
 
     def cuda(self, arch: str) -> Macros:
         """In the pass for this arch, or with none in the host's."""

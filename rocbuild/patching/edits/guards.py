@@ -36,9 +36,9 @@ _FIX = "With --patch, give it a branch that works on any card, or drop the sourc
 class _Choice:
     """A guard, with the branch that HIP takes and the one that nvcc takes for an arch."""
 
-    def __init__(self, guard: Guard, arch: str) -> None:
+    def __init__(self, guard: Guard, hip: Macros, arch: str) -> None:
         self.guard, self.arch = guard, arch
-        self._hip_macros, self._cuda_macros = guard.reading.hip, guard.reading.cuda(arch)
+        self._hip_macros, self._cuda_macros = hip, guard.reading.cuda(arch)
         self._hip_branch = guard.conditional.taken(self._hip_macros, unlike=self._cuda_macros)
         self._cuda_branch = guard.conditional.taken(self._cuda_macros, unlike=self._hip_macros)
 
@@ -149,7 +149,8 @@ def follow_cuda(edit: CudaGuards, work: Workspace) -> list[str]:
         splices: dict[str, list[Splice]] = defaultdict(list)
         unsettled = []
         for guard in find_guards(work.build):
-            choices = (_Choice(guard, arch) for arch in ((_HOST,) if guard.is_on_host else _ARCHS))
+            archs = (_HOST,) if guard.is_on_host else _ARCHS
+            choices = (_Choice(guard, hip, arch) for hip in guard.reading.hip for arch in archs)
             faulty = [choice for choice in choices if choice.fault]
             if portable := next((choice for choice in faulty if choice.is_portable(edit.nvidia_only)), None):
                 splices[guard.file.path] += portable.rewritten()

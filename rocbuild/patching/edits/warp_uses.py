@@ -23,7 +23,7 @@ class Sign(Enum):
     WAVE_WIDTH = auto()
     """One that takes the whole wave, and may be meant to."""
     ANY_WIDTH = auto()
-    """One that gives the same for either size."""
+    """One of CUDA's that gives the same for either size."""
     SIZE = auto()
     """The wave's size is asked for."""
     LANES_32 = auto()
@@ -55,8 +55,8 @@ class Use:
         return line_of(self.file.text, self.offset)
 
     @property
-    def is_certain(self) -> bool:
-        return self.file.certain[self.offset] != " "
+    def key(self) -> tuple[str, int]:
+        return self.file.path, self.offset
 
 
 NAMESPACE = "rocbuild::warp32::"
@@ -78,8 +78,10 @@ _PORTABLE_SIZE = re.compile(
     r"|\bat::cuda::warp_size\(\)"
 )
 _SIZE_NAME = r"(?i:\w*(?:warp|wave|wavefront)_?(?:size|width|threads|lanes)?|\w*lanes)"
+_SAYS_SIZE = re.compile(r"(?i)wa(?:rp|ve|vefront)_?size")
 _SIXTY_FOUR = re.compile(rf"(?:(#\s*define\s+)|\b)({_SIZE_NAME})(?(1)\s+\(?|\s*=\s*)(64)\b")
 _THREAD = r"(?:threadIdx\.x|\b(?i:t(?:hread)?_?i?d?x?|lane\w*))\)?\s*"
+_SPLIT_BY_NAME = re.compile(rf"{_THREAD}[%/&]\s*\(?({_SIZE_NAME})\b")
 _PATTERNS = {
     Sign.FULL_MASK_32: re.compile(r"(?i)\b0xf{8}u?\b"),
     Sign.LANES_32: re.compile(rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|0x1[fF]|32\s*-\s*1)|>>\s*5)[uU]?\b"),
@@ -111,7 +113,7 @@ def size_macros(usage: Usage) -> set[str]:
     for piece in usage.pieces:
         if piece.declaration is None and re.fullmatch(_SIZE_NAME, piece.name):
             macro = parse_definition(piece.code.partition("define")[2].strip())[1]
-            asks = re.search(r"(?i)warp_?size|wavefront_?size", macro.body)
+            asks = _SAYS_SIZE.search(macro.body)
             if macro.parameters is None and (asks or _has_rival(piece.file, piece.name, macro.body)):
                 names.add(piece.name)
     return names
@@ -122,6 +124,10 @@ def find_uses(piece: Piece, usage: Usage, sizes: set[str]) -> list[Use]:
     uses = list(_functions(piece, usage))
     if re.search("(?i)warp|wave|lane", " ".join(piece.words)):  # Most code has none of them.
         uses += [*_library_functions(piece, usage), *_sizes(piece, sizes)]
+        splits = (found for found in _SPLIT_BY_NAME.finditer(file.possible, *span) if found[1] not in sizes)
+        uses += [
+            Use(Sign.LANES_32, file, found.start()) for found in splits if _is_always_32(found[1], usage)
+        ]
     for sign, pattern in _PATTERNS.items():
         if found := pattern.search(file.possible, *span):
             uses.append(Use(sign, file, found.start()))
@@ -131,35 +137,53 @@ def find_uses(piece: Piece, usage: Usage, sizes: set[str]) -> list[Use]:
 
 
 def _functions(piece: Piece, usage: Usage) -> Iterator[Use]:
-    file, code, macros = piece.file, piece.file.possible, piece.file.macros
+    file = piece.file
     # Where the project declares an overload, only the calls in its body count.
     start = piece.declaration.body if piece.declaration and piece.declaration.opening else piece.start
-    for found in _FUNCTION.finditer(code, start, piece.end):
-        name, opening = found[0], skip_space(code, found.end())
-        if name in macros.definitions:
-            continue
-        parts = arguments(code, opening) if code.startswith("(", opening) else []
-        values = [macros.expand(code[slice(*part)]).strip() for part in parts]
-        for_32, for_wave = (*found.span(), NAMESPACE + name.removeprefix("__")), None
-        has_mask = name.endswith("_sync") or (name == "__syncwarp" and bool(parts))
-        mask = _mask_sign(values[0], piece, found.start(), usage) if values and has_mask else None
-        if has_mask and len(parts) > 1 and re.match("__shfl|__any|__all", name):
-            for_wave = found.start(), skip_space(code, parts[1][0]), f"{name.removesuffix('_sync')}("
-        width = values[2 + has_mask :][:1] if "shfl" in name else []
-        if width == ["64"]:
-            yield Use(Sign.WHOLE_WAVE, file, found.start())
-        if mask is Sign.AWARE:
-            yield Use(mask, file, found.start())
-        if mask is Sign.MASK_32 or (has_mask and mask is not Sign.AWARE):
-            yield Use(mask or Sign.MASK_UNKNOWN, file, found.start(), for_32, for_wave)
-        elif name in ("__ballot", "__activemask") and _is_truncated(file, found.start()):
-            yield Use(Sign.MASK_32, file, found.start(), for_32)
-        elif width or name in ("__syncwarp", "__shfl_xor", "__shfl_xor_sync"):
-            if name != "__syncwarp":
-                yield Use(Sign.ANY_WIDTH, file, found.start())
-        else:
-            stands_in = not has_mask and f"{name}_sync" in file.text
-            yield Use(Sign.CUDA_WIDTH if stands_in else Sign.WAVE_WIDTH, file, found.start(), for_32)
+    for found in _FUNCTION.finditer(file.possible, start, piece.end):
+        if found[0] not in file.macros.definitions:
+            yield from _call(found, piece, usage)
+
+
+def _call(found: re.Match[str], piece: Piece, usage: Usage) -> Iterator[Use]:
+    file, name, place, code = piece.file, found[0], found.start(), found.string
+    opening = skip_space(code, found.end())
+    parts = arguments(code, opening) if code.startswith("(", opening) else []
+    values = [file.macros.expand(code[slice(*part)]).strip() for part in parts]
+    for_32 = (*found.span(), NAMESPACE + name.removeprefix("__"))
+    mask = None
+    if name.endswith("_sync") or (name == "__syncwarp" and values):
+        mask = _mask_sign(values.pop(0), piece, place, usage) if values else Sign.MASK_UNKNOWN
+    distance, width = (*values[1:], "", "")[:2] if name.startswith("__shfl") else ("", "")
+    if width == "64" or (
+        name.startswith("__shfl_") and name != "__shfl_sync" and _reaches_32(distance, piece)
+    ):
+        yield Use(Sign.WHOLE_WAVE, file, place)
+    stands_in = not mask and f"{name}_sync" in file.text
+    if mask is Sign.AWARE:
+        yield Use(mask, file, place)
+    if mask in (Sign.MASK_32, Sign.MASK_UNKNOWN):
+        for_wave = None
+        if len(parts) > 1 and name.startswith(("__shfl", "__any", "__all")):
+            for_wave = place, skip_space(code, parts[1][0]), f"{name.removesuffix('_sync')}("
+        yield Use(mask, file, place, for_32, for_wave)
+    elif name in ("__ballot", "__activemask") and _is_truncated(file, place):
+        yield Use(Sign.MASK_32, file, place, for_32)
+    elif width or name.startswith(("__shfl_xor", "__syncwarp")):
+        if mask:  # HIP asserts that all its lanes are active, and one warp of a wave may now run alone.
+            yield Use(Sign.ANY_WIDTH, file, place, for_32)
+        elif stands_in:
+            yield Use(Sign.ANY_WIDTH, file, place)
+    else:
+        yield Use(Sign.CUDA_WIDTH if stands_in else Sign.WAVE_WIDTH, file, place, for_32)
+
+
+def _reaches_32(distance: str, piece: Piece) -> bool:
+    """No lane of a warp is that far from another."""
+    if distance.isdigit():
+        return int(distance) >= 32
+    halving = rf"\b{distance}\s*=\s*32\s*;[^;]*;\s*{distance}\s*(?:/|>>)="
+    return distance.isidentifier() and bool(re.search(halving, piece.code))
 
 
 def _mask_sign(mask: str, piece: Piece, offset: int, usage: Usage) -> Sign:
@@ -240,12 +264,21 @@ def _sizes(piece: Piece, names: set[str]) -> Iterator[Use]:
         if _has_rival(file, found[2], "64"):
             yield Use(Sign.SIZE, file, found.start(3), (*found.span(3), "32"))
         else:
-            yield Use(Sign.LANES_64, file, found.start(3))
-    gives_size = re.search(r"(?i)wa(?:rp|ve|vefront)_?size", piece.name)
+            sign = Sign.WHOLE_WAVE if _SAYS_SIZE.search(found[2]) else Sign.LANES_64
+            yield Use(sign, file, found.start(3))
+    gives_size = _SAYS_SIZE.search(piece.name)
     if gives_size and (found_64 := re.compile(r"\breturn\s+64\b").search(code, *span)):
         yield Use(Sign.WHOLE_WAVE, file, found_64.start())
 
 
 def _has_rival(file: File, name: str, value: str) -> bool:
     """Whether the name is 64 here, and 32 in another branch."""
-    return value.strip("()") == "64" and bool(re.search(rf"\b{name}[\s=(]+32\b", file.text))
+    rivals = re.finditer(rf"\b{name}[\s=(]+32\b", without_comments(file.text))
+    return value.strip("()") == "64" and any(file.certain[found.start()] == " " for found in rivals)
+
+
+def _is_always_32(name: str, usage: Usage) -> bool:
+    definitions = usage.named.get(name, ())
+    return bool(definitions) and all(
+        re.search(rf"\b{name}[\s=(]+32[uU]?[\s);]*$", d.code) for d in definitions
+    )

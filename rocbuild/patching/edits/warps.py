@@ -5,7 +5,7 @@ wherever it or its launcher asks for the size. So is every kernel with which it 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,18 +14,18 @@ from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
 from rocbuild.patching import compatibility
 from rocbuild.patching.edits.warp_uses import NAMESPACE, Sign, Use, find_uses, size_macros
-from rocbuild.patching.usage import Piece, Usage, usages
+from rocbuild.patching.usage import Piece, Usage, follow, usages
 from rocbuild.patching.workspace import Workspace
 from rocbuild.project.tree import Splice
 
 _HEADER = "warp32.h"
-_MASKS = (Sign.MASK_32, Sign.MASK_UNKNOWN)
+_Edits = dict[tuple[str, int], Splice]
 _FIX = (
     "Pass a patch that settles it: a width of 32 and no use of the wave's size, or 64-bit masks throughout."
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Kernel:
     uses: tuple[Use, ...]
     """Those in the kernel, in what it calls, and in what launches it."""
@@ -45,18 +45,21 @@ class _Kernel:
         counts_64 = self.signs.get(Sign.LANES_64) if Sign.AWARE in self.signs else None
         return self.signs.get(Sign.WHOLE_WAVE) or counts_64
 
-    def is_for_32(self, knows_rocm: bool) -> bool:
-        """Whether it takes 32 lanes for granted, though it has no 32-bit mask to show for it."""
-        signs = {use.sign for use in self.uses if use.is_certain or not knows_rocm}
+    def takes_32_for_granted(self, knows_rocm: bool) -> bool:
+        """Though it has no 32-bit mask to show for it."""
+        signs = self.signs.keys()
         if not knows_rocm and Sign.AWARE not in signs:
             return True
-        if self.signs.keys() & {Sign.LANES_64, Sign.WHOLE_WAVE}:
+        if signs & {Sign.LANES_64, Sign.WHOLE_WAVE}:
             return False
-        if Sign.SIZE in self.signs:  # Then only the mixture is a fault.
-            return Sign.LANES_32 in signs and Sign.CUDA_WIDTH in signs
-        return Sign.CUDA_WIDTH in signs or (
-            Sign.LANES_32 in signs and bool(signs & {Sign.WAVE_WIDTH, *_MASKS})
-        )
+        if Sign.SIZE in signs:  # Then only the mixture is a fault.
+            return Sign.LANES_32 in signs and bool(signs & {Sign.CUDA_WIDTH, Sign.ANY_WIDTH})
+        takes_wave = signs & {Sign.WAVE_WIDTH, Sign.MASK_UNKNOWN}
+        return Sign.CUDA_WIDTH in signs or (Sign.LANES_32 in signs and bool(takes_wave))
+
+    @property
+    def edits_for_32(self) -> _Edits:
+        return {use.key: use.for_32 for use in self.uses if use.for_32}
 
 
 def keep_warps(_: object, work: Workspace) -> list[str]:
@@ -64,36 +67,39 @@ def keep_warps(_: object, work: Workspace) -> list[str]:
     sources = usages(build, (path for path in build.units if not build.is_host(path)))
     known: dict[Piece, list[Use]] = {}
     kernels = [kernel for usage in sources.values() for kernel in _kernels(usage, known, work.knows_rocm)]
-    sharing: dict[tuple[str, int], list[_Kernel]] = defaultdict(list)
-    for kernel in kernels:
-        for use in kernel.uses:
-            if use.for_32 and use.sign is not Sign.MASK_32:
-                sharing[use.file.path, use.offset].append(kernel)
-
-    edits: dict[tuple[str, int], Splice | None] = {}
-    for kernel in kernels:
-        if not (kernel.mask_32 or kernel.is_for_32(work.knows_rocm)):
-            continue
-        group = _group(kernel, sharing)
-        obstacle = next(filter(None, (each.needs_whole_wave for each in group)), None)
-        if obstacle is None or 64 not in work.context.waves:
-            chosen = group if obstacle is None else [kernel] if kernel.mask_32 else []
-            edits |= {
-                (use.file.path, use.offset): use.for_32 for each in chosen for use in each.uses if use.for_32
-            }
-        else:
-            edits = dict(_in_doubt(kernel, obstacle, work)) | edits
-
     splices = defaultdict(list)
-    for (path, _offset), splice in edits.items():
-        if splice:
-            splices[path].append(splice)
+    for (path, _offset), splice in _choose_edits(kernels, work).items():
+        splices[path].append(splice)
     for path, found in splices.items():
         work.tree.splice(path, found)
     if callers := [path for path, found in splices.items() if any(NAMESPACE in text for *_, text in found)]:
         compatibility.install(work, _HEADER, ())
         compatibility.include(work, build, callers, f"#include <rocbuild/{_HEADER}>\n")
     return [f"{path}: {count(len(found), 'place')}" for path, found in sorted(splices.items())]
+
+
+def _choose_edits(kernels: list[_Kernel], work: Workspace) -> _Edits:
+    sharing = defaultdict(list)
+    for kernel in kernels:
+        for use in kernel.uses:
+            if use.for_32 and use.sign is not Sign.MASK_32:
+                sharing[use.key].append(kernel)
+    edits: _Edits = {}
+    settled: set[_Kernel] = set()
+    for kernel in kernels:
+        if kernel in settled or not (kernel.mask_32 or kernel.takes_32_for_granted(work.knows_rocm)):
+            continue
+        group = _group(kernel, sharing)
+        obstacle = next(filter(None, (each.needs_whole_wave for each in group)), None)
+        if obstacle is None:
+            settled.update(group)
+            for member in group:
+                edits |= member.edits_for_32
+        elif 64 in work.context.waves:
+            edits = _in_doubt(kernel, obstacle, work) | edits
+        elif kernel.mask_32:
+            edits |= kernel.edits_for_32
+    return edits
 
 
 def _kernels(usage: Usage, known: dict[Piece, list[Use]], knows_rocm: bool) -> Iterator[_Kernel]:
@@ -118,44 +124,30 @@ def _kernels(usage: Usage, known: dict[Piece, list[Use]], knows_rocm: bool) -> I
     for piece in usage.pieces:
         if piece in covered or piece.name in sizes:
             continue
-        if knows_rocm:
-            counts = (
-                (piece in used or not piece.is_on_demand)
-                and "_sync" in piece.code
-                and _Kernel(uses([piece])).mask_32
-            )
-        else:
-            counts = next((use for use in uses([piece]) if use.for_32), None)
-        if counts:
+        if knows_rocm and ("_sync" not in piece.code or (piece.is_on_demand and piece not in used)):
+            continue
+        alone = _Kernel(uses([piece]))
+        if alone.mask_32 if knows_rocm else alone.edits_for_32:
             yield _Kernel(uses(usage.callees([piece], is_part)))
 
 
-def _group(kernel: _Kernel, sharing: dict[tuple[str, int], list[_Kernel]]) -> list[_Kernel]:
+def _group(kernel: _Kernel, sharing: Mapping[tuple[str, int], list[_Kernel]]) -> list[_Kernel]:
     """The kernels that an edit for this one would reach."""
-    group, seen = [kernel], {id(kernel)}
-    for member in group:  # grows as it is walked
-        for use in member.uses:
-            for other in sharing.get((use.file.path, use.offset), ()):
-                if id(other) not in seen:
-                    seen.add(id(other))
-                    group.append(other)
-    return group
+    return follow(
+        [kernel], lambda member: (other for use in member.uses for other in sharing.get(use.key, ()))
+    )
 
 
-def _in_doubt(
-    kernel: _Kernel, obstacle: Use, work: Workspace
-) -> Iterator[tuple[tuple[str, int], Splice | None]]:
+def _in_doubt(kernel: _Kernel, obstacle: Use, work: Workspace) -> _Edits:
     """The least that makes its masks compile, where it cannot be given 32 throughout."""
     use = kernel.mask_32 or kernel.signs.get(Sign.CUDA_WIDTH)
     if use is None or (work.knows_rocm and not kernel.mask_32):
-        return
-    message = (
-        f"{use.place} is written for warps of 32, but runs with {obstacle.place}, which takes the whole wave."
-    )
+        return {}
+    message = f"{use.place} is written for warps of 32, but runs with {obstacle.place}, which takes the wave."
     if not work.knows_rocm:
         raise PatchError(message, fix=f"{_FIX} Or build only for cards with waves of 32.")
     work.doubts.append(Finding("warp-mask", "warning", message, _FIX, file=use.file.path, line=use.line))
-    knows_size = bool(kernel.signs.keys() & {Sign.SIZE, Sign.LANES_64, Sign.AWARE})
-    for each in kernel.uses:
-        if each.sign in _MASKS:
-            yield (each.file.path, each.offset), each.for_wave if knows_size else each.for_32
+    takes_wave = Sign.SIZE in kernel.signs or (kernel.needs_whole_wave and Sign.LANES_32 not in kernel.signs)
+    masks = (each for each in kernel.uses if each.sign in (Sign.MASK_32, Sign.MASK_UNKNOWN))
+    edits = {each.key: each.for_wave if takes_wave else each.for_32 for each in masks}
+    return {key: edit for key, edit in edits.items() if edit}

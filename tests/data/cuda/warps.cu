@@ -47,6 +47,10 @@ __global__ void lane(const int* in, long long* out) { out[threadIdx.x] = threadI
 __global__ void tile_sum(const int* in, long long* out) {
   out[threadIdx.x] = cg::reduce(cg::tiled_partition<32>(cg::this_thread_block()), in[threadIdx.x], cg::plus<int>());
 }
+__global__ void labeled(const int* in, long long* out) {
+  const auto alike = cg::labeled_partition(cg::tiled_partition<32>(cg::this_thread_block()), in[threadIdx.x] % 5);
+  out[threadIdx.x] = cg::reduce(alike, in[threadIdx.x], cg::plus<int>());
+}
 __global__ void tile_scan(const int* in, long long* out) {
   out[threadIdx.x] = cg::exclusive_scan(cg::tiled_partition<8>(cg::this_thread_block()), in[threadIdx.x]);
 }
