@@ -3,19 +3,17 @@
 import re
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from packaging.utils import canonicalize_name
 from typer import Option
 
-from rocbuild.base.errors import CheckError, InputError, RocbuildError
-from rocbuild.base.progress import Progress
+from rocbuild.base.errors import InputError, RocbuildError
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import count
 from rocbuild.catalog.arches import parse_archs
@@ -26,19 +24,14 @@ from rocbuild.cli.options import build_options
 from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import duration, reporting
 from rocbuild.cli.verify import show_findings
-from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
-from rocbuild.deploy.earlier import Earlier
+from rocbuild.deploy.builds import Builds
+from rocbuild.deploy.companions import require_torch
 from rocbuild.deploy.engine import Engine, find_wheels, read_engine
-from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
+from rocbuild.deploy.environment import Installed, Options
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
-from rocbuild.deploy.next_stack import is_unserved, next_stack
-from rocbuild.deploy.supplies import require_runtime
-from rocbuild.deploy.torch_archs import LACKING
-from rocbuild.deploy.torch_index import for_rocm
-from rocbuild.driver import build
 from rocbuild.host.cards import find_cards, native_archs
-from rocbuild.plan.model import Plan, Request
+from rocbuild.plan.model import Request
 from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
 from rocbuild.store.urls import Secrets, local_path
@@ -107,7 +100,8 @@ def command(
         options_with = (word for name in added or () for word in ("--with", name))
         asked = replace(request, command=("install", *options_with, "--into", str(into)))
         given = _given(request, engine)
-        built, installed = _install_on_a_stack_that_serves(asked, given, others, options, store, progress)
+        builds = Builds(asked, others, announce_plan, plan_for, store, progress)
+        built, installed = builds.install(given, options)
     if as_json:
         output.json_object(_fields(installed))
     else:
@@ -160,97 +154,6 @@ def _given(request: Request, profile: str | None) -> Engine | None:
     engine = read_engine(find_wheels(target), load_profile(profile) if profile else None)
     archs = parse_archs(request.archs, native_archs(find_cards()))
     return engine.narrowed(archs) if archs else engine
-
-
-def _install_on_a_stack_that_serves(
-    request: Request,
-    given: Engine | None,
-    others: Sequence[Engine | str],
-    options: Options,
-    store: Store,
-    progress: Progress,
-) -> tuple[Engine, Installed]:
-    """Where the installed torch belies the tables, the engine is built again for the next stack."""
-    earlier = Earlier(Folder(options.into.resolve()), options.without)
-    unserved = earlier.latest.origin.unserved if earlier.latest else ()
-    if options.torch_index and (
-        request.torch or request.rocm
-    ):  # This index's build may have what that lacked.
-        unserved = ()
-    first, asked = given or announce_plan(request, store, progress), request
-    while True:
-        options = replace(options, unserved=unserved)
-        if (
-            isinstance(first, Plan)
-            and not options.emulate
-            and is_unserved(first.stack, first.archs, unserved)
-        ):
-            later = next_stack(request, first, unserved, lambda each: plan_for(each, store, progress))
-            old, new = first.toolchain, later.toolchain
-            progress.note(
-                f"torch {old.torch} for ROCm {old.rocm} lacks the card's code, so {later.profile.name} "
-                f"{later.version} is built with torch {new.torch} and ROCm {new.rocm}"
-            )
-            mirror = options.torch_index and for_rocm(options.torch_index, old.rocm, new.rocm)
-            asked = replace(request, torch=new.torch, rocm=new.rocm)
-            first, options = later, replace(options, torch_index=mirror)
-        with TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
-            built = _builds(asked, first, others, earlier, options, Path(scratch), store, progress)
-            try:
-                return built, install(built, options, store, progress)
-            except CheckError as error:
-                cards = [
-                    each.arch for each in error.findings if each.kind == LACKING and each.severity == "error"
-                ]
-                if given or not cards:
-                    raise
-                used = built.record.toolchain
-                unserved += tuple((used.torch, used.rocm, str(card)) for card in cards)
-
-
-def _builds(
-    request: Request,
-    first: Engine | Plan,
-    others: Sequence[Engine | str],
-    earlier: Earlier,
-    options: Options,
-    folder: Path,
-    store: Store,
-    progress: Progress,
-) -> Engine:
-    """All are planned and compared before the first is compiled."""
-    fit = Fit.of(first)
-    earlier.check_engine(fit.name, fit.distributions)
-    if others:
-        require_torch(fit.name, bool(fit.torch))
-    if not fit.torch:
-        require_runtime(fit.rocm)
-
-    def planned(other: Engine | str) -> tuple[Request, Engine | Plan]:
-        same = Request(
-            str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *request.command[-2:])
-        )
-        same = replace(same, toolchain=request.toolchain, python=request.python, jobs=request.jobs)
-        return same, announce_plan(same, store, progress) if isinstance(other, str) else other
-
-    builds = [(request, first), *map(planned, others)]
-    named = {name for _, each in builds for name in Fit.of(each).distributions}
-    for added in earlier.added:
-        if earlier.latest and named.isdisjoint(added.distributions):
-            progress.note(f"Keeping {added.name}, which an earlier --with added")
-            builds.append(planned(remembered(added, earlier.latest, fit)))
-    check_together(fit, [Fit.of(each) for _, each in builds[1:]])
-    if plans := [each for _, each in builds if isinstance(each, Plan)]:
-        check_before_compiling(plans[0].stack, options, folder, store)
-
-    def made(asked: Request, each: Engine | Plan) -> Engine:
-        if isinstance(each, Engine):
-            return each
-        outcome = build.build(asked, each, build.Options(folder), store, progress)
-        return read_engine(outcome.wheels, load_profile(asked.profile))
-
-    engine, *rest = (made(asked, each) for asked, each in builds)
-    return replace(engine, added=tuple(each.narrowed(fit.archs) for each in rest))
 
 
 def _changes(installed: Installed) -> dict[str, dict[str, str]]:

@@ -21,8 +21,9 @@ from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
-from rocbuild.deploy.lock import Added, Lock, Wanted, release_date, resolve, today, with_fresh_links
+from rocbuild.deploy.lock import Added, Lock, today
 from rocbuild.deploy.proof import Proof, prove
+from rocbuild.deploy.resolution import Wanted, release_date, resolve, with_fresh_links
 from rocbuild.deploy.room import require_room, size_beside_torch
 from rocbuild.deploy.supplies import Supplies, find_supplies, runtime_supplies, stack_of
 from rocbuild.deploy.venv import Venv, as_published

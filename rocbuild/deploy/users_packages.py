@@ -13,7 +13,8 @@ from rocbuild.binary.distribution import Distribution
 from rocbuild.deploy.earlier import Earlier
 from rocbuild.deploy.engine import pythons_of
 from rocbuild.deploy.inventory import Inventory
-from rocbuild.deploy.lock import Lock, is_cuda_only
+from rocbuild.deploy.lock import Lock
+from rocbuild.deploy.resolution import is_cuda_only
 from rocbuild.deploy.wheel_files import pack
 
 _INSTALLERS_NOTES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")

@@ -9,8 +9,9 @@ import pytest
 
 from rocbuild.base.errors import CheckError
 from rocbuild.base.findings import Finding
-from rocbuild.cli import install as command
-from rocbuild.deploy import proof
+from rocbuild.base.progress import SILENT
+from rocbuild.deploy import builds, proof
+from rocbuild.deploy.environment import Options
 from rocbuild.deploy.next_stack import next_stack
 from rocbuild.deploy.torch_archs import LACKING, check_archs
 from rocbuild.host.python import read_torch
@@ -167,37 +168,21 @@ def planned(request, *_):
     return plan(archs=request.archs, torch=request.torch, rocm=request.rocm)
 
 
-def test_a_torch_that_belies_the_tables_gives_way_to_the_next_stack(cli, tmp_path, monkeypatch):
-    tried = []
-
-    def builds(request, first, *_):
-        return SimpleNamespace(record=SimpleNamespace(toolchain=first.toolchain))
-
+def test_a_torch_that_belies_the_tables_gives_way_to_the_next_stack(tmp_path, monkeypatch):
     def install(built, options, *_):
-        tried.append((built.record.toolchain.torch, built.record.toolchain.rocm, options.torch_index))
-        if len(tried) == 1:
+        if built.record.toolchain.rocm == "6.4":
             raise CheckError("failed", findings=[Finding(LACKING, "error", "no code", arch="gfx1100")])
-        raise CheckError(f"remembering {options.unserved}")
+        return options
 
-    for name, stand_in in (
-        ("announce_plan", planned),
-        ("plan_for", planned),
-        ("_builds", builds),
-        ("install", install),
-    ):
-        monkeypatch.setattr(command, name, stand_in)
-    outcome = cli(
-        "install",
-        "aphrodite",
-        "--arch",
-        "gfx1100",
-        "--into",
-        tmp_path / "new",
-        "--torch-index",
-        "https://h.test/rocm6.4",
-    )
-    assert tried == [("2.9.0", "6.4", "https://h.test/rocm6.4"), ("2.9.0", "6.3", "https://h.test/rocm6.3")]
-    assert "remembering (('2.9.0', '6.4', 'gfx1100'),)" in outcome.err
+    monkeypatch.setattr(builds, "install", install)
+    monkeypatch.setattr(builds.Builds, "_make", lambda _, first, *__: SimpleNamespace(record=first))
+    request = Request("aphrodite", ("gfx1100",))
+    asked = Options(tmp_path, torch_index="https://h.test/rocm6.4")
+
+    built, used = builds.Builds(request, (), planned, planned, None, SILENT).install(None, asked)
+
+    assert (built.record.toolchain.torch, built.record.toolchain.rocm) == ("2.9.0", "6.3")
+    assert (used.torch_index, used.unserved) == ("https://h.test/rocm6.3", (("2.9.0", "6.4", "gfx1100"),))
 
 
 def test_the_next_stack_stays_within_what_was_typed():

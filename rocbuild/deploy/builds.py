@@ -1,0 +1,111 @@
+"""From a command to the wheels that `install` needs: the engine's, and those of the packages beside it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rocbuild.base.errors import CheckError
+from rocbuild.base.progress import Progress
+from rocbuild.catalog.profiles import load_profile
+from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
+from rocbuild.deploy.earlier import Earlier
+from rocbuild.deploy.engine import Engine, read_engine
+from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
+from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.next_stack import is_unserved, next_stack
+from rocbuild.deploy.supplies import require_runtime
+from rocbuild.deploy.torch_archs import LACKING
+from rocbuild.deploy.torch_index import for_rocm
+from rocbuild.driver import build
+from rocbuild.plan.model import Plan, Request
+from rocbuild.store import Store
+
+Planner = Callable[[Request, Store, Progress], Plan]
+
+
+@dataclass(frozen=True)
+class Builds:
+    request: Request
+    others: Sequence[Engine | str]
+    """What `--with` names: wheels, or a profile."""
+    announce: Planner
+    plan: Planner
+    """For a plan that is only being considered."""
+    store: Store
+    progress: Progress
+
+    def install(self, given: Engine | None, options: Options) -> tuple[Engine, Installed]:
+        """Where the installed torch belies the tables, the engine is built again for the next stack."""
+        earlier = Earlier(Folder(options.into.resolve()), options.without)
+        # A torch that is named along with its index may be another build than the one that failed.
+        is_named = options.torch_index and (self.request.torch or self.request.rocm)
+        if earlier.latest and not is_named:
+            options = replace(options, unserved=earlier.latest.origin.unserved)
+        first, request = given or self.announce(self.request, self.store, self.progress), self.request
+        while True:
+            unserved = () if options.emulate else options.unserved
+            if isinstance(first, Plan) and is_unserved(first.stack, first.archs, unserved):
+                first, options = self._move_on(first, options)
+                request = replace(request, torch=first.toolchain.torch, rocm=first.toolchain.rocm)
+            with TemporaryDirectory(prefix="rocbuild-wheels-") as scratch:
+                built = self._make(first, request, earlier, options, Path(scratch))
+                try:
+                    return built, install(built, options, self.store, self.progress)
+                except CheckError as error:
+                    used, errors = (
+                        built.record.toolchain,
+                        [f for f in error.findings if f.severity == "error"],
+                    )
+                    lacking = [(used.torch, used.rocm, str(f.arch)) for f in errors if f.kind == LACKING]
+                    if given or not lacking:
+                        raise
+                    options = replace(options, unserved=(*options.unserved, *lacking))
+
+    def _move_on(self, failed: Plan, options: Options) -> tuple[Plan, Options]:
+        found = next_stack(
+            self.request, failed, options.unserved, lambda each: self.plan(each, self.store, self.progress)
+        )
+        old, new = failed.toolchain, found.toolchain
+        self.progress.note(
+            f"torch {old.torch} for ROCm {old.rocm} lacks the card's code, so {found.profile.name} "
+            f"{found.version} is built with torch {new.torch} and ROCm {new.rocm}"
+        )
+        mirror = options.torch_index and for_rocm(options.torch_index, old.rocm, new.rocm)
+        return found, replace(options, torch_index=mirror)
+
+    def _make(
+        self, first: Engine | Plan, request: Request, earlier: Earlier, options: Options, folder: Path
+    ) -> Engine:
+        """All are planned and compared before the first is compiled."""
+        fit = Fit.of(first)
+        earlier.check_engine(fit.name, fit.distributions)
+        if self.others:
+            require_torch(fit.name, bool(fit.torch))
+        if not fit.torch:
+            require_runtime(fit.rocm)
+        builds = [(request, first), *(self._beside(fit, other) for other in self.others)]
+        named = {name for _, each in builds for name in Fit.of(each).distributions}
+        for added in earlier.added:
+            if earlier.latest and named.isdisjoint(added.distributions):
+                self.progress.note(f"Keeping {added.name}, which an earlier --with added")
+                builds.append(self._beside(fit, remembered(added, earlier.latest, fit)))
+        check_together(fit, [Fit.of(each) for _, each in builds[1:]])
+        if plans := [each for _, each in builds if isinstance(each, Plan)]:
+            check_before_compiling(plans[0].stack, options, folder, self.store)
+        engine, *rest = (self._built(asked, each, folder) for asked, each in builds)
+        return replace(engine, added=tuple(each.narrowed(fit.archs) for each in rest))
+
+    def _beside(self, fit: Fit, other: Engine | str) -> tuple[Request, Engine | Plan]:
+        own = self.request
+        same = Request(
+            str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *own.command[-2:])
+        )
+        same = replace(same, toolchain=own.toolchain, python=own.python, jobs=own.jobs)
+        return same, self.announce(same, self.store, self.progress) if isinstance(other, str) else other
+
+    def _built(self, request: Request, planned: Engine | Plan, folder: Path) -> Engine:
+        if isinstance(planned, Engine):
+            return planned
+        outcome = build.build(request, planned, build.Options(folder), self.store, self.progress)
+        return read_engine(outcome.wheels, load_profile(request.profile))

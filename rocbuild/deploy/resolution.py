@@ -1,0 +1,177 @@
+"""Resolving an engine's dependencies as they were on a date."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from rocbuild.base import process, schema
+from rocbuild.base.errors import UnavailableError
+from rocbuild.base.findings import Finding
+from rocbuild.base.resources import data_file
+from rocbuild.base.versions import parse_version
+from rocbuild.catalog import stack
+from rocbuild.deploy import torch_index, uv
+from rocbuild.deploy.engine import Engine
+from rocbuild.deploy.limits import NO_SOLUTION, Limits
+from rocbuild.deploy.lock import Lock, Origin, today, with_absolute_paths
+from rocbuild.deploy.network_facing import network_facing
+from rocbuild.deploy.supplies import Supplies
+from rocbuild.index import Index
+
+_REFUSED = "could not be queried"
+"""uv's hint about an index that answered 401 or 403."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    engine: Engine
+    supplies: Supplies
+    wheels: Sequence[Path]
+    """The copies of the engine's wheels and the data wheels. Their paths hold their hashes."""
+
+    def limits(self) -> Limits:
+        limits = Limits.of(self.engine.install, self.supplies.excluded)
+        limits.constraints += network_facing().ceilings_for(self.engine)
+        return limits
+
+    @property
+    def digest(self) -> str:
+        asked = (self.supplies.from_torch_index, self.supplies.from_package_index)
+        stand_in = self.supplies.emulated and self.supplies.torch_index
+        limits = self.limits()
+        wheels = [wheel.parts[-2:] for wheel in self.wheels]
+        inputs = (
+            wheels,
+            asked,
+            stand_in,
+            limits.excludes,
+            limits.overrides,
+            limits.constraints,
+            *self.engine.install.extras,
+            network_facing().packages,
+        )
+        return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def release_date(engine: Engine, index: Index) -> date | None:
+    """The day on which the engine's release reached the package index, if that says."""
+    source, version = engine.record.source, parse_version(engine.record.version)
+    package = source.location if source.kind == "index" else engine.profile.source.package
+    files = (
+        index.find(package, lambda file: file.version == version and bool(file.uploaded)) if package else []
+    )
+    return min((date.fromisoformat(file.uploaded[:10]) for file in files), default=None)
+
+
+def resolve(
+    wanted: Wanted, python: Path, series: str, as_of: date, run: uv.Uv, pins: Sequence[str] = ()
+) -> Lock:
+    output = run.cwd / "pylock.resolved.toml"
+    (run.cwd / "pyproject.toml").write_text(tomli_w.dumps(_project(wanted)), encoding="utf-8")
+    limits = wanted.limits()
+    limits.constraints += pins
+    options = ["--python", str(python), "--quiet", *_cutoff(wanted, as_of)]
+    if wanted.supplies.index_has_more:  # Its old copies of common packages must not hide the newer ones.
+        options.append("--index-strategy=unsafe-best-match")
+
+    def compile_once() -> process.Result:
+        output.unlink(missing_ok=True)  # uv would prefer the versions in it.
+        return run.run("pip", "compile", "pyproject.toml", "-o", output, *options, *limits.options(run.cwd))
+
+    while True:
+        result = limits.attempt(compile_once, wanted.engine.requirements)
+        if not result.ok:
+            raise _unresolved(result, wanted, as_of, run)
+        data = schema.read_toml(output)
+        if not (unwanted := list(_for_cuda_only(data))):
+            break
+        limits.excludes += unwanted
+        message = f"Left out, as they serve only NVIDIA's cards: {', '.join(unwanted)}."
+        limits.findings.append(Finding("package-left-out", "info", message))
+
+    data = with_absolute_paths(data, output.parent)
+    origin = Origin(
+        inputs=wanted.digest,
+        python=series,
+        as_of=as_of,
+        torch_index=torch_index.public_form(wanted.supplies.torch_index),
+        findings=tuple(limits.findings),
+    )
+    return Lock({**data, "created-by": "rocbuild", "requires-python": f"=={series}.*"}, origin)
+
+
+def with_fresh_links(lock: Lock, wanted: Wanted, python: Path, run: uv.Uv) -> Lock:
+    pins = [
+        f"{name}=={version}" for name, version in lock.packages.items() if version and name not in lock.wheels
+    ]
+    return lock.with_links_of(resolve(wanted, python, lock.origin.python, lock.origin.as_of, run, pins))
+
+
+def is_cuda_only(name: str) -> bool:
+    patterns = schema.read_toml(data_file("cuda-only.toml"))["packages"]
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _project(wanted: Wanted) -> dict[str, Any]:
+    """Only a project can tie packages to an index. The general one has CUDA builds under the same names."""
+    supplies = wanted.supplies
+    extras = {
+        each.name: ",".join(build.profile.install.extras)
+        for build in wanted.engine.builds
+        for each in build.wheels
+    }
+    local = [f"{w.name.partition('-')[0]}[{extras.get(w.name, '')}] @ {w.as_uri()}" for w in wanted.wheels]
+    needs = [*local, *supplies.from_torch_index, *supplies.from_package_index]
+    if wanted.engine.needs.needs_triton:
+        needs.append("setuptools")  # Old Tritons import it without requiring it.
+    index = {"name": "torch", "url": supplies.torch_index, "explicit": not supplies.index_has_more}
+    index["exclude-newer"] = False  # It may give no dates.
+    if Path(supplies.torch_index).is_dir() and any(Path(supplies.torch_index).glob("*.whl")):
+        index["format"] = "flat"
+    sources = {Requirement(text).name: {"index": "torch"} for text in supplies.from_torch_index}
+    return {
+        "project": {"name": "rocbuild-environment", "version": "0", "dependencies": needs},
+        "tool": {"uv": {"index": [index], "sources": sources} if supplies.torch_index else {}},
+    }
+
+
+def _cutoff(wanted: Wanted, as_of: date) -> Iterator[str]:
+    if as_of < today():
+        yield f"--exclude-newer={as_of + timedelta(days=1)}T00:00:00Z"
+        # The first are chosen for the card, whatever their age, and the others need their security fixes.
+        for text in (*wanted.supplies.from_package_index, *network_facing().packages):
+            yield f"--exclude-newer-package={Requirement(text).name}=false"
+
+
+def _unresolved(result: process.Result, wanted: Wanted, as_of: date, run: uv.Uv) -> UnavailableError:
+    for text in wanted.supplies.from_torch_index:
+        if Requirement(text).name in result.output and (cause := torch_index.why_lacking(text, run)):
+            return cause
+    if _REFUSED in result.output:
+        return uv.failure(
+            "A package index refused the login", result, "Check the password in pip's settings."
+        )
+    if NO_SOLUTION not in result.output:
+        index = run.secrets.hidden(wanted.supplies.torch_index)
+        fix = f"torch comes from {index}, and --torch-index names a mirror. The rest follows pip's settings."
+        fix = fix if index else "The packages follow pip's settings."
+        return uv.failure("uv could not read the dependencies", result, fix)
+    later = "Try a later --as-of, or --as-of now. " if as_of < today() else ""
+    fix = f"{later}A profile's [install] table can exclude or override a package."
+    return uv.failure(f"The dependencies do not resolve as of {as_of}", result, fix)
+
+
+def _for_cuda_only(data: dict[str, Any]) -> Iterator[str]:
+    names = [canonicalize_name(each["name"]) for each in data["packages"]]
+    yield from filter(is_cuda_only, names)
+    # A torch that rocbuild does not know brings a Triton of its own, whose files this one would overwrite.
+    if len({*names} & {*stack.table().tritons}) > 1 and "triton" in names:
+        yield "triton"
