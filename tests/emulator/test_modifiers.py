@@ -48,6 +48,8 @@ EVERYWHERE = [
     ("v_pk_add_f16 v6, v0, v2 neg_lo:[1,0] neg_hi:[0,1]", (halves(1, 2), halves(10, 20)), halves(9, -18)),
     ("v_pk_mul_f16 v6, v0, 2.0 op_sel_hi:[1,0]", (halves(1, 3),), halves(2, 6)),
     ("v_pk_mul_f16 v6, v0, v0 clamp", (halves(0.5, 3),), halves(0.25, 1)),
+    ("v_dot2_f32_f16 v6, v0, v2, v4 clamp", (halves(1, 2), halves(3, 4), f32(5)), f32(16)),
+    ("v_dot2_f32_f16 v6, v0, v2, v4 clamp", (halves(1, 2), halves(3, -4), f32(0)), f32(-5)),
     ("v_pk_add_i16 v6, v0, v2 clamp", (0x7FFF_8000, 0x0001_FFFF), 0x7FFF_8000),
     ("v_pk_sub_u16 v6, v0, v2 clamp", (0x0005_0005, 0x0002_0009), 0x0003_0000),
     (
@@ -132,6 +134,7 @@ def test_modifiers(arch, tmp_path):
     [
         ("image_sample v0, v[0:1], s[0:7], s[8:11] dmask:0x1", "the instruction"),
         ("v_mul_u32_u24_e64 v0, v1, v2 clamp", "the modifier clamp"),
+        ("v_dot2_f32_bf16 v0, v1, v2, v3 clamp", "the modifier clamp"),
         ("ds_read_b32 v0, v1 gds", "the modifier gds"),
         ("v_mov_b32_e32 v0, src_pops_exiting_wave_id", "an operand"),
         ("v_add_f32_e32 v0, v1, v2, v3", "this form of the instruction"),

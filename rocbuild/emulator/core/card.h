@@ -14,9 +14,9 @@ struct Card {
   // gfx90a is version 9.0.10, and gfx1151 is 11.5.1.
   u32 version() const { return strtoul(arch + 3, nullptr, 16); }
   u32 generation() const { return (version() >> 12) * 10 + (version() >> 8 & 15); }
-  bool packs_thread_ids() const {
-    return generation() >= 11 || (generation() == 9 && version() >= 0x90a && version() != 0x90c);
-  }
+  // From gfx90a on, CDNA's accumulators and vector registers are parts of one file.
+  bool has_unified_registers() const { return generation() == 9 && version() >= 0x90a && version() != 0x90c; }
+  bool packs_thread_ids() const { return generation() >= 11 || has_unified_registers(); }
 };
 
 inline constexpr Card CARDS[] = {

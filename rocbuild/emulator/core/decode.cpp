@@ -79,6 +79,20 @@ u32 take_condition(std::string& name) {
   return 0;
 }
 
+Registers registers_named(Text text) {
+  Registers named = {};
+  size_t split = text.find(" :: ");
+  if (split != Text::npos) named = registers_named(text.substr(split + 4));
+  for (const Operand& operand : Statement(text.substr(0, split)).operands) {
+    u16 end = operand.index + operand.count;
+    if (operand.kind == Operand::SCALAR && operand.index < VCC) named.scalars = greater(named.scalars, end);
+    if (operand.kind != Operand::VECTOR) continue;
+    if (operand.index < FIRST_ACCUMULATOR) named.vectors = greater(named.vectors, end);
+    else named.accumulators = greater<u16>(named.accumulators, end - FIRST_ACCUMULATOR);
+  }
+  return named;
+}
+
 Decoded decode(Text text, const Card& card) {
   for (Text prefix : IDLE_PREFIXES)
     if (text.starts_with(prefix)) return instruction([](Wave&) {});

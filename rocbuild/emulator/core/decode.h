@@ -5,6 +5,7 @@
 #include "syntax.h"
 
 Decoded decode(Text text, const Card& card);
+Registers registers_named(Text text);
 
 // Each returns null for an instruction of another family.
 Decoded decode_flow(Statement& statement);

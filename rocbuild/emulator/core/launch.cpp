@@ -34,6 +34,13 @@ struct StandardArithmetic {
   ~StandardArithmetic() { _mm_setcsr(saved); }
 };
 
+[[noreturn]] void exceed(Registers granted, Registers needs) {
+  constexpr char message[] = "the kernel's descriptor grants only %u %s registers";
+  if (needs.vectors > granted.vectors) fail("register", format(message, granted.vectors, "vector"));
+  if (needs.scalars > granted.scalars) fail("register", format(message, granted.scalars, "scalar"));
+  fail("register", format(message, granted.accumulators, "accumulator"));
+}
+
 class Workgroup {
  public:
   void start(const Dispatch& dispatch, Shape at, u64 seed) {
@@ -78,7 +85,12 @@ class Workgroup {
     try {
       for (; wave.state == Wave::RUNNING && steps < WAVE_TURN; steps++) {
         line = wave.next++;
-        if (!line->instruction) line->instruction = decode(line->text, wave.code->card);
+        if (!line->instruction) {
+          line->instruction = decode(line->text, wave.code->card);
+          line->needs = registers_named(line->text);
+        }
+        // A function's lines serve every kernel that calls it, so this is asked each time.
+        if (!wave.granted.holds(line->needs)) exceed(wave.granted, line->needs);
         line->instruction->run(wave);
       }
     } catch (Fault& fault) {

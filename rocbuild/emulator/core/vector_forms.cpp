@@ -91,8 +91,9 @@ Decoded decode_vector(Statement& statement, const Card& card) {
   const Entry* entry = card.fnuz ? find_entry(name + ":fnuz") : nullptr;
   if (!entry) entry = find_entry(name);
   if (!entry || !entry->vector) return nullptr;
-  if (statement.take("clamp")) {
-    if (entry->result.kind == Type::FLOAT) made->clamps = true;
+  // AMD's own __ockl_fdot2 always sets the bit and returns sums of any size, so cards ignore it there.
+  if (statement.take("clamp") && name != "v_dot2_f32_f16") {
+    if (entry->result.kind == Type::FLOAT && !name.starts_with("v_dot")) made->clamps = true;
     else if (!(entry = find_entry(name + ":clamp"))) unknown("the modifier clamp");
   }
   made->entry = entry;

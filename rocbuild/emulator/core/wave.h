@@ -46,11 +46,21 @@ struct Instruction {
 };
 using Decoded = std::unique_ptr<Instruction>;
 
+// How many of each kind, from the first on.
+struct Registers {
+  u16 vectors, accumulators, scalars;
+
+  bool holds(Registers other) const {
+    return other.vectors <= vectors && other.accumulators <= accumulators && other.scalars <= scalars;
+  }
+};
+
 // One line of disassembly. It is decoded when a wave first reaches it.
 struct Line {
   u64 address;
   std::string text;
   Decoded instruction;
+  Registers needs;
 };
 
 struct Wave {
@@ -61,6 +71,7 @@ struct Wave {
   Line* next;
   State state;
   int size;
+  Registers granted;
   bool flushes_f32;
   // Which operands s_set_gpr_idx_on has made relative to M0: three sources, and the destination.
   u32 indexed_operands;
