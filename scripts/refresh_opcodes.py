@@ -11,7 +11,7 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 import tomli_w
@@ -28,7 +28,8 @@ TRIPLE = "amdgcn-amd-amdhsa"
 HEADER = """\
 # From LLVM's assembler and disassembler. scripts/refresh_opcodes.py writes this file.
 # `machines` has each processor's number in an ELF header. The other tables have, for each layout in
-# encodings.toml, the opcodes that exist, by what they do and how many words they take.
+# encodings.toml, the opcodes that exist, by what they do, how many words they take, and how many registers
+# they fill.
 
 """
 EFFECTS = {
@@ -43,6 +44,8 @@ EFFECTS = {
     "plain": r"(?!s_code_end|v_illegal)",
 }
 RANDOM_OPERANDS = 150
+# As the sources of a long vector instruction: s0 or nothing, and v0 in one to three of them.
+VECTOR_SOURCES = tuple(sources << 32 for sources in (0, 0x100, 0x20100, 0x4020100))
 
 
 class Disassembler:
@@ -55,11 +58,24 @@ class Disassembler:
 
     def read(self, bits: int) -> tuple[str, int] | None:
         """The effect of the instruction, and its length in words."""
+        text, words = self._disassemble(bits)
+        effects = (effect for effect, pattern in EFFECTS.items() if words and re.match(pattern, text))
+        return next(((effect, words) for effect in effects), None)
+
+    def registers_filled(self, layout: Layout, bits: int) -> int:
+        """Zero if the destination's field names none: it may be unused, or hold half of a register."""
+        if not layout.destinations:
+            return 0
+        files, first = ("s", 64) if layout.is_scalar else ("va", 200)
+        field = layout.destinations[0]
+        text, words = self._disassemble(bits & ~field.mask | first << field.shift)
+        named = re.search(rf" [{files}](?:{first}|\[{first}:(\d+)\])(?:,| |$)", text) if words else None
+        return int(named[1] or first) - first + 1 if named else 0
+
+    def _disassemble(self, bits: int) -> tuple[str, int]:
         sizes = ctypes.c_uint64(32), ctypes.c_uint64(0), self._text, ctypes.c_size_t(len(self._text))
         size = self._llvm.LLVMDisasmInstruction(self._context, bits.to_bytes(32, "little"), *sizes)
-        text = self._text.value.decode().strip()
-        effects = (effect for effect, pattern in EFFECTS.items() if size and re.match(pattern, text))
-        return next(((effect, size // 4) for effect in effects), None)
+        return self._text.value.decode().strip(), size // 4
 
 
 def operands(layout: Layout) -> list[int]:
@@ -79,14 +95,29 @@ def operands(layout: Layout) -> list[int]:
 
 
 def opcodes(layout: Layout, others: list[Layout], disassemblers: list[Disassembler]) -> dict[str, str]:
-    found, tries = defaultdict(list), operands(layout)
+    found = defaultdict(list)
+    tries = VECTOR_SOURCES if layout.any_opcode else operands(layout)
     for opcode in range(1 << layout.opcode.width):
         bits = layout.fixed | opcode << layout.opcode.shift
         if any(bits & other.mask == other.fixed and other.mask > layout.mask for other in others):
             continue
-        answers = (each.read(bits | more) for more in tries for each in disassemblers)
-        if answer := next(filter(None, answers), None):
-            found["{} {}".format(*answer)].append(opcode)
+        readings = (
+            (bits | more, answer)
+            for more in tries
+            for each in disassemblers
+            if (answer := each.read(bits | more))
+        )
+        known = dict(readings if layout.any_opcode else islice(readings, 1))
+        # Processors of one family may give an opcode different meanings. The least holds for all.
+        counts = (
+            each.registers_filled(layout, one) for one in known for each in disassemblers if each.read(one)
+        )
+        filled = min(counts, default=0)
+        if layout.any_opcode:
+            found[f"plain {layout.words} {filled}"].append(opcode)
+        elif known:
+            ((effect, words),) = known.values()
+            found[f"{effect} {words} {filled}"].append(opcode)
     return {key: " ".join(ranges(numbers)) for key, numbers in sorted(found.items())}
 
 

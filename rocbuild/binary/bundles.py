@@ -21,6 +21,7 @@ MAX_ENTRIES = 256
 MAX_EXPANDED_BYTES = 1 << 30
 MAX_RATIO = 1000
 _HSA_ABI = 64
+_CODE_OBJECT_VERSIONS = range(3, 7)
 _CHUNK = 1 << 16
 _TARGET = re.compile(r"gfx[0-9a-z-]+(:\w+[+-])*$|amdgcnspirv$")
 # The header's sizes and hash by version: 2 added the total size, 3 widened both sizes.
@@ -109,6 +110,8 @@ def read_code_object(entry_id: str, data: Span) -> CodeObject:
     elf = Elf(data)
     if elf.machine != AMDGPU or elf.type != SHARED_OBJECT or data.unpack("B", 7) != (_HSA_ABI,):
         raise FormatError(f"its code for {named[0]} is not linked AMD GPU code")
+    if (version := elf.abi_version + 2) not in _CODE_OBJECT_VERSIONS:
+        raise FormatError(f"its code for {named[0]} is of the unknown code object version {version}")
     processor = named[0].partition(":")[0]
     if machine_number(processor) not in (None, elf.flags & 0xFF):
         raise FormatError(f"the code that it labels {processor} was compiled for another GPU")
@@ -119,7 +122,7 @@ def read_code_object(entry_id: str, data: Span) -> CodeObject:
         if symbol.defined and symbol.name.endswith(".kd")
     )
     family = family_of(processor)
-    flaws = dict(find_flaws(elf, family)) if family else {}
+    flaws = dict(find_flaws(elf, processor, family)) if family else {}
     return CodeObject(_with_features(named[0], elf), kernels, flaws, decoded=family is not None)
 
 

@@ -28,8 +28,12 @@ class Layout:
     fixed: int
     """What the bits of `mask` are in every instruction of this layout."""
     opcode: Field
+    any_opcode: bool
     additions: tuple[tuple[Field, int, int], ...]
     """An operand, one of its values, and the words that follow when it has that value."""
+    destinations: tuple[Field, ...]
+    is_scalar: bool
+    """Whether its destinations are scalar registers."""
 
 
 def family_of(processor: str) -> str | None:
@@ -47,7 +51,7 @@ def layouts(family: str) -> dict[str, Layout]:
 def _layout(words: list[str], adds: dict[str, dict[str, int]]) -> Layout:
     mask = fixed = 0
     opcode = Field(0, 0)
-    additions = []
+    additions, destinations = [], []
     for number, word in enumerate(words):
         shift = 32 * (number + 1)
         for text in word.split():
@@ -55,11 +59,23 @@ def _layout(words: list[str], adds: dict[str, dict[str, int]]) -> Layout:
             field = Field(shift, len(text))
             if re.fullmatch("[01]+", text):
                 mask, fixed = mask | field.mask, fixed | int(text, 2) << shift
-            elif text[0] == "o":
+            elif text[0] in "oO":
                 opcode = field
+            elif text[0] in "dz":
+                destinations.append(field)
             else:
                 additions += [(field, int(value), more) for value, more in adds.get(text[0], {}).items()]
-    return Layout(len(words), mask, fixed, opcode, tuple(additions))
+    letters = "".join(words)
+    return Layout(
+        words=len(words),
+        mask=mask,
+        fixed=fixed,
+        opcode=opcode,
+        any_opcode="o" not in letters,
+        additions=tuple(additions),
+        destinations=tuple(destinations),
+        is_scalar="z" in letters,
+    )
 
 
 @cache

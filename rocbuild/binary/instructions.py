@@ -2,18 +2,20 @@
 
 An engine has millions of instructions. So the tables are compiled into one regular expression, which passes
 over the arithmetic and stops only at what writes memory or changes the flow.
+
+A pattern cannot compare a register's number with a limit. So it reads each word with a few bytes after it:
+for each place where a destination can be, the registers that are left from that one on.
 """
 
 import re
 import tomllib
-from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, get_args
 
 from rocbuild.base.resources import data_file
-from rocbuild.binary.encodings import Layout, layouts
+from rocbuild.binary.encodings import Field, Layout, layouts
 
 Effect = Literal["write", "branch", "jump", "locate", "call", "leave", "trap", "end", "invalid"]
 """`branch` has a condition and `jump` has none. `locate` reads the PC. `leave` goes to a computed address."""
@@ -24,6 +26,16 @@ _IMAGES = ("MIMG", "VIMAGE")
 _ANY_BYTE = frozenset(range(256))
 
 
+class Registers(NamedTuple):
+    vectors: int = 1024
+    scalars: int = 1024
+
+
+UNLIMITED = Registers()
+_NAMED_SCALARS = 102
+"""The numbers from here on are VCC and its like."""
+
+
 class _Form(NamedTuple):
     """Some instructions of one length, as the values that each of their leading bytes may have."""
 
@@ -32,12 +44,29 @@ class _Form(NamedTuple):
     """In bytes. None forbids the form."""
 
 
-def notable_instructions(family: str, code: bytes) -> dict[int, Effect]:
-    """Those with an effect, in order, by the number of the word after each. What is none is `invalid`."""
-    words = array("I", code)
-    words.byteswap()  # An instruction's highest byte says most about it, so that is to be read first.
-    matches = _scanner(family).finditer(words.tobytes())
-    return {each.end() >> 2: _EFFECTS[each.lastindex - 1] for each in matches if each.lastindex}
+class _Column(NamedTuple):
+    """A place in a word where a destination can be."""
+
+    shift: int
+    is_scalar: bool
+
+
+def notable_instructions(family: str, code: bytes, granted: Registers = UNLIMITED) -> dict[int, Effect]:
+    """Those with an effect, in order, by the number of the word after each.
+
+    What is no instruction, or fills a register that was not granted, is `invalid`.
+    """
+    columns = _columns(family)
+    cell = 4 + len(columns)
+    cells = bytearray(len(code) // 4 * cell)
+    for place in range(4):  # An instruction's highest byte says most about it, so that is read first.
+        cells[place::cell] = code[3 - place :: 4]
+    number = int.from_bytes(code, "little")
+    for place, (shift, is_scalar) in enumerate(columns, 4):
+        shifted = (number >> shift % 8).to_bytes(len(code), "little") if shift % 8 else code
+        cells[place::cell] = shifted[shift // 8 :: 4].translate(_registers_left(granted, is_scalar))
+    matches = _scanner(family).finditer(cells)
+    return {each.end() // cell: _EFFECTS[each.lastindex - 1] for each in matches if each.lastindex}
 
 
 def branch_targets(code: bytes, effects: Mapping[int, Effect]) -> dict[int, int]:
@@ -57,22 +86,57 @@ def machine_number(processor: str) -> int | None:
 
 
 @cache
+def _columns(family: str) -> list[_Column]:
+    every = layouts(family).values()
+    return sorted({_column(layout, field) for layout in every for field in layout.destinations})
+
+
+def _column(layout: Layout, destination: Field) -> _Column:
+    return _Column(destination.shift % 32, layout.is_scalar)
+
+
+@cache
+def _registers_left(granted: Registers, is_scalar: bool) -> bytes:
+    """For each value of a byte whose low bits are a register's number."""
+    if is_scalar:
+        left = [granted.scalars - byte % 128 if byte % 128 < _NAMED_SCALARS else 255 for byte in range(256)]
+    else:
+        left = [granted.vectors - byte for byte in range(256)]
+    return bytes(min(max(count, 0), 255) for count in left)
+
+
+@cache
 def _scanner(family: str) -> re.Pattern[bytes]:
+    columns = _columns(family)
     # On gfx9 a word of zeros is an instruction, but one with operands that cannot go together.
-    forms = defaultdict(list, plain=[_Form(_places(0xFFFFFFFF, 0), None)])
+    zeros = _places(0xFFFFFFFF, 0)[:4] + (_ANY_BYTE,) * (4 + 2 * len(columns))
+    forms = defaultdict(list, plain=[_Form(zeros, None)])
     for name, layout in layouts(family).items():
-        unlisted = {f"{'write' if name in _IMAGES else 'plain'} {layout.words}": "0"}
+        unlisted = {f"{'write' if name in _IMAGES else 'plain'} {layout.words} 1": "0"}
         for key, opcodes in _opcodes()[family].get(name, unlisted).items():
-            effect, words = key.split()
-            forms[effect] += _forms(layout, _numbers(opcodes), int(words))
+            effect, words, filled = key.split()
+            first, second = _room(layout, columns, int(filled))
+            for places, length in _encodings(layout, _numbers(opcodes), int(words)):
+                cells = (*places[:4], *first, *places[4:], *second)
+                forms[effect].append(_Form(cells, length * (4 + len(columns))))
     notable = [f"({_tree(forms[effect])})" for effect in _EFFECTS[:-1]]
     # The bound keeps the matcher's stack small. What follows it always matches, so nothing is tried twice.
     plain = _tree(forms["plain"])
     return re.compile(f"(?s)(?:{plain}){{0,256}}(?:{'|'.join(notable)}|(?={plain})|(.+)|)".encode())
 
 
-def _forms(layout: Layout, opcodes: Sequence[int], words: int) -> Iterator[_Form]:
-    """The longer ones first, since the first that fits is taken."""
+def _room(layout: Layout, columns: Sequence[_Column], filled: int) -> list[list[frozenset[int]]]:
+    """What the bytes after each of the first two words must be, for so many registers to fit."""
+    room = [[_ANY_BYTE] * len(columns) for _ in range(2)]
+    for field in layout.destinations:
+        room[field.shift // 32][columns.index(_column(layout, field))] = frozenset(range(filled, 256))
+    return room
+
+
+def _encodings(
+    layout: Layout, opcodes: Sequence[int], words: int
+) -> Iterator[tuple[tuple[frozenset[int], ...], int]]:
+    """The bytes of two words, and the length in words. The longer first: the first that fits is taken."""
     # An instruction has one constant at most, however many operands name it.
     additions = layout.additions if words == layout.words else ()
     extras = [(field.mask, value << field.shift, more) for field, value, more in additions]
@@ -84,7 +148,7 @@ def _forms(layout: Layout, opcodes: Sequence[int], words: int) -> Iterator[_Form
             places = _places(known, layout.fixed | opcode << layout.opcode.shift | value)
             merged[places[:varying] + places[varying + 1 :]] |= places[varying]
         for rest, values in merged.items():
-            yield _Form((*rest[:varying], frozenset(values), *rest[varying:]), 4 * (words + more))
+            yield (*rest[:varying], frozenset(values), *rest[varying:]), words + more
 
 
 def _places(mask: int, value: int) -> tuple[frozenset[int], ...]:

@@ -1,64 +1,90 @@
-"""Kernels that cannot do their work: engines compile empty or aborting ones for unsupported cards."""
+"""Kernels that cannot do their work: empty or aborting ones, and those that their descriptors do not fit."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
-from functools import cached_property, partial
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import msgpack
 
-from rocbuild.binary.elf import Elf, FormatError, SectionType, Symbol
-from rocbuild.binary.instructions import branch_targets, notable_instructions
+from rocbuild.binary.descriptors import Descriptor, Misfit
+from rocbuild.binary.elf import Elf, FormatError, SectionType, Symbol, Tag
+from rocbuild.binary.instructions import UNLIMITED, Registers, branch_targets, notable_instructions
 
-Flaw = Literal["aborts", "empty", "checks", "damaged"]
+Flaw = Literal["aborts", "empty", "checks", "damaged"] | Misfit
 """One that `checks` writes nothing, but may abort. That can be all that it is for."""
 
-_DESCRIPTOR_BYTES, _ENTRY_AT = 64, 16
 _NOTE_SEGMENT, _METADATA_NOTE = 4, 32
 _CALL_WORDS = 5
+_RETURN = ("leave", 30)
 _GOING_ON = {"write", "branch", "locate", "call"}
 _ABORTING = re.compile(r"__assert_?fail|abort$")
 _PRINTING = re.compile(r"__ockl_(f?printf|hostcall)|__printf_alloc|printf$")
 
 
-def find_flaws(elf: Elf, family: str) -> Iterator[tuple[str, Flaw]]:
+def find_flaws(elf: Elf, processor: str, family: str) -> Iterator[tuple[str, Flaw]]:
     """Each kernel that has a flaw, by its mangled name."""
     code = _Code(elf, family)
     symbols = {each.name: each for each in elf.dynamic_symbols or code.symbols if each.defined}
-    described = {kernel[".symbol"] for kernel in described_kernels(elf)}
-    for name, descriptor in symbols.items():
+    described = {kernel[".symbol"]: kernel for kernel in described_kernels(elf)}
+    for name, symbol in symbols.items():
         if name.endswith(".kd"):
             kernel = symbols.get(name.removesuffix(".kd"))
-            entry = elf.at_address(descriptor.value, _DESCRIPTOR_BYTES).unpack("<q", _ENTRY_AT)[0]
-            if kernel is None or descriptor.value + entry != kernel.value or name not in described:
+            descriptor = Descriptor.read(elf, symbol, processor, family)
+            if kernel is None or descriptor.entry != kernel.value or name not in described:
                 yield name.removesuffix(".kd"), "damaged"
-            elif flaw := code.flaw_of(kernel):
+                continue
+            flaw = code.flaw_of(kernel, descriptor)
+            if flaw != "damaged":
+                flaw = descriptor.misfit(described[name], processor, family) or flaw
+            if flaw:
                 yield kernel.name, flaw
+
+
+class _Links(NamedTuple):
+    called: set[Symbol]
+    kept: set[Symbol]
+    """The functions whose addresses it is not seen to call. It may store them."""
+    calls_pointer: bool
+    """Whether it calls an address that it is not seen to compute."""
 
 
 class _Function:
     """Places in it are counted in words, and an instruction is known by the place that follows it."""
 
-    def __init__(self, elf: Elf, family: str, symbol: Symbol) -> None:
+    def __init__(self, elf: Elf, family: str, symbol: Symbol, granted: Registers) -> None:
         code = elf.at_address(symbol.value, symbol.size & ~3).read()
         self._start = symbol.value
         self._code = memoryview(code)
-        self._effects = notable_instructions(family, code)
+        self._effects = notable_instructions(family, code, granted)
         self._targets = branch_targets(code, self._effects)
 
     @property
     def is_whole(self) -> bool:
-        """Whether it is all instructions, has an end, and branches only into itself."""
+        """Whether it is all instructions, keeps to its registers, ends, and branches only into itself."""
         effects, targets = set(self._effects.values()), [0, *self._targets.values()]
         inside = min(targets) >= 0 and max(targets) <= len(self._code) // 4
         return inside and "invalid" not in effects and not effects <= _GOING_ON - {"call"}
 
-    def addresses(self) -> Iterator[int]:
-        """Those that it may call: a call reads the PC, and the next few instructions add a constant."""
+    def links(self, functions: Mapping[int, Symbol]) -> _Links:
+        """To find a function, code reads the PC into a pair of registers and adds a constant."""
         words = self._code.cast("I")
-        for after in (after for after, effect in self._effects.items() if effect == "locate"):
-            yield from ((self._start + 4 * after + word) & 0xFFFFFFFF for word in words[after:][:_CALL_WORDS])
+        called, kept, calls_pointer = set(), set(), False
+        held: dict[int, set[Symbol]] = {}
+        for after, effect in self._effects.items():
+            if effect == "locate":
+                pair = words[after - 1] >> 16 & 0x7F
+                constants = words[after:][:_CALL_WORDS]
+                addresses = ((self._start + 4 * after + each) & 0xFFFFFFFF for each in constants)
+                kept |= held.get(pair, set())
+                held[pair] = {functions[address] for address in addresses if address in functions}
+            elif effect in ("call", "leave"):
+                pair = words[after - 1] & 0xFF
+                targets = held.pop(pair, set())
+                called |= targets
+                calls_pointer |= not targets and (effect, pair) != _RETURN
+        return _Links(called, kept.union(*held.values()), calls_pointer)
 
     def reached(self) -> set[str]:
         """The effects to which some path leads from its start, as far as is needed to see it work."""
@@ -81,7 +107,8 @@ class _Code:
     def __init__(self, elf: Elf, family: str) -> None:
         self._read = partial(_Function, elf, family)
         self._elf = elf
-        self._whole: dict[Symbol, bool] = {}
+        self._links = cache(lambda symbol: self._read(symbol, UNLIMITED).links(self._functions))
+        self._is_whole = cache(lambda symbol, granted: self._read(symbol, granted).is_whole)
 
     @cached_property
     def symbols(self) -> list[Symbol]:
@@ -91,14 +118,44 @@ class _Code:
     def _functions(self) -> dict[int, Symbol]:
         return {each.value: each for each in self.symbols if each.size and not each.is_data}
 
-    def flaw_of(self, symbol: Symbol) -> Flaw | None:
+    @cached_property
+    def _pointed_to(self) -> set[Symbol]:
+        """The functions whose addresses are in data, or are computed for something else than a call."""
+        elf = self._elf
+        found = set().union(*(self._links(each).kept for each in self._functions.values()))
+        for _, _, index, addend in elf.at_address(elf.tag(Tag.RELA), elf.tag(Tag.RELASZ)).table("<QIIq"):
+            address = addend + sum(each.value for each in elf.dynamic_symbols[index : index + 1])
+            if address in self._functions:
+                found.add(self._functions[address])
+        kernels = {each.name.removesuffix(".kd") for each in self.symbols if each.name.endswith(".kd")}
+        return {each for each in found if each.name not in kernels}
+
+    def _entered(self, links: _Links, descriptor: Descriptor) -> set[Symbol]:
+        """All the functions that a kernel may run."""
+        found: set[Symbol] = set()
+        pending = [links]
+        while pending:
+            links = pending.pop()
+            new = links.called - found
+            # Code may also move an address before a plain call. The compiler knew, and chose the stack by it.
+            if links.calls_pointer and descriptor.has_open_stack:
+                new |= self._pointed_to - found
+            found |= new
+            pending += map(self._links, new)
+        return found
+
+    def flaw_of(self, symbol: Symbol, descriptor: Descriptor) -> Flaw | None:
         if not symbol.size:
             return None  # Written in assembly, with no word of where it ends.
-        kernel = self._read(symbol)
-        callees = {self._functions[address] for address in kernel.addresses() if address in self._functions}
-        self._whole |= {each: self._read(each).is_whole for each in callees if each not in self._whole}
-        if not (kernel.is_whole and all(self._whole[each] for each in callees)):
+        kernel = self._read(symbol, descriptor.registers)
+        if not kernel.is_whole:
+            return "registers" if self._read(symbol, UNLIMITED).is_whole else "damaged"
+        links = kernel.links(self._functions)
+        callees, entered = links.called | links.kept, self._entered(links, descriptor)
+        if not all(self._is_whole(each, UNLIMITED) for each in callees | entered):
             return "damaged"
+        if not all(self._is_whole(each, descriptor.registers) for each in entered):
+            return "registers"
         reached = kernel.reached()
         reporting = [each for each in callees if _ABORTING.match(each.name) or _PRINTING.match(each.name)]
         # A call whose target is not known may write anything, and a computed jump may lead anywhere.
@@ -122,6 +179,8 @@ def described_kernels(elf: Elf) -> list[dict[str, Any]]:
             if kind == _METADATA_NOTE:
                 try:
                     metadata = msgpack.unpackb(notes.part(start, size).read())
+                    if metadata["amdhsa.version"][0] != 1:
+                        raise FormatError("the metadata of its GPU code is of an unknown version")
                     kernels += [
                         {**kernel, ".symbol": str(kernel[".symbol"])} for kernel in metadata["amdhsa.kernels"]
                     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from rocbuild.binary.bundles import SPIRV, Bundle, CodeObject, read_bundles
 from rocbuild.binary.elf import Elf, open_library
 from rocbuild.binary.linkage import Linkage, linkage_of
-from rocbuild.binary.ops import Op, collect_ops
+from rocbuild.binary.ops import Op, collect_ops, redefined_ops
 from rocbuild.binary.soundness import check_sound
 from rocbuild.binary.targets import runs_on
 
@@ -31,6 +31,8 @@ class Library(Linkage):
     """Why `ops`, `classes` and `host_kernels` may lack something."""
     code_gaps: tuple[str, ...]
     """Why `bundles` may lack something."""
+    redefined: tuple[str, ...] = ()
+    """The ops that it defines more than once."""
 
     @property
     def complete(self) -> bool:
@@ -95,6 +97,7 @@ def read_library(path: Path | str, *, name: str = "", torch: str = "") -> Librar
         cuda=cuda,
         op_gaps=emulation.gaps,
         code_gaps=code_gaps,
+        redefined=() if emulation.gaps else redefined_ops(registry.schemas),
     )
 
 

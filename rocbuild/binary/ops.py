@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -34,7 +34,10 @@ def collect_ops(
     has_gpu_code: bool,
 ) -> tuple[Op, ...]:
     names = _key_names([key for _, _, key in implementations if isinstance(key, int)], torch, has_gpu_code)
-    defined = {_identify(namespace, text): text.strip() if "(" in text else "" for namespace, text in schemas}
+    defined = {
+        _identify(namespace, text): "" if _NAME.fullmatch(text) else text.strip()
+        for namespace, text in schemas
+    }
     keys = defaultdict(set)
     for namespace, text, key in implementations:
         keys[_identify(namespace, text)].add(names[key] if isinstance(key, int) else key or CATCH_ALL)
@@ -42,6 +45,11 @@ def collect_ops(
         Op(*op, op in defined, defined.get(op, ""), tuple(sorted(keys[op])))
         for op in sorted({*defined, *keys})
     )
+
+
+def redefined_ops(schemas: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    counts = Counter(_identify(namespace, text) for namespace, text in schemas)
+    return tuple(sorted(name for (name, _), count in counts.items() if count > 1))
 
 
 def _identify(namespace: str, text: str) -> tuple[str, str]:

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Literal
+from typing import Literal, get_args
 
 from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.text import count
 from rocbuild.binary import Library
+from rocbuild.binary.descriptors import Misfit
 from rocbuild.verify.expected import Expectations
 from rocbuild.verify.ties import Patterns, by_dtype, kernels_of, matching, templates
 from rocbuild.verify.wording import some, some_symbols
@@ -22,7 +23,15 @@ _FLAWS = {
     "empty": ("writes nothing", "write nothing"),
     "checks": ("only asserts", "only assert"),
     "damaged": ("does not decode", "do not decode"),
+    "registers": (
+        "uses more registers than its descriptor grants",
+        "use more registers than they are granted",
+    ),
+    "waves": ("is described with a wrong wave size", "are described with a wrong wave size"),
+    "memory": ("needs more local memory than it can get", "need more local memory than they can get"),
+    "threads": ("is described with an impossible block size", "are described with an impossible block size"),
 }
+_MISFITS = get_args(Misfit)
 _GUARD = "Look for an #if that hides the kernel, its body or its launch from this card."
 
 
@@ -130,6 +139,13 @@ def _on_card(
 ) -> Iterator[tuple[str, Severity, str, str]]:
     """The kind, severity, words and op of each fault."""
     missing = card.registered - card.built
+    # Whichever op such a kernel serves, it computes nonsense or cannot be launched.
+    if misfits := frozenset(kernel for kernel, flaw in card.flaws.items() if flaw in _MISFITS):
+        message = f"{library.name} is wrongly built: {_flawed(card, misfits)} ({some_symbols(misfits)})."
+        yield "kernel-descriptor", "error", message, ""
+        card = replace(
+            card, flaws={kernel: flaw for kernel, flaw in card.flaws.items() if kernel not in misfits}
+        )
     untied = {kernel for kernel, flaw in card.flaws.items() if flaw != "checks"}.difference(
         *chain(*tied.values())
     )
