@@ -25,7 +25,10 @@ SHOWN_ALIKE = 3
 def command(
     targets: Annotated[
         list[str],
-        typer.Argument(metavar="TARGET...", help="Wheels, .so files, folders, or installed distributions."),
+        typer.Argument(
+            metavar="TARGET...",
+            help="Wheels, .so files, folders, or an installed engine's distribution or profile.",
+        ),
     ],
     arch: Annotated[
         list[str] | None, typer.Option(help="A card to check for; by default those in the build record.")

@@ -49,7 +49,7 @@ def verify(
     listed = [targets] if isinstance(targets, str | os.PathLike) else list(targets)
     with open_targets(listed, Path(python) if python else None) as opened:
         reading = read_targets(opened, runtime, run_code=python is not None)
-        return _judge(opened, reading, wanted, demanded, chosen)
+        return _judge(opened, reading, wanted, demanded, chosen or opened.profile)
 
 
 def _judge(
@@ -94,7 +94,7 @@ def _judge(
                 Finding("unchecked", "info", message, "Name the engine's extensions, or its wheel.")
             )
         if record:
-            findings += check_build(packages, record, fallbacks)
+            findings += check_build(packages, record, fallbacks, expect.settings)
     elif profile and profile.build.driver == "none":
         findings += check_python_alone(packages, expect)
     else:

@@ -1,4 +1,4 @@
-"""The modules of some distributions, and what they import of one another. Few files are parsed."""
+"""The modules of some distributions, and what they import of one another."""
 
 import ast
 import re
@@ -7,11 +7,9 @@ import warnings
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from rocbuild.binary.distribution import Files
-
-PARSED_BYTES = 1 << 20
-"""How much of what is imported is parsed for certain. Beyond it, only files that look damaged are."""
 
 _STATEMENT = rb"(?:from +(\.*[\w.]*) +import\b *(\([^)]*\)|.*)|import +(.+))"
 _AT_MARGIN = re.compile(rb"\n" + _STATEMENT)
@@ -68,24 +66,32 @@ class Modules:
         search = re.compile(pattern.encode()).search
         return (module for module in self.sources if search(self.text(module)))
 
-    def importers(self, stem: str) -> Iterator[tuple[str, Import]]:
-        """Each import, by a statement or a quoted name, of an own module whose name ends in the stem."""
-        quoted = re.compile(rf"""["'](\.?[\w.]*\.{re.escape(stem)})["']""".encode())
-        for module in self.mentions(rf"{re.escape(stem)}\b"):
+    def importers(self, stems: Collection[str]) -> dict[str, list[tuple[str, Import]]]:
+        """For each stem, the imports of own modules that end in it, by a statement or a quoted name."""
+        any_stem = f"(?:{'|'.join(map(re.escape, stems))})"
+        quoted = re.compile(rf"""["'](\.?[\w.]*\.{any_stem})["']""".encode())
+        found: dict[str, list[tuple[str, Import]]] = {stem: [] for stem in stems}
+        for module in self.mentions(rf"{any_stem}\b"):
             names = (self._absolute(module, name.decode()) for name in quoted.findall(self.text(module)))
             for each in (
                 *self._imports(module, _ANYWHERE),
                 *(Import(n, "", self.sources[module]) for n in names),
             ):
                 for path in (each.module, each.path):
-                    if path.rpartition(".")[2] == stem and self.has(path.partition(".")[0]):
-                        yield module, Import(path, "", each.file, each.line)
+                    stem = path.rpartition(".")[2]
+                    if stem in found and self.has(path.partition(".")[0]):
+                        found[stem].append((module, Import(path, "", each.file, each.line)))
+        return found
+
+    @cached_property
+    def loading_by_path(self) -> bytes:
+        """The text of the modules that load a library from a path, and not by its name."""
+        return b"".join(map(self.text, self.mentions(r"load_library\(|spec_from_file_location\(")))
 
     def breaches(self, roots: Iterable[str], excused: Collection[str]) -> Iterator[Breach]:
         """What would go wrong in importing the roots, through imports that no condition guards."""
         pending = deque(Import(root, "") for root in roots)
         seen: set[str] = set()
-        parsed = 0
         while pending:
             wanted = pending.popleft()
             if problem := self._unresolved(wanted):
@@ -95,10 +101,7 @@ class Modules:
             for module in _lineage(wanted.path):
                 if module in self.sources and module not in seen:
                     seen.add(module)
-                    text = self.text(module)
-                    parsed += len(text)
-                    if not wanted.file or parsed < PARSED_BYTES or _looks_damaged(text):
-                        yield from syntax_breach(self.sources[module], text)
+                    yield from syntax_breach(self.sources[module], self.text(module))
                     yield from self._raises(module)
                     own = self._imports(module, _AT_MARGIN)
                     pending += (each for each in own if self.has(each.path.partition(".")[0]))
@@ -158,11 +161,6 @@ def syntax_breach(file: str, text: bytes) -> Iterator[Breach]:
         yield Breach(f"it does not parse ({error.msg})", file, error.lineno or 0, is_syntax=True)
     except (ValueError, RecursionError, MemoryError):
         yield Breach("it does not parse", file, is_syntax=True)
-
-
-def _looks_damaged(text: bytes) -> bool:
-    unbalanced = text.count(b"(") != text.count(b")") or text.count(b'"""') % 2 == 1
-    return unbalanced or b"\0" in text or b"\n<<<<<<< " in text or not text.endswith(b"\n")
 
 
 def _lineage(module: str) -> list[str]:

@@ -15,12 +15,11 @@ from rocbuild.verify.providers import Providers
 from rocbuild.verify.symbols import Owner, library_owner, needs_gpu_torch, symbol_owner
 from rocbuild.verify.wording import some, some_symbols
 
-_COPIED = re.compile(r"-[0-9a-f]{8}\.so")
 _MATCH_TORCH = "Install the torch that it was built for, or rebuild it: rocbuild PROFILE --python PYTHON"
 
 
 def check_own_symbols(
-    library: Library, shipped: Sequence[Library], providers: Providers
+    library: Library, path: Path, shipped: Sequence[Library], providers: Providers
 ) -> Iterator[Finding]:
     loose = {each.name for each in library.imports if not each.weak and not each.version}
     unlinked = ("other",) if library.cuda else ("other", "cuda")
@@ -29,14 +28,11 @@ def check_own_symbols(
     unresolved.difference_update(*(each.exports for each in companions))
     if unresolved:
         unresolved -= providers.c_exports
-    names = {name for each in companions for name in (each.soname, Path(each.name).name)}
+    names = _names(companions)
     foreign = [need for need in library.needed if library_owner(need) == "other" and need not in names]
-    # auditwheel copies what a wheel needs into a folder of its own, under names that nothing else has.
-    repaired = any(folder.endswith(".libs") for folder in library.rpaths)
-    if lost := [need for need in library.needed if repaired and _COPIED.search(need) and need not in names]:
-        message = f"{library.name} cannot load: {some(lost)} was to be shipped with it, but is absent."
-        yield Finding("library-missing", "error", message, "Build or install it again.", file=library.name)
-    elif unresolved and foreign:
+    supplied = [providers.find(need, _search_path(library, path)) for need in foreign]
+    unresolved.difference_update(*(each.exports for each in supplied if each))
+    if unresolved and foreign:
         message = f"{library.name} needs {some_symbols(unresolved)}, perhaps from {some(foreign)}."
         yield Finding("unchecked", "warning", message, file=library.name)
     elif unresolved:
@@ -47,6 +43,20 @@ def check_own_symbols(
     if borrowed and not any(library_owner(need) == "rocm" for need in library.needed):
         message = f"{library.name} uses {some(borrowed)} without linking its library; it relies on torch's."
         yield Finding("unlinked-symbol", "info", message, file=library.name)
+
+
+def check_needed(
+    library: Library, path: Path, shipped: Sequence[Library], providers: Providers
+) -> Iterator[Finding]:
+    """The libraries that it links, apart from those of torch, ROCm and every Linux system."""
+    own = _names(shipped)
+    foreign = [need for need in library.needed if library_owner(need) == "other" and need not in own]
+    absent = [need for need in foreign if not providers.find(need, _search_path(library, path))]
+    if absent and not library.cuda:
+        place = "in the target environment" if providers.python else "on this machine"
+        message = f"{library.name} cannot load: it needs {some(absent)}, neither shipped nor found {place}."
+        fix = "Ship or install it." + ("" if providers.python else " If a package brings it, pass --python.")
+        yield Finding("library-missing", "error", message, fix, file=library.name)
 
 
 def check_search_path(library: Library, severity: Severity) -> Iterator[Finding]:
@@ -101,9 +111,7 @@ def check_python_version(library: Library, python: str) -> Iterator[Finding]:
 def check_environment(
     library: Library, path: Path, shipped: Sequence[Library], providers: Providers, torch: TorchFacts | None
 ) -> Iterator[Finding]:
-    origin = str(path.parent)
-    folders = [Path(each.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)) for each in library.rpaths]
-    own = {name for each in shipped for name in (each.soname, Path(each.name).name)}
+    own, folders = _names(shipped), _search_path(library, path)
     found = {need: providers.find(need, folders) for need in library.needed if need not in own}
     absent = [need for need, provider in found.items() if provider is None]
     # Without torch, nothing is there to bring the HIP runtime.
@@ -111,7 +119,8 @@ def check_environment(
     from_torch = [need for need in absent if library_owner(need) in owners]
     if torch:
         yield from _against_torch(library, torch, providers, from_torch)
-    if others := [need for need in absent if need not in from_torch and not library.cuda]:
+    others = [need for need in absent if need not in from_torch and library_owner(need) != "other"]
+    if others and not library.cuda:
         message = f"{library.name} needs {some(others)}, which was not found in the target environment."
         yield Finding("library-missing", "warning", message, "Install it.", file=library.name)
     for soname, provider in found.items():
@@ -156,6 +165,15 @@ def _against_system(library: Library, soname: str, provider: Linkage) -> Iterato
             f"Install a newer {soname.partition('.')[0]} (conda has its own copy), or rebuild with rocbuild."
         )
         yield Finding("glibcxx", "error", message, fix, file=library.name)
+
+
+def _names(libraries: Sequence[Library]) -> set[str]:
+    return {name for each in libraries for name in (each.soname, Path(each.name).name)}
+
+
+def _search_path(library: Library, path: Path) -> list[Path]:
+    origin = str(path.parent)
+    return [Path(each.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)) for each in library.rpaths]
 
 
 def _imports(library: Library, owner: Owner) -> set[str]:

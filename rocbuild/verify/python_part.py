@@ -15,7 +15,6 @@ from rocbuild.verify.metadata import supports
 from rocbuild.verify.package import Package
 from rocbuild.verify.wording import some
 
-_LOADS_BY_PATH = r"load_library\(|spec_from_file_location\("
 _REBUILD = "Build or install it again."
 
 
@@ -33,8 +32,9 @@ def check_python(
         return
     modules = Modules({name: read for each in installed for name, read in each.files.items()}, held)
     loaders: set[str] = set()
+    importers_of = modules.importers({_stem(library) for library in native})
     for library in native:
-        importers = list(modules.importers(_stem(library)))
+        importers = importers_of[_stem(library)]
         if not (importers or _is_extension(library)):
             continue  # Another library loads it.
         vital = not expect.required.isdisjoint(op.name for op in library.ops)
@@ -87,10 +87,7 @@ def _unreachable(library: Library, imports: Sequence[Import], modules: Modules, 
     elif astray := [each for each in imports if not modules.has(each.module)]:
         return f"{astray[0].file} imports {astray[0].module}, but that library lies at {library.name}."
     elif library.ops and (vital or stem.startswith("_")) and not imports:  # Without ops, its users import it.
-        parts = re.escape(stem.strip("_").partition("_")[0])
-        if not any(
-            re.search(parts.encode(), modules.text(each)) for each in modules.mentions(_LOADS_BY_PATH)
-        ):
+        if stem.strip("_").partition("_")[0].encode() not in modules.loading_by_path:
             return f"{library.name} is imported by no Python file, so its ops are never registered."
     elif vital:
         return f"{library.name} is not what Python imports as {imports[0].module}."

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from rocbuild.base.findings import Finding, Severity, has_errors
 from rocbuild.binary import FormatError, Library, Linkage, read_library
-from rocbuild.host.python import PythonFacts
+from rocbuild.host.python import TorchFacts
 from rocbuild.verify import loading
 from rocbuild.verify.baseline import check_tag
 from rocbuild.verify.dispatcher import ask_dispatcher
 from rocbuild.verify.metadata import check_requirements, check_tags
 from rocbuild.verify.package import Package
 from rocbuild.verify.providers import Providers
+from rocbuild.verify.schemas import check_definitions
 from rocbuild.verify.symbols import library_owner
 from rocbuild.verify.targets import Targets
 from rocbuild.verify.wording import some
@@ -23,6 +24,8 @@ class Reading:
     libraries: dict[Path, Library] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     unreadable: bool = False
+    unsettled: bool = False
+    """Whether it is left open that the libraries load: for want of torch, or of a symbol's owner."""
     dispatcher: str = ""
 
     @property
@@ -31,7 +34,8 @@ class Reading:
 
     @property
     def complete(self) -> bool:
-        return not self.unreadable and all(library.complete for library in self.libraries.values())
+        is_read = not self.unreadable and all(library.complete for library in self.libraries.values())
+        return is_read and not self.unsettled
 
     def of(self, package: Package) -> list[Library]:
         return [self.libraries[path] for path in package.libraries.values() if path in self.libraries]
@@ -50,9 +54,18 @@ def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: boo
     reading.findings += check_requirements(targets.packages)
     providers = Providers(targets.python)
     for package in targets.packages:
-        reading.findings += _check_loading(package, reading, providers, hip_runtime)
-    if targets.python and reading.libraries and not _does_without_torch(reading, targets, targets.python):
-        _consult_torch(reading, targets.packages, targets.python, run_code)
+        found = list(_check_loading(package, reading, providers, hip_runtime))
+        reading.findings += found
+        reading.unsettled |= any(finding.kind == "unchecked" for finding in found)
+    if python := targets.python:
+        needs_torch = _needs_torch(reading, targets.packages)
+        if python.torch is None and needs_torch:
+            message = f"{python.executable} has no torch, so nothing of the engine can load there."
+            reading.findings.append(Finding("library-missing", "error", message, "Install ROCm torch there."))
+            reading.unsettled = True
+        # Without a build record, a library may use torch in a way that nothing shows.
+        elif python.torch and (needs_torch or not all(package.record for package in targets.packages)):
+            _consult_torch(reading, targets.packages, python.executable, python.torch, run_code)
     reading.findings += [finding for each in reading.libraries.values() for finding in _gaps(each)]
     return reading
 
@@ -66,55 +79,48 @@ def _check_loading(
     yield from check_tag(package, reading.of(package), portability)
     yield from check_tags(package, reading.of(package), providers.python.version if providers.python else "")
     for library in reading.of(package):
-        yield from loading.check_own_symbols(library, shipped, providers)
+        path = package.libraries[library.name]
+        yield from check_definitions(library)
+        yield from loading.check_own_symbols(library, path, shipped, providers)
+        yield from loading.check_needed(library, path, shipped, providers)
         yield from loading.check_search_path(library, portability)
         if package.record:
             yield from loading.check_rocm_version(library, package.record.toolchain.rocm)
         if hip_runtime:
             yield from loading.check_hip_runtime(library, hip_runtime)
         if providers.python:
-            path = package.libraries[library.name]
             yield from loading.check_python_version(library, providers.python.version)
             torch = None if package.record and not package.torch else providers.python.torch
             yield from loading.check_environment(library, path, shipped, providers, torch)
 
 
-def _does_without_torch(reading: Reading, targets: Targets, python: PythonFacts) -> bool:
-    """Nothing shows a need for it, and either the build records confirm that or there is none to ask."""
+def _needs_torch(reading: Reading, packages: Sequence[Package]) -> bool:
     libraries = reading.libraries.values()
-    owners = {library_owner(need) for library in libraries for need in library.needed}
-    if (
-        "torch" in owners
-        or any(each.torch for each in targets.packages)
-        or any(each.ops for each in libraries)
-    ):
-        return False
-    return python.torch is None or all(package.record for package in targets.packages)
+    requirements = (need for package in packages for need in package.metadata.requirements)
+    return (
+        any(library.ops or "torch" in map(library_owner, library.needed) for library in libraries)
+        or any(package.torch for package in packages)
+        or any(need.name == "torch" and not need.marker for need in requirements)
+    )
 
 
 def _consult_torch(
-    reading: Reading, packages: Sequence[Package], python: PythonFacts, run_code: bool
+    reading: Reading, packages: Sequence[Package], python: Path, torch: TorchFacts, run_code: bool
 ) -> None:
-    if python.torch is None:
-        message = (
-            f"{python.executable} has no torch, so nothing was checked against torch or its HIP runtime."
-        )
-        reading.findings.append(Finding("unchecked", "warning", message, "Install ROCm torch there first."))
-        return
     # A library that cannot load already has its finding, with a better reason than the loader gives.
     failing = {finding.file for finding in reading.findings if finding.severity == "error"}
     for package in packages:
-        mismatch = list(loading.check_torch_version(package, python.torch))
+        mismatch = list(loading.check_torch_version(package, torch))
         reading.findings += mismatch
         if has_errors(mismatch):
             failing |= set(package.libraries)
     loadable = {path: library for path, library in reading.libraries.items() if library.name not in failing}
     if run_code and loadable:
-        answer = ask_dispatcher(python.executable, loadable)
+        answer = ask_dispatcher(python, loadable)
         reading.libraries |= answer.libraries
         reading.findings += answer.findings
         if len(answer.libraries) == len(reading.libraries):
-            reading.dispatcher = python.torch.full_version
+            reading.dispatcher, reading.unsettled = torch.full_version, False
 
 
 def _gaps(library: Library) -> Iterator[Finding]:

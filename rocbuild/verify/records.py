@@ -3,11 +3,13 @@
 import json
 import posixpath
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.binary import Library
+from rocbuild.catalog.profile import OpsSettings
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.fallbacks import MODULE_NAME, SCHEMAS_FILE
 from rocbuild.verify.package import Package, pinned_torch
@@ -52,7 +54,18 @@ def check_record(package: Package, libraries: Sequence[Library]) -> Iterator[Fin
         yield Finding("record-mismatch", "error", message, _REBUILD)
 
 
-def check_build(packages: Sequence[Package], record: BuildRecord, fallbacks: set[str]) -> Iterator[Finding]:
+def wrongly_absent(record: BuildRecord, ops: OpsSettings) -> set[str]:
+    """The required ops that the record says were left out, though no build of its kind may leave them out."""
+    needed = record.for_models.ops if record.for_models else ("*",)
+    required = {op for group in ops.required.values() for op in group}
+    return {
+        op for op in required.intersection(record.absent_ops) if any(fnmatchcase(op, each) for each in needed)
+    }
+
+
+def check_build(
+    packages: Sequence[Package], record: BuildRecord, fallbacks: set[str], ops: OpsSettings
+) -> Iterator[Finding]:
     """What the record says of the build as a whole, whichever of its wheels holds the parts."""
     builds = {p.origin: p.record.model_dump(exclude={"ops"}) for p in packages if p.record}
     first = next(iter(builds.values()))
@@ -67,6 +80,9 @@ def check_build(packages: Sequence[Package], record: BuildRecord, fallbacks: set
     if absent := set(record.fallback_ops) - fallbacks:
         message = f"The record promises fallbacks for {some(absent)}, but no shipped module registers them."
         yield Finding("record-mismatch", "error", message, _REBUILD)
+    for op in sorted(wrongly_absent(record, ops)):
+        message = f"{op} is required, but the build record says that it was left out."
+        yield Finding("op-missing", "error", message, "Build it again.", op)
     yield from _left_out(record)
     if record.lacks_extensions:
         message = f"A partial build: only the required ops of {some(record.extensions)} were checked."

@@ -20,12 +20,15 @@ _SYMBOLS: dict[Owner, str] = {
     # `_Z` with no name after it is an operator or the type of a built-in.
     "system": r"_?Py|_Z|_Unwind_|__cxa_|__gxx_|__kmpc_|GOMP_|omp_",
 }
+_MATH = "(blas(lt)?|sparse(lt)?|solver|rand|fft)"
 _LIBRARIES: dict[Owner, str] = {
-    "torch": r"lib(c10|torch)(_\w+)?\.so",
+    "torch": r"lib((c10|torch)(_cpu|_hip|_cuda|_python|_global_deps)?|shm)\.so$",
     "hip": r"libamdhip64\b",
-    "rocm": r"lib(hip|roc|rccl|hsa-|amd_|MIOpen)",
+    "rocm": rf"lib((hip|roc){_MATH}|hiprtc|roctx64|roctracer64|rocm_smi64|rocm-core|rocprofiler-[\w-]+|rccl"
+    r"|hsa-runtime64|amd_comgr|amd_smi|MIOpen)\.so",
     "cuda": r"lib(cuda|cublas|cusparse|nvrtc)",
-    "system": r"lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|gomp|omp|atomic|python[\d.]*)\.so|ld-linux",
+    "system": r"lib((c|m|stdc\+\+)\.so\.6|dl\.so\.2|pthread\.so\.0|(rt|util|mvec|gcc_s|gomp|atomic)\.so\.1)$"
+    r"|lib(omp|python[\d.]*)\.so|ld-linux",
 }
 
 

@@ -1,4 +1,4 @@
-"""From what the user typed to packages: a wheel, a library, a folder or a distribution's name."""
+"""From what the user typed to packages: a wheel, a library, a folder, or an engine's name."""
 
 import os
 import re
@@ -14,7 +14,8 @@ from packaging.utils import canonicalize_name
 from rocbuild.base.errors import InputError
 from rocbuild.base.text import did_you_mean
 from rocbuild.binary import read_linkage
-from rocbuild.binary.distribution import metadata_folders
+from rocbuild.binary.distribution import Distribution, metadata_folders
+from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.verify.installs import open_distribution, open_folder
@@ -29,24 +30,29 @@ class Targets:
     packages: tuple[Package, ...]
     python: PythonFacts | None
     """The environment in which they must load: the one that was named, or the one that holds them."""
+    profile: Profile | None
+    """Where the engine was named by a profile's file, that profile."""
 
 
 @contextmanager
 def open_targets(targets: Sequence[str | os.PathLike[str]], python: Path | None) -> Iterator[Targets]:
     if not targets or "" in targets:  # An unset shell variable must not stand for the current folder.
         raise InputError("There is nothing to verify.", fix="Name a wheel, library, folder or distribution.")
-    given = list(dict.fromkeys(targets))
+    profiles = [load_profile(Path(each)) for each in targets if Path(each).suffix == ".toml"]
+    given = [each for each in dict.fromkeys(targets) if Path(each).suffix != ".toml"]
     names = [name for name in given if isinstance(name, str) and _is_name(name, python)]
-    facts = probe_python(python) if python or names else None
+    facts = probe_python(python) if python or names or profiles else None
     with ExitStack() as stack:
         site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rocbuild-verify-")))
         paths = [Path(target) for target in given if target not in names]
         packages = [package for path in paths for package in _open_path(path, site, stack, facts)]
         if facts:
-            packages += [open_distribution(folder, facts.version) for folder in _installed(names, facts)]
+            folders = [folder for name in names for folder in _installed(name, facts)]
+            folders += [folder for each in profiles for folder in _installed(each.name, facts, each)]
+            packages += [open_distribution(folder, facts.version) for folder in dict.fromkeys(folders)]
         _refuse_repeats(packages)
         _refuse_several_engines(packages)
-        yield Targets(tuple(packages), facts)
+        yield Targets(tuple(packages), facts, next(iter(profiles), None))
 
 
 def _is_name(target: str, python: Path | None) -> bool:
@@ -55,7 +61,7 @@ def _is_name(target: str, python: Path | None) -> bool:
         return False
     if not os.path.lexists(target):
         return True
-    return canonicalize_name(target) in metadata_folders(probe_python(python).site_dirs if python else ())
+    return python is not None and bool(_engine_folders(target, probe_python(python)))
 
 
 def _open_path(path: Path, site: Path, stack: ExitStack, facts: PythonFacts | None) -> list[Package]:
@@ -76,20 +82,31 @@ def _open_path(path: Path, site: Path, stack: ExitStack, facts: PythonFacts | No
     return [Package(str(path), {str(path): path})]
 
 
-def _installed(names: Sequence[str], facts: PythonFacts) -> list[Path]:
-    """The named distributions' metadata folders, and those of the same engines' other distributions."""
-    folders, installed = [], metadata_folders(facts.site_dirs)
-    for name in names:
-        if canonicalize_name(name) not in installed:
-            hint = did_you_mean(name, facts.distributions)
-            raise InputError(
-                f"{name} is neither a path nor installed for {facts.executable}. {hint}".rstrip(),
-                fix="Name the environment's interpreter with --python.",
-            )
-        profile = profile_for_distribution(name)
-        family = (name, *(profile.distributions if profile else ()))
-        folders += [folder for each in family if (folder := installed.get(canonicalize_name(each)))]
-    return list(dict.fromkeys(folders))
+def _installed(name: str, facts: PythonFacts, profile: Profile | None = None) -> list[Path]:
+    if folders := _engine_folders(name, facts, profile):
+        return folders
+    hint = did_you_mean(name, facts.distributions)
+    raise InputError(
+        f"{name} is neither a path nor installed for {facts.executable}. {hint}".rstrip(),
+        fix="Name the environment's interpreter with --python.",
+    )
+
+
+def _engine_folders(name: str, facts: PythonFacts, profile: Profile | None = None) -> list[Path]:
+    """The metadata folders of the installed engine that has this distribution's or profile's name."""
+    installed, wanted = metadata_folders(facts.site_dirs), canonicalize_name(name)
+    if wanted in installed:
+        profile = profile or profile_for_distribution(name)
+    elif wanted in bundled_names():
+        profile = profile or load_profile(wanted)
+    family = (wanted, *map(canonicalize_name, profile.distributions if profile else ()))
+    if folders := [installed[each] for each in family if each in installed]:
+        return folders
+    # A profile of the user's own is known only by the build records that name it.
+    records = {folder: Distribution.in_folder(folder).record for folder in installed.values()}
+    return [
+        folder for folder, record in records.items() if record and canonicalize_name(record.profile) == wanted
+    ]
 
 
 def _refuse_repeats(packages: Sequence[Package]) -> None:

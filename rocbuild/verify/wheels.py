@@ -1,9 +1,11 @@
-"""Wheels as targets. Only libraries are unpacked; the rest is read from the archive when it is needed."""
+"""Wheels as targets. Libraries and text are unpacked into a temporary folder, and the rest is only hashed."""
 
 import configparser
 import io
+import os
 import re
 import shutil
+import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
@@ -29,8 +31,6 @@ from rocbuild.verify.listing import check_listing, damaged
 from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 from rocbuild.verify.wording import some
 
-KEPT_TEXT_BYTES = 64 << 20
-"""Several checks search a wheel's Python, so up to this much is unpacked only once."""
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM = 64 << 20
@@ -63,8 +63,21 @@ def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
         raise InputError(f"{path} is not a wheel: it has no .dist-info folder.")
     for name, info in binaries.items():
         _unpack(path, archive, info, site / name)
-    keep = cache if sum(info.file_size for info in texts.values()) < KEPT_TEXT_BYTES else lambda read: read
-    files = {name: keep(partial(read_member, path, archive, info)) for name, info in texts.items()}
+    # Several checks search the Python, so each file is inflated once. On disk, its size does not matter.
+    spool = stack.enter_context(tempfile.TemporaryFile(dir=site))  # noqa: SIM115
+
+    @cache
+    def spooled(name: str) -> tuple[int, int]:
+        text, start = read_member(path, archive, texts[name]), spool.tell()
+        with errors_name(site):
+            spool.write(text)
+            spool.flush()
+        return len(text), start
+
+    def read_text(name: str) -> bytes:
+        return os.pread(spool.fileno(), *spooled(name))
+
+    files = {name: partial(read_text, name) for name in texts}
     libraries = {name: site / name for name in binaries if is_library(name)}
     package = describe(path.name, libraries, files, metadata[0])
 

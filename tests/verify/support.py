@@ -5,7 +5,10 @@ import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from rocbuild.binary import read_linkage
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.verify.symbols import library_owner, symbol_owner
+from tests.toolchains import managed
 
 PROFILE = """
 [ops.required]
@@ -35,6 +38,16 @@ class Environment:
     def borrow_test_packages(self):
         """The real torch of these tests, and pip and setuptools with it."""
         (self.site / "borrowed.pth").write_text(f"{Path(find_spec('torch').origin).parent.parent}\n")
+
+    def add_torch_for(self, library, samples):
+        """A ROCm torch that can be read but not imported, with all that the library asks of it."""
+        linkage = read_linkage(library)
+        symbols = [(each.name, "") for each in linkage.imports if symbol_owner(each.name) == "torch"]
+        names = [need for need in linkage.needed if library_owner(need) == "torch"] or ["libtorch_cpu.so"]
+        libraries = {name: samples.stand_in(name, symbols) for name in names}
+        self.lay_out_torch(
+            "2.9.1+rocm6.3", libraries | {"libamdhip64.so": managed().hip_runtime}, hip="6.3.0"
+        )
 
     def lay_out_torch(self, version, libraries, **build):
         """A torch that can be read but not imported. `build` is `hip=` or `cuda=`, as in its version.py."""

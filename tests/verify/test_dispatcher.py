@@ -7,9 +7,9 @@ import pytest
 
 from rocbuild.binary import Op, read_library
 from rocbuild.verify import compare, dispatcher, verify
-from tests.binary.samples import cpu_torch, dispatched, newest, outline
+from tests.binary.samples import cpu_torch, dispatched, newest, outline, write_wheel
 from tests.toolchains import EXAMPLES
-from tests.verify.support import faults, only, write
+from tests.verify.support import only, record, write
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
 
@@ -82,9 +82,13 @@ def test_a_crash_or_a_hang_is_a_finding_about_that_library(samples, tmp_path, mo
     assert "sound.so" not in failed
 
 
-def test_an_environment_without_torch_is_unchecked(samples, environment):
-    report = verify(samples.with_ops("_C::scale"), python=environment.python)
-    assert (faults(report), report.dispatcher) == ([("unchecked", "warning")], "")
+def test_an_environment_without_torch_never_passes(samples, environment, cli, tmp_path):
+    python_alone = write_wheel(tmp_path, {"flash_attn/__init__.py": ""}, "flash_attn", record=record(ops=[]))
+    for target in (samples.with_ops("_C::scale"), python_alone):
+        run = cli("verify", target, "--python", environment.python, "--json")
+        assert (run.code, run.json["ok"], run.json["complete"]) == (1, False, False)
+        assert "library-missing" in [each["kind"] for each in run.json["findings"]]
+    assert verify(samples.snippet(""), python=environment.python).ok
 
 
 def test_a_torch_that_cannot_be_imported(samples, environment):

@@ -28,7 +28,8 @@ def old(samples):
 
 
 @pytest.fixture
-def demo(active, tmp_path, fresh):
+def demo(active, tmp_path, fresh, samples):
+    active.add_torch_for(fresh, samples)
     files = {"demo/__init__.py": CALLER, "demo/_C.abi3.so": fresh}
     active.install(write_wheel(tmp_path, files, "demo_engine"))
     return active.site / "demo"
@@ -41,6 +42,8 @@ def test_by_name(demo, name):
 
 
 def test_a_mistyped_name(demo):
+    with pytest.raises(InputError, match="aphrodite is neither a path nor installed"):
+        verify("aphrodite")
     with pytest.raises(InputError, match=r"Did you mean demo-engine\?"):
         verify("demo-engin")
 
@@ -54,8 +57,9 @@ def test_with_python_a_name_is_not_the_folder_of_that_name(demo, active, tmp_pat
 def test_an_engines_other_distribution_is_found(active, tmp_path, fresh):
     active.install(write_wheel(tmp_path, {"aphrodite/__init__.py": ""}, "aphrodite_engine", "0.10.0"))
     active.install(write_wheel(tmp_path, {"aphrodite_kernels/_C.so": fresh}, "aphrodite_kernels", "0.0.1"))
-    report = verify("aphrodite-engine")
-    assert (report.engine, report.version, report.ops) == ("aphrodite", "0.10.0", ("_C::fresh",))
+    for name in ("aphrodite-engine", "aphrodite"):
+        report = verify(name)
+        assert (report.engine, report.version, report.ops) == ("aphrodite", "0.10.0", ("_C::fresh",))
 
 
 def test_a_stale_library_that_python_prefers(demo, old):
@@ -83,7 +87,7 @@ def test_an_installed_library_that_is_gone(demo):
 
 
 @pytest.mark.parametrize("package", ["demo", "src/demo"], ids=["finder", "pth"])
-def test_an_editable_install_by_pip(active, tmp_path, fresh, old, package):
+def test_an_editable_install_by_pip(active, tmp_path, fresh, old, package, samples):
     files = {"pyproject.toml": PROJECT, f"{package}/__init__.py": CALLER, f"{package}/_C.abi3.so": fresh}
     project = write(tmp_path / "my checkout", {**files, "build/lib/demo/_C.abi3.so": old})
     active.borrow_test_packages()
@@ -91,6 +95,7 @@ def test_an_editable_install_by_pip(active, tmp_path, fresh, old, package):
     result = process.run([active.python, "-m", "pip", "install", *options, "-e", project], env={})
     assert result.ok, result.output
     (active.site / "borrowed.pth").unlink()
+    active.add_torch_for(fresh, samples)
     assert (verify("demo").ok, verify("demo").ops) == (True, ("_C::fresh",))
 
     write(project, {f"{package}/_C.abi3.so": old})

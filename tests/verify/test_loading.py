@@ -34,6 +34,16 @@ def test_a_shipped_helper_may_define_it_but_another_extension_may_not(samples, t
     assert not verify(write(tmp_path / "b", {"_C.so": samples.snippet(BINDING), "_moe_C.so": helper})).ok
 
 
+def test_a_symbol_that_another_library_may_define_is_not_passed(samples, tmp_path, monkeypatch):
+    provider = samples.stand_in("libextra.so.1", [("_Z11marlin_gemmi", "")])
+    library = samples.snippet(BINDING, provider)
+    assert ("library-missing", "error") in faults(verify(library))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(write(tmp_path, {"libextra.so.1": provider})))
+    assert verify(library).ok
+    write(tmp_path, {"libextra.so.1": samples.stand_in("libextra.so.1")})
+    assert (verify(library).complete, faults(verify(library))) == (False, [("unchecked", "warning")])
+
+
 def test_a_call_of_cuda_that_was_not_translated(samples):
     library = samples.snippet('extern "C" void cudaFree(); void use() { cudaFree(); }')
     assert only(verify(library), "unguarded-binding").quote == "cudaFree"

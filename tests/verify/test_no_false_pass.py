@@ -1,5 +1,6 @@
 """A real build's wheel, damaged or mixed with others. None of it may pass."""
 
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -9,7 +10,9 @@ import pytest
 
 from rocbuild.base import process
 from rocbuild.base.errors import InputError
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.verify import verify
+from rocbuild.verify.imports import Modules
 from tests.binary.samples import write_wheel
 from tests.builds import Site
 from tests.toolchains import managed
@@ -114,23 +117,28 @@ def test_what_else_installers_refuse(check, members, site):
     assert faults(check(members, site.wheel().name.replace("+", " "))) == [DAMAGED]
 
 
-def unpacked(site, environment, installer):
-    environment.install(site.wheel())
-    (info,) = environment.site.glob("*.dist-info")
-    return write(info, {"INSTALLER": f"{installer}\n"})
+@pytest.fixture
+def unpacked(site, active, samples):
+    def install(installer):
+        active.install(site.wheel())
+        active.add_torch_for(active.site / LIBRARY, samples)
+        (info,) = active.site.glob("*.dist-info")
+        return write(info, {"INSTALLER": f"{installer}\n"})
+
+    return install
 
 
 @pytest.mark.parametrize(("installer", "ok"), [("debian", True), ("pip", False)])
-def test_only_a_systems_package_may_have_no_record(site, active, installer, ok):
-    (unpacked(site, active, installer) / "RECORD").unlink()
+def test_only_a_systems_package_may_have_no_record(site, active, unpacked, installer, ok):
+    (unpacked(installer) / "RECORD").unlink()
     report = verify("tiny-engine", profile=site.profile)
     assert (report.ok, DAMAGED in faults(report), len(report.ops)) == (ok, not ok, 2)
     (active.site / CALLER).unlink()
     assert BROKEN in faults(verify("tiny-engine", profile=site.profile))
 
 
-def test_an_install_that_was_stripped_and_shares_a_folder_of_tests(site, active, members):
-    with (unpacked(site, active, "pip") / "RECORD").open("a") as record:
+def test_an_install_that_was_stripped_and_shares_a_folder_of_tests(site, active, unpacked, members):
+    with (unpacked("pip") / "RECORD").open("a") as record:
         record.write("tests/__init__.py,,\n")
     assert process.run([managed().compiler.with_name("llvm-strip"), active.site / LIBRARY], env={}).ok
     report = verify("tiny-engine", profile=site.profile)
@@ -141,8 +149,8 @@ def test_an_install_that_was_stripped_and_shares_a_folder_of_tests(site, active,
 
 
 @pytest.mark.parametrize("module", ["_C", "_custom_ops"])
-def test_a_package_left_from_an_earlier_install_hides_a_module(site, active, module):
-    unpacked(site, active, "pip")
+def test_a_package_left_from_an_earlier_install_hides_a_module(site, active, unpacked, module):
+    unpacked("pip")
     write(active.site, {f"tiny_engine/{module}/__init__.py": ""})
     assert BROKEN in faults(verify("tiny-engine", profile=site.profile))
 
@@ -267,3 +275,67 @@ def test_wheels_for_different_pythons(tmp_path):
         for wheel, tag in zip(wheels, ("cp311-cp311", "cp312-abi3"), strict=True)
     ]
     assert "together with" in only(verify(named), "python-abi").message
+
+
+def test_a_syntax_error_after_a_megabyte_of_sound_modules(check, members):
+    modules = {f"tiny_engine/m{number}.py": b"x = '%s'\n" % (b"." * 400_000) for number in range(3)}
+    imports = b"".join(b"import tiny_engine.%s\n" % name for name in (b"m0", b"m1", b"m2", b"last"))
+    changed = members | modules | {PACKAGE: imports}
+    assert check(changed | {"tiny_engine/last.py": b"x = 1\n"}).ok
+    assert (
+        only(check(changed | {"tiny_engine/last.py": b"x = = 1\n"}), BROKEN[0]).file == "tiny_engine/last.py"
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        (b"\x7fELF\x02\x01\x01\x40\x03", b"\x7fELF\x02\x01\x01\x40\x09", "incomplete"),
+        (b".wavefront_size\x40", b".wavefront_size\x20", "kernel-descriptor"),
+        (b"libtorch_cpu.so", b"libtorch_cpy.so", "library-missing"),
+        (b"libc10.so", b"libzzz.so", "library-missing"),
+        (b"(Tensor! logits, float cap)", b"(Tensor! logits; float cap)", "load-failed"),
+        (b"(Tensor! logits, float cap)", b"(Tensor! logits, flaot cap)", "load-failed"),
+    ],
+)
+def test_a_library_that_would_not_load_or_launch(check, members, old, new, kind):
+    assert old in members[LIBRARY]
+    assert (kind, "error") in faults(check(members | {LIBRARY: members[LIBRARY].replace(old, new)}))
+
+
+def test_a_record_that_calls_a_required_op_absent(check, members):
+    name = next(each for each in members if each.endswith("/rocbuild.json"))
+
+    def claiming(**claims):
+        record = json.loads(members[name]) | {"absent_ops": ["_C::silu_and_mul"], **claims}
+        return faults(check(members | {name: json.dumps(record).encode()}))
+
+    def for_a_model(op):
+        return {"partial": True, "for_models": {"models": ["m"], "ops": [op], "dtypes": ["float16"]}}
+
+    assert claiming() == claiming(**for_a_model("_C::silu_*")) == [("op-missing", "error")]
+    assert claiming(**for_a_model("_C::soft_cap")) == []
+
+
+def test_an_installed_engine_goes_by_the_name_that_built_it(site, active):
+    active.install(site.wheel())
+    for name in ("tiny-engine", site.profile, str(site.profile), load_profile(site.profile).name):
+        assert len(verify(name).ops) == 2
+    assert verify(site.profile).engine == load_profile(site.profile).name
+
+
+def test_ten_times_the_input_is_searched_at_most_ten_times_as_often(check, members, monkeypatch):
+    def bytes_searched(copies):
+        packages = {
+            name.replace("tiny_engine/", f"copy{number}/"): data
+            for number in range(1, copies)
+            for name, data in members.items()
+            if name.startswith("tiny_engine/")
+        }
+        sizes = []
+        monkeypatch.setattr(Modules, "text", lambda *given: sizes.append(len(found := text(*given))) or found)
+        check(members | packages)
+        return sum(sizes)
+
+    text = Modules.text
+    assert 0 < bytes_searched(10) <= 10 * bytes_searched(1)
