@@ -13,6 +13,7 @@ from rocbuild.catalog.profile import OpsSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, foremost, load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.host.python import PythonFacts
+from rocbuild.verify.records import wrongly_absent
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Engine:
 
     def lacks(self, op: str) -> bool:
         """Whether the build has left it out, though it is registered."""
-        return self.record is not None and op in self.record.absent_ops
+        if self.record is None or op not in self.record.absent_ops:
+            return False
+        return op not in wrongly_absent(self.record, self.ops)
 
     def calls(self, op: str, arch: str) -> bool:
         return self.ops.is_called(op, arch)

@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from rocbuild.host.python import probe_python
 
@@ -18,3 +19,10 @@ def site(tmp_path, monkeypatch):
 @pytest.fixture
 def python(site):
     return lambda: probe_python(Path(sys.executable))
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """Beside other tests, torch's idle threads would spin for longer than these small tensors take."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)

@@ -45,8 +45,8 @@ class TestTheExample:
         assert [(row["arch"], row["op"], row["status"]) for row in report["ops"]] == [
             (arch, op, "passed") for arch in (WAVE_64, WAVE_32) for op in OWN_OPS
         ]
-        # Three types and three shapes, each in three orders of workgroups.
-        assert {row["launches"] for row in report["ops"]} == {27}
+        # Each case in three types, and in three orders of workgroups.
+        assert [row["launches"] for row in report["ops"]] == [9 * cases for cases in (6, 6, 8, 15)] * 2
         assert (report["emulated"], report["complete"]) == (True, True)
 
     def test_a_build_with_a_wrong_kernel_fails_and_keeps_its_wheel(self, example, built):

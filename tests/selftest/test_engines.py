@@ -59,3 +59,10 @@ def test_two_engines_need_a_name(site, python):
     assert find_engine(facts, "vllm").versions == {"vllm": "0.7.3+rocm63"}
     with pytest.raises(InputError, match=r"vlm is not installed .* Did you mean vllm\?"):
         find_engine(facts, "vlm")
+
+
+def test_a_record_cannot_excuse_an_op_that_every_model_needs(site, python):
+    absent = ["_C::rms_norm", "_rocm_C::wvSplitK"]
+    add_distribution(site, "vllm", "0.16.0", record={"profile": "vllm", "absent_ops": absent})
+    engine = find_engine(python(), None)
+    assert ([engine.lacks(op) for op in absent], "_C::rms_norm" in engine.required) == ([False, True], True)

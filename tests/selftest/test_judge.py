@@ -18,6 +18,8 @@ SCHEMAS = {
     "Tensor! sorted_token_ids, Tensor! experts_ids, Tensor! num_tokens_post_pad) -> ()",
     "static_scaled_int8_quant": "static_scaled_int8_quant(Tensor! result, Tensor input, Tensor scale, "
     "Tensor? azp) -> ()",
+    "topk_softmax": "topk_softmax(Tensor! topk_weights, Tensor! topk_indices, Tensor! token_expert_indices, "
+    "Tensor gating_output) -> ()",
     "gptq_shuffle": "gptq_shuffle(Tensor! q_weight, Tensor q_perm, int bit) -> ()",
     "gptq_gemm": "gptq_gemm(Tensor a, Tensor b_q_weight, Tensor b_gptq_qzeros, Tensor b_gptq_scales, "
     "Tensor b_g_idx, bool use_exllama, int bit) -> Tensor",
@@ -227,3 +229,41 @@ def test_an_unknown_argument_leaves_the_op_unchecked(define):
         "op-unchecked",
         "selftest does not know the argument `mode` of _C::gelu_new",
     )
+
+
+def softmax_that_overflows(weights, indices, _, scores):
+    found = (scores.exp() / scores.exp().sum(dim=1, keepdim=True)).topk(weights.shape[1])
+    weights.copy_(found.values), indices.copy_(found.indices)
+
+
+def rotates_the_values_too(positions, query, key, *rest):
+    right("rotary_embedding")(positions, query, key, *rest)
+    key.as_strided((1,), (1,), key.shape[1]).zero_()
+
+
+def uses_its_weight_as_scratch(input, residual, weight, epsilon):
+    right("fused_add_rms_norm")(input, residual, weight, epsilon)
+    weight.zero_()
+
+
+def has_its_own_epsilon(input, residual, weight, epsilon):
+    right("fused_add_rms_norm")(input, residual, weight, 1e-5)
+
+
+def counts_positions_in_16_bits(positions, *rest):
+    right("rotary_embedding")(positions % 65536, *rest)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "words"),
+    [
+        ("topk_softmax", softmax_that_overflows, "NaN"),
+        ("rotary_embedding", rotates_the_values_too, "overwrote the memory between the rows of key"),
+        ("rotary_embedding", counts_positions_in_16_bits, "are wrong"),
+        ("fused_add_rms_norm", uses_its_weight_as_scratch, "overwrote its input weight"),
+        ("fused_add_rms_norm", has_its_own_epsilon, "are wrong"),
+    ],
+)
+def test_faults_that_mild_inputs_and_results_alone_do_not_show(define, name, function, words):
+    define(name, function)
+    assert words in fault_of(name)[1]

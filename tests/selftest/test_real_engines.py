@@ -39,10 +39,10 @@ def build(tmp_path_factory):
 @pytest.mark.parametrize(
     ("engine", "version", "arch", "passed"),
     [
-        ("aphrodite", "0.10.0", "gfx906", 32),
-        ("aphrodite", "0.10.0", "gfx1100", 33),
+        ("aphrodite", "0.10.0", "gfx906", 33),
+        ("aphrodite", "0.10.0", "gfx1100", 34),
         ("vllm", "0.26.0", "gfx1151", 29),
-        ("vllm", "0.7.3", "gfx908", 31),
+        ("vllm", "0.7.3", "gfx908", 32),
         ("causal-conv1d", "1.7.0", "gfx906,gfx1100", 6),
         ("mamba-ssm", "2.3.2.post1", "gfx906,gfx1100", 4),
         ("llama-cpp", "0.3.38", "gfx906", 4),
@@ -65,6 +65,13 @@ def test_every_case_passes(build, cli, engine, version, arch, passed):
             "selective_scan_cuda::fwd",
             "wrong-result",
             "descending order",
+        ),
+        (
+            "mamba-scan-race",
+            "aphrodite 0.10.0 gfx906 --ext _C",
+            "selective_scan_fwd",
+            "wrong-result",
+            "1100; workgroups in descending order",
         ),
         ("rdna-card-lists", "vllm 0.19.1 gfx1103 --ext _rocm_C", "wvSplitK", "kernel-stub", "wvSplitK_hf"),
     ],

@@ -11,8 +11,8 @@ from torch import Tensor
 from .cache import paged_layout
 from .cases import TOLERANCES, Case, Target, describe, random
 
-# Within a block, across blocks, and across the partitions that v2 and ROCm's kernel sum separately.
-LENGTHS = (5, 70, 600)
+# Within a block, across blocks, and up to and across the partitions that v2 and ROCm's kernel sum separately.
+LENGTHS = (1, 5, 70, 512, 600)
 KV_HEADS, BLOCKS_SPARE, SMALLEST_PARTITION = 2, 3, 256
 _DENSE = {
     "tp_rank": 0,
@@ -40,6 +40,9 @@ def _case(target: Target, dtype: torch.dtype, size: int, block_size: int, group:
     # Sharp scores: an average over hundreds of values would be too small for an error in it to show.
     query = random(dtype, len(LENGTHS), heads, size, scale=2.0)
     slopes = torch.rand(heads) / 50 if alibi else None
+    if alibi:
+        # All scores of a head move by 128, up or down. `exp` survives that only if the largest is taken off.
+        keys[..., 0], query[:, 0::2, 0], query[:, 1::2, 0] = 32, 4 * size**0.5, -4 * size**0.5
     expected = [
         _attend(one, keys[table].flatten(0, 1)[:length], values[table].flatten(0, 1)[:length], slopes)
         for one, table, length in zip(query, tables, LENGTHS)
@@ -69,9 +72,10 @@ def _case(target: Target, dtype: torch.dtype, size: int, block_size: int, group:
         **dict.fromkeys(("query_start_loc", "fp8_out_scale")),
         **_DENSE,
     }
-    label = f"{describe(query)}, blocks of {block_size}{', ALiBi' * alibi}"
+    label = f"{describe(query)}, blocks of {block_size}{', ALiBi and extreme scores' if alibi else ''}"
     # The weights are rounded to the type, and so is each partition's result.
-    return Case(label, arguments, {"out": torch.stack(expected)}, 2 * TOLERANCES[dtype])
+    scratch = ("exp_sums", "max_logits", "tmp_out")
+    return Case(label, arguments, {"out": torch.stack(expected)}, 2 * TOLERANCES[dtype], scratch=scratch)
 
 
 def _attention(

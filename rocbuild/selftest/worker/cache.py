@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .cases import TOLERANCES, Case, Target, describe, random
 
-BLOCKS, BLOCK_SIZE, HEADS, HEAD_SIZE = 6, 16, 4, 64
+# A token has more values than a block of threads takes in one pass.
+BLOCKS, BLOCK_SIZE, HEADS, HEAD_SIZE = 6, 16, 9, 128
 MOVES = ((0, 3), (4, 1), (0, 5))
 
 

@@ -22,13 +22,17 @@ class Case:
     arguments: Mapping[str, Any]
     """By name, for every release at once. Those that the installed schema lacks are left out."""
     expected: Mapping[str, Any]
-    """The values of the named arguments after the call."""
+    """The values of the named arguments after the call. Every other tensor must be left as it was."""
     tolerance: float
     """The error allowed, relative to the size of the expected values."""
     first: str = ""
     """An op to call beforehand, on the same arguments."""
     on_host: tuple[str, ...] = ()
     """The tensors that stay on the CPU."""
+    scratch: tuple[str, ...] = ()
+    """The tensors that the op may overwrite with anything."""
+    by_row: bool = False
+    """Whether the rows differ in size, so that each is judged by its own."""
     normalise: Callable[[str, Tensor], Tensor] = lambda _, value: value
     """For an op with several right answers: brings a named result into the form of the expected one."""
 
@@ -46,6 +50,12 @@ class Target:
 
 def random(dtype: torch.dtype, *shape: int, scale: float = 1.0) -> Tensor:
     return (torch.randn(*shape) * scale).to(dtype)
+
+
+def magnitudes(dtype: torch.dtype) -> Tensor:
+    """A factor for each row. `exp` overflows float32 past 88, and a square overflows float16 past 256."""
+    beyond_float16 = () if dtype == torch.float16 else (1e6,)
+    return torch.tensor([0, 0.004, 0.05, 8, 30, 100, 1000, *beyond_float16])[:, None]
 
 
 def describe(tensor: Tensor) -> str:

@@ -4,20 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 
 import torch
 from torch import Tensor
 
-from .cases import TOLERANCES, Case, Target, describe, random
+from .cases import TOLERANCES, Case, Target, describe, magnitudes, random
 
 BLOCK_SIZE = 16
 
 
 def _topk_softmax(target: Target) -> Iterator[Case]:
     # Powers of two have a kernel in which a row takes part of a wave, or all of it. 60 takes the general one.
-    for tokens, experts, chosen in ((1, 8, 2), (33, 8, 2), (19, 64, 6), (7, 256, 8), (5, 60, 4)):
-        scores = random(torch.float32, tokens, experts)
+    shapes = (
+        (1, 8, 2),
+        (33, 8, 2),
+        (270, 16, 1),
+        (19, 64, 6),
+        (6, 128, 8),
+        (7, 256, 8),
+        (5, 60, 4),
+        (4, 384, 10),
+    )
+    for tokens, experts, chosen in shapes:
+        # A shift changes no softmax, but `exp` survives it only if the largest score is taken off.
+        shifts = torch.tensor([0.0, 120.0, -120.0])[torch.arange(tokens) % 3, None]
+        scores = random(torch.float32, tokens, experts) + shifts
         weights, indices = scores.double().softmax(dim=1).topk(chosen)
         for renormalize in (False, True) if "renormalize" in target.parameters else (False,):
             arguments = {
@@ -34,6 +45,7 @@ def _topk_softmax(target: Target) -> Iterator[Case]:
                 arguments,
                 {"topk_weights": weights / total, "topk_indices": indices},
                 TOLERANCES[torch.float32],
+                scratch=("token_expert_indices",),
             )
 
 
@@ -46,7 +58,7 @@ def _in_order(sizes: list[int], name: str, value: Tensor) -> Tensor:
 
 def _align(_: Target) -> Iterator[Case]:
     # Few tokens with few experts take another kernel than many.
-    for tokens, experts, chosen in ((3, 8, 2), (70, 60, 4), (300, 8, 4), (40, 128, 8)):
+    for tokens, experts, chosen in ((3, 8, 2), (70, 60, 4), (300, 8, 4), (40, 128, 8), (1100, 64, 6)):
         ids = torch.rand(tokens, experts).topk(chosen).indices.int()
         padding = ids.numel()
         runs = [(ids.flatten() == expert).nonzero().flatten() for expert in range(experts)]
@@ -72,10 +84,15 @@ def _align(_: Target) -> Iterator[Case]:
 
 
 def _sum(_: Target) -> Iterator[Case]:
-    for (dtype, tolerance), shape in product(TOLERANCES.items(), ((1, 2, 24), (7, 3, 771), (5, 4, 2048))):
-        x = random(dtype, *shape)
-        out = random(dtype, shape[0], shape[2])
-        yield Case(describe(x), {"input": x, "out": out}, {"out": x.double().sum(dim=1)}, tolerance)
+    # The engines unroll the loop for a few counts of experts, each with a kernel of its own.
+    counts = ((3, experts, 136) for experts in (1, 5, 6, 7, 8, 9, 10, 17, 33))
+    shapes = ((1, 2, 24), (7, 3, 771), (5, 4, 2048), (270, 2, 40), (3, 4, 18432), *counts)
+    for dtype, tolerance in TOLERANCES.items():
+        factors = magnitudes(dtype)[:, None]
+        extreme = (torch.randn(len(factors), 4, 136) * factors).to(dtype)
+        for x in (*(random(dtype, *shape) for shape in shapes), extreme):
+            arguments = {"input": x, "out": random(dtype, len(x), x.shape[2])}
+            yield Case(describe(x), arguments, {"out": x.double().sum(dim=1)}, tolerance, by_row=True)
 
 
 CHECKS = {

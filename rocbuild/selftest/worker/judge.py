@@ -20,6 +20,7 @@ CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
     for op, cases in module.CHECKS.items()
 }
 
+_NEGLIGIBLE = 1e-20
 _SYNONYMS = {"result": "out", "output": "out", "eps": "epsilon"}
 # What the emulator's stub of a missing import throws.
 _REFUSAL = re.compile(r"\S+ is not emulated")
@@ -28,7 +29,7 @@ _REFUSAL = re.compile(r"\S+ is not emulated")
 def find(op: str) -> Any:
     """The registered op of that `namespace::name`, or the function of a pybind11 module, or None."""
     namespace, name = op.split("::")
-    if op in mamba.CHECKS:
+    if op in mamba.FUNCTIONS:
         return getattr(sys.modules.get(namespace), name, None)
     return getattr(getattr(getattr(torch.ops, namespace), name, None), "default", None)
 
@@ -53,7 +54,7 @@ def settle(device: str) -> None:
 
 
 def target_of(op: str, device: str) -> Target:
-    arguments = () if op in mamba.CHECKS else find(op)._schema.arguments
+    arguments = () if op in mamba.FUNCTIONS else find(op)._schema.arguments
     parameters = {argument.name: str(argument.type) for argument in arguments}
     if device == "cpu":
         return Target(parameters)
@@ -84,11 +85,18 @@ def _run(op: str, case: Case, device: str) -> Mapping[str, Any]:
     arguments = {name: copies[id(value)] for name, value in case.arguments.items()}
     if case.first:
         _call(case.first, arguments)
+    watched = [
+        (name, tensor, _memory(tensor).to("cpu", copy=True))
+        for name, tensor in arguments.items()
+        if isinstance(tensor, Tensor) and name not in case.scratch
+    ]
     if RETURNED in case.expected:
         # Freed at once, so that an op which trusts its fresh output to be zero gets this memory.
         torch.full(case.expected[RETURNED].shape, torch.nan, dtype=torch.float16, device=device)
     returned = _call(op, arguments)
     settle(device)
+    for name, tensor, before in watched:
+        _check_kept(name, tensor, before, is_result=name in case.expected)
     several = enumerate(returned) if isinstance(returned, list) else ()
     return {**arguments, RETURNED: returned, **{f"{RETURNED} {number}": each for number, each in several}}
 
@@ -97,8 +105,28 @@ def _copy(value: Any, device: str) -> Any:
     if isinstance(value, list):
         return [_copy(item, device) for item in value]
     if isinstance(value, Tensor):
-        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=device).copy_(value)
+        memory = _memory(value)
+        copy = torch.empty(memory.shape, dtype=value.dtype, device=device).copy_(memory)
+        return copy.as_strided(value.shape, value.stride())
     return value
+
+
+def _memory(tensor: Tensor) -> Tensor:
+    """From its first element to its last, with what lies between those of a strided view."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return tensor.as_strided((last + 1 if tensor.numel() else 0,), (1,))
+
+
+def _check_kept(name: str, tensor: Tensor, before: Tensor, is_result: bool) -> None:
+    """An op may change nothing but the elements of its results."""
+    if is_result and before.numel() == tensor.numel():
+        return
+    after = _memory(tensor).cpu()
+    if is_result:
+        before.as_strided(tensor.shape, tensor.stride()).copy_(tensor.cpu())
+    if not torch.equal(after.view(torch.uint8), before.view(torch.uint8)):
+        what = f"the memory between the rows of {name}" if is_result else f"its input {name}"
+        raise FaultError("wrong-result", f"the op overwrote {what}")
 
 
 def bind(op: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -117,7 +145,7 @@ def bind(op: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _call(op: str, arguments: Mapping[str, Any]) -> Any:
-    if op in mamba.CHECKS:  # pybind11 has no schema, so the case gives the arguments in order
+    if op in mamba.FUNCTIONS:  # pybind11 has no schema, so the case gives the arguments in order
         return find(op)(*arguments.values())
     bound = bind(op, arguments)
     return find(op)(**bound)
@@ -137,7 +165,9 @@ def _compare(name: str, result: Any, reference: Any, case: Case) -> float:
     if not actual.isfinite().all():
         raise FaultError("nan-output", f"{_share(~actual.isfinite())} values of {name} are NaN or infinite")
     # The typical size joins each value's own, since a result near zero is often a difference of large terms.
-    errors = (actual - expected).abs() / (expected.abs() + expected.square().mean().sqrt())
+    squares = expected.square()
+    typical = (squares.mean(dim=-1, keepdim=True) if case.by_row else squares.mean()).sqrt()
+    errors = (actual - expected).abs() / (expected.abs() + typical).clamp(min=_NEGLIGIBLE)
     worst = int(errors.argmax())
     if errors.max() > case.tolerance:
         example = f"{actual.flatten()[worst]:.5g} for {expected.flatten()[worst]:.5g}"

@@ -1,4 +1,7 @@
-"""causal-conv1d and mamba-ssm. Their scans and sums cross lanes and waves, so each block size has a case."""
+"""causal-conv1d, mamba-ssm and the engines' own copy of its scan.
+
+Their scans and sums cross lanes and waves, so each block size has a case.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,10 @@ _WIDTH = 4
 _CHUNK = 2048
 # The longest is past one chunk, after which a scan carries its prefix on.
 _SCAN_LENGTHS = (100, 300, 600, 1100, 2100)
+_FOR_PREFIX_CACHING = (
+    *("block_idx_first_scheduled_token", "block_idx_last_scheduled_token", "initial_state_idx"),
+    *("cu_chunk_seqlen", "last_chunk_indices"),
+)
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -64,15 +71,22 @@ def convolution_step(_: Target) -> Iterator[Case]:
         yield Case(describe(x), arguments, expected, TOLERANCES[dtype])
 
 
-def _scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
-    """The recurrence one step at a time. `b` and `c` vary with the position, as they do in Mamba."""
-    u, a, b, c, d = (each.double() for each in (u, a, b, c, d))
+def _states(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, first: Tensor | None = None) -> Tensor:
+    """The recurrence one step at a time. `b` varies with the position, as it does in Mamba."""
     step = functional.softplus(delta.double())[:, :, None]
-    decays, inputs = torch.exp(step * a[:, :, None]), step * u[:, :, None] * b
-    states = [torch.zeros_like(decays[..., 0])]
+    decays, inputs = torch.exp(step * a.double()[:, :, None]), step * u.double()[:, :, None] * b.double()
+    states = [torch.zeros_like(decays[..., 0]) if first is None else first.double()]
     for decay, new in zip(decays.unbind(-1), inputs.unbind(-1)):
         states.append(decay * states[-1] + new)
-    return (torch.stack(states[1:], -1) * c).sum(2) + d[:, None] * u
+    return torch.stack(states[1:], -1)
+
+
+def _output(states: Tensor, u: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    return (states * c.double()).sum(2) + d.double()[:, None] * u.double()
+
+
+def _scan(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    return _output(_states(u, delta, a, b), u, c, d)
 
 
 def _scans() -> Iterator[dict[str, Any]]:
@@ -95,6 +109,38 @@ def selective_scan(_: Target) -> Iterator[Case]:
         yield Case(
             describe(u), arguments, {f"{RETURNED} 0": _scan(*inputs.values())}, 4 * TOLERANCES[u.dtype]
         )
+
+
+def engines_scan(_: Target) -> Iterator[Case]:
+    """As a server calls it: on packed sequences, here one that goes on from its state in the cache."""
+    for inputs in _scans():
+        u, delta, a, b, c, d = inputs.values()
+        gate, bias, cache = torch.randn_like(u), random(torch.float32, len(a)), random(u.dtype, 3, *a.shape)
+        states = _states(u, delta.double() + bias[:, None], a, b, first=cache[2:])
+        arguments = {
+            "u": u[0],
+            "delta": delta[0],
+            "A": a,
+            "B": b[0],
+            "C": c[0],
+            "D_": d,
+            "z_": gate[0],
+            "delta_bias_": bias,
+            "delta_softplus": True,
+            "query_start_loc": torch.tensor([0, u.shape[-1]], dtype=torch.int32),
+            "cache_indices": torch.tensor([2], dtype=torch.int32),
+            "has_initial_state": torch.tensor([True]),
+            "ssm_states": cache,
+            "pad_slot_id": -1,
+            "null_block_id": 0,
+            "block_size": _CHUNK,
+            **dict.fromkeys(_FOR_PREFIX_CACHING),
+        }
+        expected = {
+            "z_": (_output(states, u, c, d) * functional.silu(gate.double()))[0],
+            "ssm_states": torch.cat([cache[:2].double(), states[..., -1]]),
+        }
+        yield Case(describe(u), arguments, expected, 4 * TOLERANCES[u.dtype], scratch=("delta",))
 
 
 def selective_scan_backward(_: Target) -> Iterator[Case]:
@@ -127,10 +173,12 @@ def _gradients(function: Any, inputs: tuple[Tensor, ...], dout: Tensor) -> Any:
         return torch.autograd.grad(function(*leaves), leaves, dout.double())
 
 
-CHECKS = {
+# Functions of pybind11 modules, which have no schemas.
+FUNCTIONS = {
     "causal_conv1d_cuda::causal_conv1d_fwd": convolution,
     "causal_conv1d_cuda::causal_conv1d_bwd": convolution_backward,
     "causal_conv1d_cuda::causal_conv1d_update": convolution_step,
     "selective_scan_cuda::fwd": selective_scan,
     "selective_scan_cuda::bwd": selective_scan_backward,
 }
+CHECKS = {**FUNCTIONS, "_C::selective_scan_fwd": engines_scan}

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .cases import TOLERANCES, Case, Target, describe
 
-SHAPES = ((1, 24), (7, 771), (5, 4096))
+SHAPES = ((1, 24), (7, 771), (5, 4096), (4, 18432))
 # The scale is a quotient, and may be off in its last bit.
 TOLERANCE = 1e-6
 # The engines leave out the largest value of the FNUZ type, 240.
