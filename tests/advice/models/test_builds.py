@@ -158,7 +158,8 @@ def test_an_installs_own_python_decides(model, cli, check, wheel, tmp_path):
     registry.write_text(
         f'open(r"{tmp_path}/imported", "w")\n_VLLM_MODELS = {{"Other": ("other", "Other")}}\n'
     )
-    assert check(folder, "gfx908", "", "--python", environment).outcome == ("fail", "model-unsupported")
+    outcome = check(folder, "gfx908", "", "--python", environment).outcome
+    assert outcome[:3] == ("fail", "model-unsupported", "library-missing")  # the last is torch
     assert not (tmp_path / "imported").exists()
 
 
