@@ -10,7 +10,8 @@ template <int = 0>
 __device__ inline void __syncwarp(unsigned long long = ~0ull) { rocbuild::sync_lanes(); }
 #endif
 
-template <int = 0> [[noreturn]] __device__ inline void __trap() { __builtin_trap(); }
+// For gfx11, LLVM 22.1 can crash on the code that follows an inlined trap.
+template <int = 0> [[noreturn, gnu::noinline, gnu::cold]] __device__ void __trap() { __builtin_trap(); }
 template <int = 0> __device__ inline void __brkpt() { __builtin_debugtrap(); }
 // CUDA promises only a sleep between none and twice that asked for.
 template <int = 0> __device__ inline void __nanosleep(unsigned) { __builtin_amdgcn_s_sleep(1); }

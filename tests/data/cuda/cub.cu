@@ -8,7 +8,7 @@ extern "C" __global__ void cub_scan(const int* in, long long* out) {
   __shared__ Scan::TempStorage scratch[4];
   int own[1], total;
   __shared__ Load::TempStorage unused;
-  Load(unused).Load(in + 32 * cub::WarpId(), own);
+  Load(unused).Load(in + threadIdx.x / 32 * 32, own);
   Scan(scratch[threadIdx.x >> 5]).InclusiveSum(own[0], total);
   out[threadIdx.x] = total;
 }
