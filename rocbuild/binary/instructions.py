@@ -122,7 +122,7 @@ def _scanner(family: str) -> re.Pattern[bytes]:
     notable = [f"({_tree(forms[effect])})" for effect in _EFFECTS[:-1]]
     # The bound keeps the matcher's stack small. What follows it always matches, so nothing is tried twice.
     plain = _tree(forms["plain"])
-    return re.compile(f"(?s)(?:{plain}){{0,256}}(?:{'|'.join(notable)}|(?={plain})|(.+)|)".encode())
+    return re.compile(f"(?s)(?:{plain}){{0,256}}(?:{'|'.join(notable)}|(?={plain})|(.+)|)".encode("latin-1"))
 
 
 def _room(layout: Layout, columns: Sequence[_Column], filled: int) -> list[list[frozenset[int]]]:
@@ -175,16 +175,18 @@ def _tree(forms: Sequence[_Form], place: int = 0) -> str:
     for fits, values in groups.items():
         if fits:
             branches[_tree(fits, place + 1)] |= values
-    choices = [_one_of(values) + rest for rest, values in branches.items()]
+    choices = [_one_of(frozenset(values)) + rest for rest, values in branches.items()]
     return choices[0] if len(choices) == 1 else f"(?:{'|'.join(choices)})"
 
 
-def _one_of(values: set[int]) -> str:
+@cache
+def _one_of(values: frozenset[int]) -> str:
     if values == _ANY_BYTE:
         return "."
     starts = sorted(value for value in values if value - 1 not in values)
     ends = sorted(value for value in values if value + 1 not in values)
-    return "[" + "".join(rf"\x{start:02x}-\x{end:02x}" for start, end in zip(starts, ends, strict=True)) + "]"
+    runs = (f"{re.escape(chr(start))}-{re.escape(chr(end))}" for start, end in zip(starts, ends, strict=True))
+    return f"[{''.join(runs)}]"
 
 
 def _numbers(ranges: str) -> list[int]:
