@@ -72,6 +72,7 @@ class Usage:
     """The pieces that one source sees."""
 
     def __init__(self, source: str, pieces: Iterable[Piece]) -> None:
+        self.source = source
         self.pieces = list(pieces)
         self.named: dict[str, list[Piece]] = defaultdict(list)
         self._roots = []

@@ -67,6 +67,10 @@ def select(folder, code):
             device("return g(x);", "#if CUDA_VERSION > 9000\n__device__ int g(int x) { return -x; }\n#endif"),
             "#if 1",
         ),
+        (
+            "void f() { each([] __device__(int& x) {\n#if __CUDA_ARCH__ > 700\nx++;\n#endif\n}); }",
+            "#if defined",
+        ),
         ("#if CUDA_VERSION < 11000\n#error too old\n#endif\n", "#if 0"),
         ('void f() { TORCH_CHECK(CUDA_VERSION >= 11000, "too old"); }', 'TORCH_CHECK(1, "too old")'),
         (
@@ -100,6 +104,7 @@ def test_a_stub_gives_way_to_cudas_branch(tmp_path, project, code, rewritten):
         ),
         f"__device__ int unused(int x) {{\n#if __CUDA_ARCH__ >= 800\n{PTX}\n#endif\nreturn x; }}",
         "void f() {\n#if CUDA_VERSION >= 11000\ncudaStreamSetAttribute(a, b, c);\n#endif\n}",
+        device(f"#if __CUDA_ARCH__ >= 700\n{PTX}\nreturn x;\n#else\nreturn __ballot(1);\n#endif"),
         "void f() {\n#if __CUDA_ARCH__ >= 800\ng();\n#endif\n}",
         device("#if __CUDA_ARCH__ >= 800 && !defined(USE_ROCM)\nreturn -x;\n#else\nreturn 0;\n#endif"),
     ],
@@ -117,6 +122,12 @@ def test_with_setuptools_cuda_version_may_be_undefined(tmp_path):
     assert "#if 1" in patches.overlay["k.cu"].decode()
 
 
+def test_a_source_that_may_not_be_compiled_is_not_refused_yet(tmp_path):
+    script = {"CMakeLists.txt": "if(SOME_OPTION)\nadd_library(_C MODULE csrc/kernels.cu)\nendif()\n"}
+    engine = Engine.for_cuda(tmp_path, kernel(f"#if __CUDA_ARCH__ >= 800\n{PTX}\n#endif"), script)
+    assert engine.select().findings == ()
+
+
 HIDDEN = f"#if __CUDA_ARCH__ >= 800\n__device__ int g(int x) {{ {PTX} return x; }}\n#endif"
 
 
@@ -132,6 +143,7 @@ HIDDEN = f"#if __CUDA_ARCH__ >= 800\n__device__ int g(int x) {{ {PTX} return x; 
         ),
         (kernel("#if __CUDA_ARCH__ >= 700\nnvcuda::wmma::mma_sync(a, b, c, d);\n#endif"), 3, "is empty"),
         (kernel(f"#if __CUDA_ARCH__ >= 900\n{PTX}\n#endif"), 3, "is empty"),
+        ("void f() {\n#if CUDA_VERSION >= 11000\ncutlass::gemm(a, b);\n#endif\n}\n", 2, "is empty"),
     ],
 )
 def test_a_stub_for_what_only_nvidia_has_is_refused_unless_the_project_knows_rocm(

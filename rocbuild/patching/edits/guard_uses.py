@@ -89,11 +89,12 @@ class Guard:
     def is_on_host(self) -> bool:
         if self.reading.build.is_host(self.reading.path):
             return True
-        found = self.piece and self.piece.declaration
+        piece = self.piece
+        if piece is None or piece.declaration is None or piece.declaration.kind != "function":
+            return False
         # Any macro before the name may stand for __device__.
-        return bool(
-            found and found.kind == "function" and not re.search(r"__\w+__|\b[A-Z_]{4,}\b", found.head)
-        )
+        is_marked = re.search(r"__\w+__|\b[A-Z_]{4,}\b", piece.declaration.head)
+        return not is_marked and not re.search(r"__device__|_LAMBDA\b", piece.code)
 
 
 def find_guards(build: Build) -> Iterator[Guard]:

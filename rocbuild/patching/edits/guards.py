@@ -29,6 +29,7 @@ _HOST = ""
 _IN_DEVICE_PASS = "defined(__HIP_DEVICE_COMPILE__)"
 _SILENT_FAULTS = {Effect.ABORTS: "aborts", Effect.DUMMY: "gives a dummy result", Effect.EMPTY: "is empty"}
 _HIP_HAS = re.compile(r"\batomicAdd\s*\(\s*double\s*\*[^;{]*\{")
+_COMPUTES = re.compile(r"<<<|\b(?:cutlass|cudnn|cudaLaunch|cuLaunch)")
 _MAX_NESTING = 8
 _FIX = "With --patch, give it a branch that works on any card, or drop the source."
 
@@ -73,6 +74,8 @@ class _Choice:
 
     def can_be_missed(self, hints: str) -> bool:
         """Whether HIP does right to skip CUDA's branch."""
+        if self.arch == _HOST:  # Mostly settings, and features that say when they are missing.
+            return self.fault is Effect.ABORTS or not _COMPUTES.search(self._cuda.code)
         if self.fault is not Effect.EMPTY or not self.guard.holds_statements:
             return False
         code = self._cuda.code_with_literals
@@ -162,8 +165,8 @@ def follow_cuda(edit: CudaGuards, work: Workspace) -> list[str]:
         for path, found in splices.items():
             work.tree.splice(path, found)
     for choice in unsettled:
-        # The host can say why it fails, and the compiler will.
-        if choice.fault in _SILENT_FAULTS and choice.arch != _HOST and not choice.can_be_missed(edit.hints):
+        is_compiled = choice.guard.reading.path in work.build.sure_sources
+        if is_compiled and choice.fault in _SILENT_FAULTS and not choice.can_be_missed(edit.hints):
             _report(choice.guard, _SILENT_FAULTS[choice.fault], work)
     return notes
 

@@ -22,16 +22,17 @@ class Effect(Enum):
 
 _ABORTS = re.compile(
     r"""(?x) (?:std::|::)? (?: throw | abort | terminate | exit | __trap | __brkpt
-        | __builtin_(?:trap|unreachable)
-        | \w*(?:ERROR|THROW|FATAL|UNREACHABLE|UNSUPPORTED|NO_DEVICE_CODE|INVALID_CONTROL_PATH)\w* )\b
+        | __builtin_(?:trap|unreachable) )\b
+    | \w*(?:ERROR|THROW|FATAL|UNREACHABLE|UNSUPPORTED|NO_DEVICE_CODE|INVALID_CONTROL_PATH)\w*
+        \s*(?: ; | \(\s*[")] )
     | \w*(?i:assert|check)\w* \s*\(\s* (?: false | 0 | !\s*"[^"]*" ) \s*(?:[,)]|&&)
     | (?:asm|__asm__)\b[\w\s]*\(\s*"\s*(?:trap|brkpt)"""
 )
 _NUMBER = r"-?(?:\d[\w.]*|false|true|nullptr|NULL|NAN|INFINITY|CUDART_NAN\w*|(?:cuda|hip)Error\w+)"
 # A number, with any casts, conversions and braces around it.
-_WRAPPED = rf"(?:[\w:]*(?:<[^;()]*>)?\s*[({{]\s*)+(?:{_NUMBER}[\s,)}}]+)*[\s)}}]*"
+_TYPE = r"(?:\w+::)*(?:[A-Z]\w*|make_\w+|\w+_(?:t|cast)|(?:__)?(?:nv_)?(?:u?int|b?float|double|half)\w*)"
+_WRAPPED = rf"(?:(?:{_TYPE})?(?:<[^;()]*>)?\s*[({{]\s*)+(?:{_NUMBER}[\s,)}}]+)*[\s)}}]*"
 _CONSTANT = rf"(?:\(\w[\w:\s]*\)\s*)?(?:{_NUMBER}|{_WRAPPED})"
-_CALL_FOR_VALUE = re.compile(r"\b(?![A-Z]|\w*_t\b|u?(?:int|float|double|half)|__(?:nv_|half))\w+\s*\(\s*\)")
 _DUMMY = re.compile(rf"(?:return\b\s*(?:{_CONSTANT})?|\*?\s*[\w.>-]+(?:\[[^;]*\])*\s*=\s*{_CONSTANT})\s*;")
 _SAYS_NOTHING = re.compile(
     r"""(?x) \(\s*void\s*\) | (?:std::)?(?:f?printf|cerr|cout)\b | \w*UNUSED\w*\s*\(
@@ -49,7 +50,7 @@ def effect_of_statements(code: str) -> Effect:
         is_conditional = re.search(r"\b(?:if|else|case|default)\b", code[:start])
         if _ABORTS.match(statement) and not is_conditional:
             return Effect.ABORTS
-        if _DUMMY.fullmatch(statement) and not _CALL_FOR_VALUE.search(statement):
+        if _DUMMY.fullmatch(statement):
             effects.add(Effect.DUMMY)
         elif _RETURNS_VARIABLE.fullmatch(statement):
             is_blank = re.search(rf"\w\s+{statement[6:-1].strip()}\b", code[:start])

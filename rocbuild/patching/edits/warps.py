@@ -27,6 +27,7 @@ _FIX = (
 
 @dataclass(frozen=True, eq=False)
 class _Kernel:
+    source: str
     uses: tuple[Use, ...]
     """Those in the kernel, in what it calls, and in what launches it."""
 
@@ -118,7 +119,7 @@ def _kernels(usage: Usage, known: dict[Piece, list[Use]], knows_rocm: bool) -> I
         if piece.is_kernel:
             parts = usage.callees([*usage.callers(piece), *usage.named.get("operator", ())], is_part)
             covered.update(parts)
-            yield _Kernel(uses(parts))
+            yield _Kernel(usage.source, uses(parts))
     # The rest may run in a library's kernel. And a mask must compile even where nothing calls it.
     used = set(usage.used)
     for piece in usage.pieces:
@@ -126,9 +127,9 @@ def _kernels(usage: Usage, known: dict[Piece, list[Use]], knows_rocm: bool) -> I
             continue
         if knows_rocm and ("_sync" not in piece.code or (piece.is_on_demand and piece not in used)):
             continue
-        alone = _Kernel(uses([piece]))
+        alone = _Kernel(usage.source, uses([piece]))
         if alone.mask_32 if knows_rocm else alone.edits_for_32:
-            yield _Kernel(uses(usage.callees([piece], is_part)))
+            yield _Kernel(usage.source, uses(usage.callees([piece], is_part)))
 
 
 def _group(kernel: _Kernel, sharing: Mapping[tuple[str, int], list[_Kernel]]) -> list[_Kernel]:
@@ -142,6 +143,8 @@ def _in_doubt(kernel: _Kernel, obstacle: Use, work: Workspace) -> _Edits:
     """The least that makes its masks compile, where it cannot be given 32 throughout."""
     use = kernel.mask_32 or kernel.signs.get(Sign.CUDA_WIDTH)
     if use is None or (work.knows_rocm and not kernel.mask_32):
+        return {}
+    if kernel.source not in work.build.sure_sources:  # The configured build will tell.
         return {}
     message = f"{use.place} is written for warps of 32, but runs with {obstacle.place}, which takes the wave."
     if not work.knows_rocm:
