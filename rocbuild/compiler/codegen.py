@@ -1,7 +1,7 @@
 """From a device pass's bitcode to its code object: in parts where it is large, each a job and a cache entry.
 
-A module is divided before it is optimised, since optimising takes as long as generating code. LLVM's own
-splitter for AMDGPU cannot do that, and changes the linkage of what the parts share.
+The optimiser always sees the whole module, since what it inlines depends on every caller. Only code
+generation is divided. LLVM's own splitter for AMDGPU would change the linkage of what the parts share.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.binary.names import dtype_of
 from rocbuild.compiler.cache import CompileCache, Recipe
-from rocbuild.compiler.parts import Module, part_count
+from rocbuild.compiler.parts import Module, has_functions, part_count
 from rocbuild.compiler.slots import Job
 from rocbuild.compiler.timeline import together
 from rocbuild.compiler.unit import Unit
@@ -25,6 +25,7 @@ Run = Callable[[Job, str], Awaitable[process.Result]]
 
 _BUILTINS = "-mlink-builtin-bitcode"
 _OBJECT = "code-object"
+_ONLY_GENERATE = "-disable-llvm-passes"
 
 
 def dry_run(unit: Unit, arch: str) -> tuple[str, ...]:
@@ -61,8 +62,14 @@ class Backend:
     def tool(self, name: str) -> Path:
         return Path(self.compiler[0]).with_name(name)
 
-    def compile(self, bitcode: str, output: str) -> list[str]:
-        return [*(output if word == self.between else word for word in self.compiler), "-x", "ir", bitcode]
+    def compile(self, bitcode: str, output: str, *more: str) -> list[str]:
+        words = (output if word == self.between else word for word in self.compiler)
+        return [*words, *more, "-x", "ir", bitcode]
+
+    def optimise(self, bitcode: str, output: str) -> list[str]:
+        """The order of uses is kept, since code generation depends on it."""
+        command = self.compile(bitcode, output, "-emit-llvm-uselists")
+        return ["-emit-llvm-bc" if word == "-emit-obj" else word for word in command]
 
     def link(self, objects: Sequence[str], output: str) -> list[str]:
         files = {self.between: objects, _OBJECT: [output]}
@@ -88,6 +95,7 @@ class CodeGeneration:
 
     def __post_init__(self) -> None:
         self._bitcode = self.unit.bitcode(self.arch).output
+        self._optimised = f"{self._bitcode}.optimised"
         self._output = self.unit.device(self.arch).output
         self._size = (self.cache.build / self._bitcode).stat().st_size
         self._digest = sha256_of(self.cache.build / self._bitcode)
@@ -97,54 +105,61 @@ class CodeGeneration:
     async def generate(self, omitted: Collection[str]) -> process.Result:
         """Without the parts for the `omitted` dtypes."""
         if part_count(self._size) < 2:
-            return await self._in_one_piece()
+            return await self._in_one_piece(self._bitcode)
         if not omitted and (found := await self._fetch(self._recipe(self._output, "all"))).ok:
             return found
-        listed, module = await self._read_module()
-        if module is None or not (module.divisible and module.kernels):
-            return await self._in_one_piece() if module else listed
-        self.absent = {kernel for kernel in module.kernels if dtype_of(kernel) in omitted}
-        parts = [
-            (number, part)
-            for number, part in enumerate(module.parts(self._size))
-            if part[0] not in self.absent
-        ]
-        recipes = [self._part(number, kernels, module) for number, kernels in parts or [(0, [])]]
+        optimise = self.backend.optimise(self._bitcode, self._optimised)
+        if not (
+            result := await self._make(self._recipe(self._optimised, "optimised", optimise), "optimise")
+        ).ok:
+            return result
+        module = await self._read_module()
+        if module is None or not module.leaves:
+            return await self._in_one_piece(self._optimised, _ONLY_GENERATE)
+        self.absent = {kernel for kernel in module.leaves if dtype_of(kernel) in omitted}
+        parts = [*filter(None, [module.rest]), *module.parts(self._size)]
+        needed = [(number, part) for number, part in enumerate(parts) if part[0] not in self.absent]
+        recipes = [self._part(number, symbols, module) for number, symbols in needed or [(0, [])]]
         results = await together(self._make(recipe, "part") for recipe in recipes)
         if failure := next((result for result in results if not result.ok), None):
             return failure
         link = self.backend.link([recipe.output for recipe in recipes], self._output)
         return await self._make(self._recipe(self._output, sorted(self.absent) or "all", link), "link")
 
-    async def _in_one_piece(self) -> process.Result:
+    async def _in_one_piece(self, bitcode: str, *more: str) -> process.Result:
         code = f"{self._output}.o"
-        steps = self.backend.compile(self._bitcode, code), self.backend.link([code], self._output)
+        steps = self.backend.compile(bitcode, code, *more), self.backend.link([code], self._output)
         return await self._make(self._recipe(self._output, "all", *steps), "code")
 
-    async def _read_module(self) -> tuple[process.Result, Module | None]:
+    async def _read_module(self) -> Module | None:
         text, modules = self.cache.build / f"{self._bitcode}.ll", []
 
+        def disassemble(*options: str) -> process.Result:
+            command = (str(self.backend.tool("llvm-dis")), *options, self._optimised, "-o", str(text))
+            return process.run(command, env=self.cache.env, cwd=self.cache.build, log=self.log)
+
         def job() -> process.Result:
-            # The option leaves the functions' bodies unread, which would take a hundred times as long.
-            command = (self.backend.tool("llvm-dis"), "--materialize-metadata", self._bitcode, "-o", text)
-            result = process.run(command, env=self.cache.env, cwd=self.cache.build, log=self.log)
+            # The option leaves the bodies unread, which would take a hundred times as long.
+            result = disassemble("--materialize-metadata")
+            if result.ok and has_functions(text.read_bytes()):
+                result = disassemble()
             if result.ok:
                 modules.append(Module.parse(text.read_bytes()))
             text.unlink(missing_ok=True)
             return result
 
-        return await self.run(job, "listing"), next(iter(modules), None)
+        await self.run(job, "listing")
+        return next(iter(modules), None)
 
-    def _part(self, number: int, kernels: Sequence[str], module: Module) -> Recipe:
+    def _part(self, number: int, symbols: Sequence[str], module: Module) -> Recipe:
         stem = f"{self._output}.{number}"
-        (self.cache.build / f"{stem}.symbols").write_text("\n".join([*kernels, *module.others]))
+        (self.cache.build / f"{stem}.symbols").write_text("\n".join([*symbols, *module.variables]))
         extract = (
             *(str(self.backend.tool("opt")), "-disable-verify", "-passes=internalize,globaldce"),
-            *(f"-internalize-public-api-file={stem}.symbols", self._bitcode, "-o", f"{stem}.bc"),
+            *(f"-internalize-public-api-file={stem}.symbols", self._optimised, "-o", f"{stem}.bc"),
         )
-        return self._recipe(
-            f"{stem}.o", ("part", kernels), extract, self.backend.compile(f"{stem}.bc", f"{stem}.o")
-        )
+        generate = self.backend.compile(f"{stem}.bc", f"{stem}.o", _ONLY_GENERATE)
+        return self._recipe(f"{stem}.o", ("part", symbols), extract, generate)
 
     def _recipe(self, output: str, what: object, *commands: Sequence[str]) -> Recipe:
         flags = [flag for flag in self.unit.flags if "-prefix-map=" not in flag]

@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from rocbuild.compiler.unit import Pass
-
 _PROBES = ("__has_include", "__has_include_next", "__has_embed")
 _GAP = rb"(?:[ \t]|\\\r?\n|/\*.*?\*/)*"
 _NAME = rb'(?:<([^>\n]+)>|"([^"\n]+)")'
@@ -35,10 +33,18 @@ class Frontend:
     """Where it looks for headers."""
 
     @staticmethod
-    def question(step: Pass) -> tuple[str, ...]:
-        unit = step.unit
-        only_start = ("-E", "-v", "-Xclang", "-dump-raw-tokens", "-Qunused-arguments", "-cuid=0")
-        return (unit.compiler, *unit.flags, *step.side, "-x", unit.language, *only_start, "/dev/null")
+    def question(command: Sequence[str]) -> tuple[str, ...]:
+        """Starts the compiler, and stops before it reads a header."""
+        return (
+            *command,
+            "-E",
+            "-v",
+            "-Xclang",
+            "-dump-raw-tokens",
+            "-Qunused-arguments",
+            "-cuid=0",
+            os.devnull,
+        )
 
     @staticmethod
     def read(answer: str) -> "Frontend | None":
@@ -96,6 +102,10 @@ class Includes:
         except (_UnknownError, OSError):
             return None
 
+    def content(self, name: str) -> bytes:
+        """Of a file that has a fingerprint."""
+        return self._content(self._path(name))[0]
+
     def options(self, frontend: Frontend) -> str:
         """Its command, wherever the cache lies."""
         command = "\0".join(frontend.command)
@@ -131,11 +141,11 @@ class Includes:
                     probes += (wrapper for wrapper in names.wrappers if wrapper not in probes)
                     yield _digest(self._look_up(names, path, frontend.folders))
         computing = [path for path in paths if self._included(path).computed]
-        for path in (path for path in computing if not self._is_toolchain(path)):
+        for path in (path for path in computing if not self.is_toolchain(path)):
             spellings = (each for name in read for each in self._spellings(name, frontend.folders))
             yield _digest(self._look_up(_Names(quoted=tuple(spellings)), path, ()))
 
-    def _is_toolchain(self, path: str) -> bool:
+    def is_toolchain(self, path: str) -> bool:
         return path.startswith(self._own) and not path.startswith(self._own[0])
 
     def _spellings(self, name: str, folders: Sequence[str]) -> list[str]:

@@ -1,10 +1,12 @@
-"""Choosing each pass's precompiled header: only ever one that cannot alter the source."""
+"""Choosing each pass's precompiled header: only ever one that is shown not to alter the source."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from functools import cache, partial
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from rocbuild.base import process
+from rocbuild.compiler.includes import Frontend
 from rocbuild.compiler.preamble import Outline, Preamble
 from rocbuild.compiler.precompiler import PrecompileError, Precompiler
 from rocbuild.compiler.sharing import SharedHeaders, assign_headers, defined_by
@@ -13,17 +15,18 @@ from rocbuild.compiler.survey import Headers, Survey, Surveyor
 from rocbuild.compiler.timeline import fork
 from rocbuild.compiler.unit import Pass, Unit
 
-Run = Callable[[Job], Awaitable[process.Result]]
 
-
+@dataclass
 class PrecompiledHeaders:
-    def __init__(
-        self, outlines: Mapping[Unit, Outline], surveyor: Surveyor, precompiler: Precompiler, run: Run
-    ):
-        self._assigned = dict(assign_headers(outlines))
-        self._precompiler = precompiler
-        self._surveyor = surveyor
-        self._run = run
+    outlines: Mapping[Unit, Outline]
+    build: Path
+    surveyor: Surveyor
+    precompiler: Precompiler
+    frontend: Callable[[Sequence[str]], Awaitable[Frontend | None]]
+    run: Callable[[Job], Awaitable[process.Result]]
+
+    def __post_init__(self) -> None:
+        self._assigned = dict(assign_headers(self.outlines))
         self._surveyed = cache(lambda headers: fork(self._survey(headers)))
         self._made = cache(lambda headers: fork(self._make(headers)))
 
@@ -32,13 +35,17 @@ class PrecompiledHeaders:
         if (assigned := self._assigned.get(step.unit)) is None:
             return None
         headers = await self._most_shared(step, assigned)
-        best = None
-        for count, (_, preamble) in enumerate(assigned.chain, 1):
-            safe = await self._is_safe(headers.first(count), preamble)
-            if not (made := safe and await self._made(headers.first(count))()):
+        preambles: list[Preamble] = []
+        for _, preamble in assigned.chain:
+            if not await self._commutes_with_macros(headers.first(len(preambles) + 1), preamble):
                 break
-            best = made
-        return best
+            preambles.append(preamble)
+        while preambles:
+            chosen, last = headers.first(len(preambles)), max(preambles, key=lambda each: len(each.includes))
+            if await self._commutes_with_includes(chosen, last) and (made := await self._made(chosen)()):
+                return made
+            preambles.pop()
+        return None
 
     async def _most_shared(self, step: Pass, assigned: SharedHeaders) -> Headers:
         """The headers, without those of the source's own macros that mean nothing to them."""
@@ -51,39 +58,69 @@ class PrecompiledHeaders:
         unused = assigned.own_macros
         while survey := await self._surveyed(without(unused))():
             # A macro that matters can bring in more files, which may mention another.
-            if not (used := set(filter(survey.mentions, unused))):
+            if not (used := {macro for macro in unused if self.surveyor.mentions(survey, macro)}):
                 return survey.headers
             unused -= used
         return without(())
 
-    async def _is_safe(self, headers: Headers, preamble: Preamble) -> bool:
-        """Whether the last of the headers can come before the source's first line without effect."""
+    async def _commutes_with_macros(self, headers: Headers, preamble: Preamble) -> bool:
+        """Whether the last of the headers and the directives before it mean nothing to each other."""
         before, after = await self._surveyed(headers.first(-1))(), await self._surveyed(headers)()
-        if not (before and after):
+        if not (before and after) or after.has_device_state:
             return False
-        if after.reads_from(self._surveyor.build.parent):
+        if any(path.startswith(f"{self.build.parent}/") for path in self.surveyor.files(after)):
             return False  # a file of the engine's hides one that the headers include
-        return not (
-            preamble.tested & after.changes_since(before) or any(map(after.mentions, preamble.changed))
-        )
+        if preamble.tested & after.changes_since(before) or preamble.changed & after.changes_since():
+            return False
+        return not any(self.surveyor.mentions(after, macro) for macro in preamble.changed)
+
+    async def _commutes_with_includes(self, headers: Headers, preamble: Preamble) -> bool:
+        """Whether they pass only headers of torch and the toolchain, and all come out as the same lines."""
+        own = await self._surveyed(headers)()
+        ordinary = await self._surveyed(replace(headers, names=preamble.includes))()
+        if not (own and ordinary):
+            return False
+        moved, files = self.surveyor.files(own), self.surveyor.files(ordinary)
+        if not set(moved) <= set(files):
+            return False
+        position = {path: at for at, path in enumerate(files)}
+        passed = set(files[: max(map(position.__getitem__, moved))]) - set(moved)
+        base = headers.names[0]
+        torch = next((path.removesuffix(base) for path in moved if path.endswith(f"/{base}")), moved[0])
+        if not all(path.startswith(torch) or self.surveyor.includes.is_toolchain(path) for path in passed):
+            return False
+        if len(files) == len(moved):
+            return own.lines == ordinary.lines
+        together = await self._surveyed(replace(headers, names=(*headers.names, *preamble.includes)))()
+        return together is not None and together.lines == ordinary.lines
 
     async def _survey(self, headers: Headers) -> Survey | None:
-        if survey := self._surveyor.earlier(headers):
+        frontend, surveys = await self.frontend(headers.command), []
+        if frontend is None:
+            return None
+        if survey := self.surveyor.earlier(headers, frontend):
             return survey
-        await self._run(partial(self._surveyor.preprocess, headers))
-        return self._surveyor.earlier(headers)
+
+        def job() -> process.Result:
+            result, survey = self.surveyor.preprocess(headers, frontend)
+            surveys.append(survey)
+            return result
+
+        await self.run(job)
+        return surveys[-1]
 
     async def _make(self, headers: Headers) -> Path | None:
         survey = await self._surveyed(headers)()
         upon = await self._made(headers.first(-1))() if headers.names[1:] else None
+        if survey is None or (headers.names[1:] and upon is None):
+            return None
         made: list[Path] = []
 
         def job() -> process.Result:
-            assert survey
             try:
-                made.append(self._precompiler.layer(survey, upon) if upon else self._precompiler.base(survey))
+                made.append(self.precompiler.make(headers, self.surveyor.state(survey), upon))
             except PrecompileError as error:
                 return error.result
             return process.Result(0, "")
 
-        return made[0] if (await self._run(job)).ok else None
+        return made[0] if (await self.run(job)).ok else None

@@ -5,12 +5,13 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.compiler.deferred_checks import forget_deferred_checks
 from rocbuild.compiler.slots import ran_out_of_memory
-from rocbuild.compiler.survey import Headers, Survey
+from rocbuild.compiler.survey import Headers
 from rocbuild.store import Store
 
 AREA = "precompiled"
@@ -33,26 +34,25 @@ class Precompiler:
     """Of the compiler."""
     made: int = 0
 
-    def base(self, survey: Survey) -> Path:
-        headers = survey.headers
-        parsed = self._entry(survey, None, lambda output: self._emit(headers, headers.text, output))
-        return self._entry(survey, parsed, lambda output: self._add_vtables(headers, parsed, output))
-
-    def layer(self, survey: Survey, upon: Path) -> Path:
-        headers = survey.headers
-        return self._entry(survey, upon, lambda output: self._emit(headers, headers.text, output, upon))
+    def make(self, headers: Headers, state: object, upon: Path | None) -> Path:
+        """A base, or a layer upon the header of all but the last. `state` changes with any of their files."""
+        entry = partial(self._entry, headers, state)
+        parsed = entry(upon, lambda output: self._emit(headers, headers.text, output, upon))
+        return parsed if upon else entry(parsed, lambda output: self._add_vtables(headers, parsed, output))
 
     def _lighten(self, header: Path, compiler: str) -> None:
         forget_deferred_checks(header, process.run((compiler, "--version"), env=self.env).output)
 
-    def _entry(self, survey: Survey, upon: Path | None, write: Callable[[Path], process.Result]) -> Path:
+    def _entry(
+        self, headers: Headers, state: object, upon: Path | None, write: Callable[[Path], process.Result]
+    ) -> Path:
         def fill(folder: Path) -> None:
             if not (result := write(folder / _NAME)).ok:
                 raise PrecompileError(result)
-            self._lighten(folder / _NAME, survey.headers.command[0])
+            self._lighten(folder / _NAME, headers.command[0])
             self.made += upon is not None
 
-        inputs = (self.identity, survey.headers, survey.state, upon, upon and upon.stat().st_mtime_ns)
+        inputs = (self.identity, headers, state, upon, upon and upon.stat().st_mtime_ns)
         key = hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]
         return self.store.ensure(AREA, key, fill) / _NAME
 

@@ -27,7 +27,7 @@ from rocbuild.store import sha256_of
 _FIRST = 1e12
 _HOST_ONLY = 1e11
 _BRIEF = ("cache", "bundle", "listing", "link")
-_ON_DEVICE = ("listing", "code", "part", "link")
+_ON_DEVICE = ("optimise", "listing", "code", "part", "link")
 _BYTES_PER_SMALL_FILE = 30_000
 """What any source costs before its own code, in the unit of the progress estimate."""
 
@@ -104,8 +104,13 @@ class _Run:
         self._progress = progress
         self._slots = Slots(settings.jobs, pool, progress.note)
         run_for_header = partial(self._job, kind="headers", name="a precompiled header", priority=_FIRST)
-        surveyor = Surveyor(settings.build, settings.precompiler.env, settings.precompiler.identity)
-        self._headers = PrecompiledHeaders(outlines, surveyor, settings.precompiler, run_for_header)
+        build, precompiler = settings.build, settings.precompiler
+        surveyor = Surveyor(
+            build, settings.includes, precompiler.store, precompiler.env, precompiler.identity
+        )
+        self._headers = PrecompiledHeaders(
+            outlines, build, surveyor, precompiler, self._frontend, run_for_header
+        )
 
     async def all(self) -> list[Failure]:
         started, done, failures = time.monotonic(), [], []
@@ -176,7 +181,7 @@ class _Run:
                     job, kind, unit.name, _FIRST if kind in _BRIEF else self._priority[unit]
                 )
 
-            frontend = await self._frontend(unit.device(arch))
+            frontend = await self._frontend(unit.device(arch).start)
             options = self._settings.includes.options(frontend) if frontend else ""
             code = codegen.CodeGeneration(unit, arch, backend, options, cache, self._settings.log, run)
             result = await code.generate(self._settings.omitted_dtypes)
@@ -196,14 +201,14 @@ class _Run:
 
     async def _pass(self, step: Pass, cache: CompileCache) -> tuple[process.Result, bool]:
         """The result, and whether it took a compile."""
-        frontend = await self._frontend(step)
+        frontend = await self._frontend(step.start)
         found = await self._job(partial(self._fetch, step, frontend, cache), "cache", step.unit.name, _FIRST)
         if found.ok:
             return found, False
         return await self._compile(step, frontend, cache), True
 
-    async def _frontend(self, step: Pass) -> Frontend | None:
-        return Frontend.read((await self._dry_run(Frontend.question(step))()).output)
+    async def _frontend(self, command: Sequence[str]) -> Frontend | None:
+        return Frontend.read((await self._dry_run(Frontend.question(command))()).output)
 
     def _fetch(self, step: Pass, frontend: Frontend | None, cache: CompileCache) -> process.Result:
         """ccache finds a result by the files that were read. Only its witness shows that none is new."""

@@ -16,12 +16,9 @@ _USERS_OF_A_LAYER = 3
 class Candidate(schema.Model):
     name: str
     through: tuple[str, ...] = ()
-    settled_by: tuple[str, ...] = ()
 
     def preamble(self, outline: Outline) -> Preamble | None:
         ways = (self.name, *self.through)
-        if outline.before_calls.isdisjoint((*ways, *self.settled_by)):
-            return None
         return next((preamble for name, preamble in outline.preambles.items() if name in ways), None)
 
 

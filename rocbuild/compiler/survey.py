@@ -1,19 +1,28 @@
-"""What including some headers does: the files that it reads, and the macros that it changes or consults."""
+"""What including some headers does, by the real preprocessor. Each survey is kept in the cache."""
 
 import hashlib
+import os
+import pickle
 import re
+import tempfile
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.compiler.depfile import listing_includes, locate, read_depfile
+from rocbuild.compiler.includes import Frontend, Includes
 from rocbuild.compiler.sharing import defined_by
 from rocbuild.project.cpp.lexing import without_comments
-from rocbuild.store import atomic_write
+from rocbuild.store import Store
+
+_AREA = "surveys"
+_ON_DEVICE = re.compile(rb"__attribute__\(\((?:device|constant|managed)\)\)")
+_ATTRIBUTE = re.compile(rb"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)|\[\[.*?\]\]")
+_FUNCTION = re.compile(rb"[^;=({\[]*(?:\boperator\b|\((?!\s*[*&\d]))")
+_CONSTANT = re.compile(rb"[^;=(*&]*\bconst(?:expr)?\b[^;=(*&]*[;=]")
 
 
 @dataclass(frozen=True)
@@ -37,90 +46,83 @@ class Headers:
 
 
 @dataclass(frozen=True)
-class Input:
-    path: str
-    content: bytes
-    modified: int
-
-    @staticmethod
-    def read(path: str) -> "Input":
-        file = Path(path)
-        return Input(path, file.read_bytes(), file.stat().st_mtime_ns)
-
-    @cached_property
-    def state(self) -> tuple[str, int, int]:
-        """The time counts too, since clang may reject a precompiled header whose inputs have another."""
-        return self.path, zlib.crc32(self.content), self.modified
-
-
-@dataclass(frozen=True)
 class Survey:
     headers: Headers
-    inputs: tuple[Input, ...]
+    read: tuple[str, ...]
+    """The files, in the order in which they were first opened."""
+    fingerprint: str
+    lines: str
+    """A digest of the preprocessed lines, whatever their order."""
     definitions: frozenset[str]
-    """Every `#define` in force afterwards."""
-    _mentioned: dict[str, bool] = field(default_factory=dict)
+    """Every `#define` and `#undef`."""
+    has_device_state: bool
+    """A precompiled header forgets that the host uses a device variable, which then becomes a constant."""
 
-    def changes_since(self, earlier: "Survey") -> set[str]:
-        return set(re.findall(r"#define (\w+)", "\n".join(self.definitions ^ earlier.definitions)))
-
-    def mentions(self, macro: str) -> bool:
-        if macro not in self._mentioned:
-            self._mentioned[macro] = self._search(macro)
-        return self._mentioned[macro]
-
-    def reads_from(self, folder: Path) -> bool:
-        prefix = f"{folder.resolve()}/"
-        return any(file.path.startswith(prefix) for file in self.inputs)
-
-    @cached_property
-    def state(self) -> str:
-        """Changes whenever one of the files does."""
-        return _digest([file.state for file in self.inputs])
-
-    def _search(self, macro: str) -> bool:
-        word, needle = re.compile(rf"\b{re.escape(macro)}\b"), macro.encode()
-        if any(word.search(flag.partition("=")[2]) for flag in self.headers.command if defined_by(flag)):
-            return True
-        texts = (file.content for file in self.inputs if needle in file.content)
-        return any(word.search(without_comments(text.decode(errors="replace"))) for text in texts)
+    def changes_since(self, earlier: "Survey | None" = None) -> set[str]:
+        lines = self.definitions - earlier.definitions if earlier else self.definitions
+        return set(re.findall(r"(?m)^#\w+ (\w+)", "\n".join(lines)))
 
 
 class Surveyor:
-    """Keeps its results in the build folder: after one edit, surveying would take longer than compiling."""
+    def __init__(self, build: Path, includes: Includes, store: Store, env: Mapping[str, str], identity: str):
+        self._build, self.includes, self._store = build, includes, store
+        self._env, self._identity = env, identity
+        self._mentions = cache(self._search)
 
-    def __init__(self, build: Path, env: Mapping[str, str], identity: str) -> None:
-        self.build = build
-        self._env = env
-        self._identity = identity
-        self._read: Callable[[str], Input] = cache(Input.read)
+    def earlier(self, headers: Headers, frontend: Frontend) -> Survey | None:
+        if not (kept := self._store.read(_AREA, self._entry(headers))):
+            return None
+        survey: Survey = pickle.loads(zlib.decompress(kept))
+        return survey if self.includes.fingerprint(frontend, survey.read) == survey.fingerprint else None
 
-    def earlier(self, headers: Headers) -> Survey | None:
-        with suppress(OSError):
-            survey = self._load(headers)
-            if self._file(headers, "done").read_text() == survey.state:
-                return survey
-        return None
+    def preprocess(self, headers: Headers, frontend: Frontend) -> tuple[process.Result, Survey | None]:
+        with tempfile.TemporaryDirectory(dir=self._build) as folder:
+            output, depfile = Path(folder, "text"), Path(folder, "files")
+            options = ("-E", "-P", "-dD", "-o", str(output), *listing_includes(str(depfile)))
+            result = headers.compile(headers.text, *options, cwd=self._build, env=self._env)
+            if not result.ok:
+                return result, None
+            text, read = output.read_bytes(), tuple(read_depfile(depfile))
+        if not (fingerprint := self.includes.fingerprint(frontend, read)):
+            return result, None
+        lines = sorted(filter(None, map(bytes.strip, text.splitlines())))
+        digest = hashlib.sha256(b"\n".join(lines)).hexdigest()
+        definitions = frozenset(map(os.fsdecode, re.findall(rb"(?m)^#(?:define|undef) .*", text)))
+        survey = Survey(headers, read, fingerprint, digest, definitions, _has_device_state(text))
+        self._store.write(_AREA, self._entry(headers), zlib.compress(pickle.dumps(survey), 1))
+        return result, survey
 
-    def preprocess(self, headers: Headers) -> process.Result:
-        """Once this has succeeded, `earlier` has the survey."""
-        done = self._file(headers, "done")
-        done.parent.mkdir(exist_ok=True)
-        done.unlink(missing_ok=True)
-        outputs = ("-o", str(self._file(headers, "macros")), *listing_includes(str(self._file(headers, "d"))))
-        result = headers.compile(headers.text, "-E", "-dM", *outputs, cwd=self.build, env=self._env)
-        if result.ok:
-            atomic_write(done, self._load(headers).state.encode())
-        return result
+    def files(self, survey: Survey) -> list[str]:
+        return locate(survey.read, self._build)
 
-    def _load(self, headers: Headers) -> Survey:
-        inputs = map(self._read, locate(read_depfile(self._file(headers, "d")), self.build))
-        definitions = self._file(headers, "macros").read_text(errors="replace").splitlines()
-        return Survey(headers, tuple(inputs), frozenset(definitions))
+    def state(self, survey: Survey) -> object:
+        """The times count too, since clang may reject a precompiled header whose inputs have others."""
+        return survey.fingerprint, [(path, Path(path).stat().st_mtime_ns) for path in self.files(survey)]
 
-    def _file(self, headers: Headers, kind: str) -> Path:
-        return self.build / "rocbuild-surveys" / f"{_digest((self._identity, headers))[:24]}.{kind}"
+    def mentions(self, survey: Survey, macro: str) -> bool:
+        word = re.compile(rf"\b{re.escape(macro)}\b")
+        if any(word.search(flag.partition("=")[2]) for flag in survey.headers.command if defined_by(flag)):
+            return True
+        return any(self._mentions(name, macro) for name in survey.read)
+
+    def _search(self, name: str, macro: str) -> bool:
+        content = self.includes.content(name)
+        if macro.encode() not in content:
+            return False
+        return bool(re.search(rf"\b{re.escape(macro)}\b", without_comments(content.decode(errors="replace"))))
+
+    def _entry(self, headers: Headers) -> str:
+        return hashlib.sha256(ascii((self._identity, headers)).encode()).hexdigest()[:24]
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()
+def _has_device_state(text: bytes) -> bool:
+    """Whether anything that is declared for the device is other than a function or a constant."""
+    for found in _ON_DEVICE.finditer(text):
+        start = text.rfind(b"\n", 0, found.start()) + 1
+        if text.startswith(b"#", start):
+            continue
+        before = re.split(rb"[;{}]", text[start : found.start()])[-1]
+        after = _ATTRIBUTE.sub(b"", text[found.end() : found.end() + 1000])
+        if not (_FUNCTION.match(after) or _CONSTANT.match(_ATTRIBUTE.sub(b"", before) + after)):
+            return True
+    return False

@@ -74,6 +74,11 @@ class Pass:
         return f"{self.output}.d"
 
     @property
+    def start(self) -> tuple[str, ...]:
+        """What its command has in common with those of other sources."""
+        return (self.unit.compiler, *self.unit.flags, *self.side, "-x", self.unit.language)
+
+    @property
     def command(self) -> tuple[str, ...]:
         unit = self.unit
         # With no device pass of its own, the driver does not hand the id on.

@@ -23,7 +23,7 @@ extern "C" __device__ int printf(const char*, ...);
 __device__ int counter;
 static __device__ int own;
 static __device__ const int table[] = {3, 1, 4, 1, 5, 9, 2, 6};
-__device__ __attribute__((noinline)) int pick(int at) { return table[at & 7] + COUNT; }
+__device__ __attribute__((INLINING)) int pick(int at) { return table[at & 7] + COUNT; }
 template <class T, int N> __global__ void scale(int* out) {
   __attribute__((shared)) int row[N + 1];
   row[*out] = pick(out[N]) * sizeof(T);
@@ -39,9 +39,13 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(parts, "BYTES_PER_PART", 500)
 
 
-def bench_with(root, *flags, folder="one", count="counter++", archs=("gfx906",), **options):
+def bench_with(
+    root, *flags, folder="one", count="counter++", inlining="always_inline", archs=("gfx906",), **options
+):
     bench = Bench(root, folder=folder, **options)
-    bench.unit("scale.hip", KERNELS, "-nogpuinc", f"-DCOUNT={count}", *flags, archs=archs)
+    bench.unit(
+        "scale.hip", KERNELS, "-nogpuinc", f"-DCOUNT={count}", f"-DINLINING={inlining}", *flags, archs=archs
+    )
     return bench
 
 
@@ -60,9 +64,77 @@ def test_each_kernel_is_that_of_an_ordinary_compile(tmp_path, rocm):
     assert (ordinary.compile(plain=True).whole, other.compile(plain=True).whole) == (1, 1)
     assert len(code(fast)) == 12
     assert code(fast) == code(ordinary)
-    assert (
-        len(differing_kernels(code(fast), code(other))) == 6
-    )  # they differ only in the function that they call
+    assert len(differing_kernels(code(fast), code(other))) == 6
+
+
+def test_the_comparison_follows_calls(tmp_path):
+    one, other = (bench_with(tmp_path, folder=n, count=n, inlining="noinline") for n in ("1", "2"))
+    one.compile(plain=True), other.compile(plain=True)
+    assert len(differing_kernels(code(one), code(other))) == 6
+
+
+WIDE = """
+static __device__ int wide(volatile int* row) {
+  int held[60];
+  _Pragma("unroll") for (int at = 0; at < 60; at++) held[at] = row[at];
+  _Pragma("unroll") for (int at = 0; at < 60; at++) row[at] = held[59 - at];
+  return held[0];
+}
+using Function = int (*)(volatile int*);
+"""
+# What LLVM decides for a whole module, with the number of parts that it leaves.
+TIES = {
+    "a function pointer": (
+        "__global__ void choose(Function* slot) { *slot = wide; }\n"
+        "__global__ void apply(Function* slot, int* out) { *out = (*slot)(out); }\n",
+        7,
+    ),
+    "a table of functions": (
+        "__device__ Function functions[] = {wide};\n"
+        "__global__ void apply(int* out) { *out = functions[*out](out); }\n",
+        0,
+    ),
+    "a function that one caller would inline": (
+        "#define FOUR(x) x x x x\n"
+        "static __device__ void large(volatile int* p) {\n"
+        "  FOUR(FOUR(FOUR(FOUR(FOUR(p[1] = p[2] * p[3];))))) }\n"
+        "template <class T> __global__ void call(T* out) { large((int*)out); }\n"
+        "template __global__ void call(float*); template __global__ void call(_Float16*);\n",
+        7,
+    ),
+    "an argument that is constant for each caller": (
+        "static __device__ __attribute__((noinline)) int times(int a, int b) { return a * b; }\n"
+        "template <class T> __global__ void call(T*, int* out) { *out = times(*out, sizeof(T)); }\n"
+        "template __global__ void call(float*, int*); template __global__ void call(_Float16*, int*);\n",
+        7,
+    ),
+    "shared memory in a function": (
+        "static __device__ __attribute__((noinline)) int swap(int at) {\n"
+        "  __attribute__((shared)) int row[8]; row[at] = at; return row[at ^ 1]; }\n"
+        "template <class T> __global__ void call(T*, int* out) { *out = swap(*out); }\n"
+        "template __global__ void call(float*, int*); template __global__ void call(_Float16*, int*);\n",
+        0,
+    ),
+    "a constant whose address is compared": (
+        "static __device__ const int mark[2] = {1, 2};\n"
+        "__global__ void put(const int** slot) { *slot = mark; }\n"
+        "__global__ void check(const int** slot, _Float16* out) { *out = *slot == mark; }\n",
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("rocm", [(), ("7.2", "2.13.0")], ids=["ROCm 6", "ROCm 7"])
+@pytest.mark.parametrize(("text", "count"), TIES.values(), ids=TIES)
+def test_what_ties_kernels_together_is_not_divided(tmp_path, text, count, rocm):
+    fast, ordinary = (Bench(tmp_path, folder=folder, rocm=rocm) for folder in ("fast", "ordinary"))
+    for bench in (fast, ordinary):
+        flags = ("-nogpuinc", "-DCOUNT=0", "-DINLINING=always_inline")
+        bench.unit("scale.hip", KERNELS + WIDE + text, *flags, archs=("gfx906",))
+    tally = fast.compile()
+    ordinary.compile(plain=True)
+    assert (tally.parts, tally.whole) == (count, 0)
+    assert code(fast) == code(ordinary)
 
 
 LOOPING = """
@@ -132,7 +204,7 @@ def test_the_timeline_has_each_part_between_the_front_end_and_the_host_pass(tmp_
     bench.compile()
     schedule = Schedule(bench.settings.timeline.jobs)
     chain = [job.kind for job in schedule.longest_chain() if job.kind not in ("cache", "bundle")]
-    assert chain == ["device", "listing", "part", "link", "host"]
+    assert chain == ["device", "optimise", "listing", "part", "link", "host"]
     assert schedule.wall(1) == pytest.approx(schedule.cpu)
     assert schedule.wall(16) == pytest.approx(sum(job.cpu_seconds for job in schedule.longest_chain()))
     assert 0 < schedule.wall(16) < schedule.cpu

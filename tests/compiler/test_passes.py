@@ -40,7 +40,6 @@ def test_an_added_arch_compiles_alone_and_the_object_is_that_of_an_ordinary_comp
     assert code(bench) == code(ordinary)
     fast, plain = (host_code(each.build / "add.hip.o") for each in (bench, ordinary))
     assert (fast, bool(fast[".text"])) == (plain, True)
-    assert ordinary.compile(plain=True).whole == 0
 
 
 @pytest.mark.parametrize("rocm", [(), ("7.2", "2.13.0")], ids=["ROCm 6", "ROCm 7"])

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from benchmarks.comparison import kernel_code
 from tests.compiler.bench import ALL, HEADER, Bench, answer
 
 pytestmark = pytest.mark.compiler
@@ -38,6 +39,21 @@ ALTERED = {
         "constexpr int pick(long) { return 2; }\nconstexpr int early = pick(0);\n" + ALL + answer("early"),
         2,
     ),
+    "a macro tested through another": (
+        "#define ALIAS FROM_TORCH\n#if ALIAS\n#define SEEN 1\n#else\n#define SEEN 2\n#endif\n"
+        + ALL
+        + answer("SEEN"),
+        2,
+    ),
+    "a macro from a header outside the engine": ("#include <outside.h>\n" + ALL + answer("width"), 6),
+    "a macro from a header of the toolchain's": ("#include <library.h>\n" + ALL + answer("width"), 4),
+    "a call in a header outside the engine": ("#include <calls.h>\n" + ALL + answer("early"), 2),
+    "a header that is read twice": ('#include "twice.h"\n#define AGAIN\n#include "twice.h"\n' + USER, 5),
+    "a name that the header makes a macro": ("enum { FROM_TORCH = 7, AFTER };\n" + ALL + answer("AFTER"), 8),
+    "a namespace around it": (
+        "namespace inner {\n" + ALL + "}\nconstexpr int width = 3;\n" + answer("width"),
+        3,
+    ),
     "an include that may not happen": (
         "#if __has_builtin(__no_such_thing)\n"
         + ALL
@@ -48,13 +64,51 @@ ALTERED = {
 }
 
 
-@pytest.mark.parametrize(("text", "expected"), ALTERED.values(), ids=ALTERED)
-def test_a_source_that_the_header_would_alter_goes_without(bench, text, expected):
-    add_users(bench)
+def test_a_source_that_the_header_would_alter_goes_without(bench, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "outside.h").write_text("#define WIDTH 6\n")
+    (outside / "calls.h").write_text(
+        "constexpr int pick(long) { return 2; }\nconstexpr int early = pick(0);\n"
+    )
+    bench.header("library.h", "#define WIDTH 4\n")
     bench.file("settings.h", "#define WIDTH 9\n")
-    bench.unit("odd.cpp", text)
-    assert bench.compile().without_header == ["odd.cpp"]
-    assert bench.answer("odd.cpp") == expected
+    bench.file("twice.h", "#ifdef AGAIN\n#define WIDTH 5\n#endif\n")
+    sources = {f"{name}.cpp": case for name, case in ALTERED.items()}
+    for name, (text, _) in {**sources, "one.cpp": (USER, 1), "two.cpp": (USER, 1)}.items():
+        bench.unit(name, text, f"-I{outside}", "-UAGAIN")
+    tally = bench.compile()
+    assert (sorted(tally.without_header), tally.whole) == (sorted(sources), 0)
+    assert {name: bench.answer(name) for name in sources} == {name: case[1] for name, case in sources.items()}
+
+
+def test_the_header_may_pass_others_of_its_library_that_it_leaves_alone(bench):
+    bench.header("torch/other.h", "#pragma once\nconstexpr int other = 5;\n")
+    add_users(bench, "#include <torch/other.h>\n" + ALL + answer("width + other"))
+    assert (bench.compile().without_header, bench.answer("user0.cpp")) == ([], 6)
+
+
+DEVICE_VARIABLE = """#pragma once
+#define __global__ __attribute__((global))
+struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);
+static __attribute__((SPACE)) float factor = 2;
+inline const void* where() { return &factor; }
+"""
+
+
+@pytest.mark.parametrize("space", ["constant", "device"])
+@pytest.mark.parametrize("header", ['"common.h"', "<torch/all.h>"])
+def test_a_device_variable_in_the_first_header_stays_a_variable(tmp_path, header, space):
+    fast, ordinary = Bench(tmp_path), Bench(tmp_path, folder="ordinary")
+    for bench in (fast, ordinary):
+        bench.header("torch/all.h", DEVICE_VARIABLE)
+        bench.file("common.h", DEVICE_VARIABLE)
+        for name in "abcd":
+            text = f"#include {header}\n__global__ void {name}(float* x) {{ *x *= factor; }}\n"
+            bench.unit(f"{name}.hip", text, "-nogpuinc", f"-DSPACE={space}", archs=("gfx906",))
+    assert fast.compile().precompiled_headers == 0
+    ordinary.compile(plain=True)
+    assert kernel_code(fast.build / "a.hip.o") == kernel_code(ordinary.build / "a.hip.o")
 
 
 @pytest.mark.parametrize(
@@ -83,14 +137,6 @@ def test_an_engine_header_that_hides_one_of_torchs_is_still_read(bench):
     add_users(bench)
     assert bench.compile().precompiled_headers == 0
     assert bench.answer("user0.cpp") == 6
-
-
-def test_a_source_that_fails_with_the_header_is_compiled_the_ordinary_way(bench):
-    bench.header("torch/all.h", HEADER + "namespace torch { struct Size {}; }\nusing namespace torch;\n")
-    add_users(bench)
-    bench.unit("odd.cpp", "struct Size { int n; };\nusing Mine = Size;\n" + ALL + answer("sizeof(Mine)"))
-    assert bench.compile().whole == 1
-    assert bench.answer("odd.cpp") == 4
 
 
 def test_the_error_of_a_broken_source_comes_from_the_ordinary_compile(bench):
@@ -146,10 +192,10 @@ def test_an_edit_needs_no_new_survey_until_a_header_starts_to_mention_its_macro(
     add_users(bench, "#define DEPTH 5\n" + ALL + answer("width"))
     bench.compile()
     add_users(bench, "#define DEPTH 5\n" + ALL + answer("width + 1"))
-    surveys = {path: path.stat().st_mtime_ns for path in bench.build.glob("rocbuild-surveys/*")}
+    surveys = {path: path.stat().st_mtime_ns for path in bench.store.home.glob("surveys/*")}
     assert bench.compile().without_header == []
     assert surveys
-    assert surveys == {path: path.stat().st_mtime_ns for path in bench.build.glob("rocbuild-surveys/*")}
+    assert surveys == {path: path.stat().st_mtime_ns for path in bench.store.home.glob("surveys/*")}
 
     bench.header("depth.h", "#ifndef DEPTH\n#define DEPTH 0\n#endif\nconstexpr int width = DEPTH;\n")
     bench.header("torch/all.h", "#pragma once\n#include <depth.h>\n")

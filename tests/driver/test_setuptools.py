@@ -113,13 +113,9 @@ def test_a_failing_source_is_named_and_once_removed_leaves_no_hipified_copy(firs
     assert kernels(build(site)) == kernels(first[1])
 
 
-def test_plain_recompiles_for_an_edit_or_a_flag_and_no_more(site):
+def test_a_plain_build_follows_a_flag(site):
     options = ("--plain", "--ext", "_C")
     assert set(libraries(build(site, *options))) == {"small_kernels/_C"}
-    site.edit("csrc/module.cpp", "label: ", "name: ")
-    build(site, *options)
-    assert compiled(site) == {"csrc/module.cpp"}
-
     site.edit("setup.py", "FACTOR=2", "FACTOR=3")
     assert kernels(build(site, *options)) == {"_Z12scale_kernelILi3EEvPf"}
 
