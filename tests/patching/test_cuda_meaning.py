@@ -155,3 +155,5 @@ def test_packed_bytes_and_the_projects_own_macro(run):
 def test_half_atomics_and_arithmetic(run):
     out = run("halves", np.float32([1, 2, -4, 8] * 16), np.float16).ravel()
     assert out[:6].tolist() == [0, 112, 176, 64, 0, -np.inf]
+    out = run("bfloat16s", np.float32([1, 2, -4, 8] * 16), np.uint16).ravel()
+    assert (out[:4].astype(np.uint32) << 16).view(np.float32).tolist() == [176, 64, 0, 112]

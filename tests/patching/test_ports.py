@@ -32,7 +32,7 @@ def summing(code):
 
 
 def scaling(one):
-    return NORM, "scale = rsqrtf(", f"scale = ({one}) * rsqrtf("
+    return NORM, "rsqrtf(", f"({one}) * rsqrtf("
 
 
 def flags(*given):

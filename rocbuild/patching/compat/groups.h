@@ -1,22 +1,34 @@
 // The reductions, scans and labeled partitions of cooperative groups.
 #pragma once
 #ifdef __HIPCC__
-#include <rocbuild/lanes.h>
 #include <hip/hip_cooperative_groups.h>
+#include <rocbuild/lanes.h>
 
 #if __has_include(<hip/cooperative_groups/hip_reduce.h>)
 #include <hip/cooperative_groups/hip_reduce.h>
 #else
 namespace cooperative_groups {
 
-template <class T> struct plus { __device__ T operator()(T a, T b) const { return a + b; } };
-template <class T> struct less { __device__ T operator()(T a, T b) const { return b < a ? b : a; } };
-template <class T> struct greater { __device__ T operator()(T a, T b) const { return a < b ? b : a; } };
-template <class T> struct bit_and { __device__ T operator()(T a, T b) const { return a & b; } };
-template <class T> struct bit_or { __device__ T operator()(T a, T b) const { return a | b; } };
-template <class T> struct bit_xor { __device__ T operator()(T a, T b) const { return a ^ b; } };
+template <class T> struct plus {
+  __device__ T operator()(T a, T b) const { return a + b; }
+};
+template <class T> struct less {
+  __device__ T operator()(T a, T b) const { return b < a ? b : a; }
+};
+template <class T> struct greater {
+  __device__ T operator()(T a, T b) const { return a < b ? b : a; }
+};
+template <class T> struct bit_and {
+  __device__ T operator()(T a, T b) const { return a & b; }
+};
+template <class T> struct bit_or {
+  __device__ T operator()(T a, T b) const { return a | b; }
+};
+template <class T> struct bit_xor {
+  __device__ T operator()(T a, T b) const { return a ^ b; }
+};
 
-template <class Group, class T, class Combine = plus<T>>
+template <class Group, class T, class Combine = plus<T> >
 __device__ inline T inclusive_scan(const Group& group, T value, Combine combine = {}) {
   for (unsigned delta = 1; delta < group.size(); delta *= 2) {
     const T below = rocbuild::each_word(value, [&](int word) { return group.shfl_up(word, delta); });
@@ -25,7 +37,7 @@ __device__ inline T inclusive_scan(const Group& group, T value, Combine combine 
   return value;
 }
 
-template <class Group, class T, class Combine = plus<T>>
+template <class Group, class T, class Combine = plus<T> >
 __device__ inline T exclusive_scan(const Group& group, T value, Combine combine = {}) {
   const T own = inclusive_scan(group, value, combine);
   const T below = rocbuild::each_word(own, [&](int word) { return group.shfl_up(word, 1); });
@@ -49,17 +61,17 @@ struct LaneGroup {
 
   __device__ unsigned size() const { return __builtin_popcountll(lanes); }
   __device__ unsigned num_threads() const { return size(); }
-  __device__ unsigned thread_rank() const { return __builtin_popcountll(lanes & ((1ull << __lane_id()) - 1)); }
+  __device__ unsigned thread_rank() const {
+    return __builtin_popcountll(lanes & ((1ull << __lane_id()) - 1));
+  }
   __device__ void sync() const { sync_lanes(); }
 
-  template <class T>
-  __device__ T shfl(T value, unsigned rank) const {
+  template <class T> __device__ T shfl(T value, unsigned rank) const {
     unsigned long long left = lanes;
     for (rank %= size(); rank; --rank) left &= left - 1;
     return each_word(value, [=](int word) { return __shfl(word, __builtin_ctzll(left)); });
   }
-  template <class T>
-  __device__ T shfl_up(T value, unsigned delta) const {
+  template <class T> __device__ T shfl_up(T value, unsigned delta) const {
     return shfl(value, thread_rank() < delta ? thread_rank() : thread_rank() - delta);
   }
 };

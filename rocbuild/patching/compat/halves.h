@@ -3,6 +3,7 @@
 #pragma once
 #include <rocbuild/rounding.h>
 
+#ifdef ROCBUILD_HAS_HALVES
 typedef __half nv_half;
 typedef __half __nv_half;
 typedef __half2 nv_half2;
@@ -11,65 +12,69 @@ typedef __hip_bfloat16 nv_bfloat16;
 typedef __hip_bfloat162 nv_bfloat162;
 typedef __hip_bfloat16_raw __nv_bfloat16_raw;
 typedef __hip_bfloat162_raw __nv_bfloat162_raw;
+#endif
 
 #ifdef __HIPCC__
 namespace rocbuild {
 
 enum class Round { nearest, to_zero, down, up };
 
-template <Round how, class T>
-__host__ __device__ inline __hip_bfloat16 to_bfloat16(T number) {
+template <Round how, class T> __host__ __device__ inline __hip_bfloat16 to_bfloat16(T number) {
   const float x = round_to_odd(number);
   const unsigned kept = bits_of(x) >> 16, lost = bits_of(x) & 0xffff;
   bool grows = false;
   if (how == Round::nearest) grows = lost + (kept & 1) > 0x8000;
   if (how == Round::down) grows = lost && kept >> 15;
   if (how == Round::up) grows = lost && !(kept >> 15);
-  return __builtin_bit_cast(__hip_bfloat16, static_cast<unsigned short>(x != x ? 0x7fff : kept + grows));
+  return bit_cast<__hip_bfloat16>(static_cast<unsigned short>(x != x ? 0x7fff : kept + grows));
 }
 
 template <class T>
-using if_scalar = std::enable_if_t<std::is_same<T, __half>::value || std::is_same<T, __hip_bfloat16>::value, T>;
+using if_scalar =
+    std::enable_if_t<std::is_same<T, __half>::value || std::is_same<T, __hip_bfloat16>::value, T>;
 template <class T>
-using if_pair = std::enable_if_t<std::is_same<T, __half2>::value || std::is_same<T, __hip_bfloat162>::value, T>;
+using if_pair =
+    std::enable_if_t<std::is_same<T, __half2>::value || std::is_same<T, __hip_bfloat162>::value, T>;
 
 // The casts may be turned off, as torch's flags do.
 __device__ inline float widened(__half x) { return __half2float(x); }
 __device__ inline float widened(__hip_bfloat16 x) { return __bfloat162float(x); }
 __device__ inline __half narrowed_like(__half, float x) { return __float2half(x); }
-__device__ inline __hip_bfloat16 narrowed_like(__hip_bfloat16, float x) { return to_bfloat16<Round::nearest>(x); }
+__device__ inline __hip_bfloat16 narrowed_like(__hip_bfloat16, float x) {
+  return to_bfloat16<Round::nearest>(x);
+}
 
 template <class Pair>
 using Element = std::conditional_t<std::is_same<Pair, __half2>::value, __half, __hip_bfloat16>;
 
-template <class Pair>
-__device__ inline Element<Pair> element(Pair pair, int index) {
-  return __builtin_bit_cast(Element<Pair>, static_cast<unsigned short>(__builtin_bit_cast(unsigned, pair) >> 16 * index));
+template <class Pair> __device__ inline Element<Pair> element(Pair pair, int index) {
+  return bit_cast<Element<Pair>>(static_cast<unsigned short>(bit_cast<unsigned>(pair) >> 16 * index));
 }
 
 template <class Apply, class Pair, class... Pairs>
 __device__ inline Pair each_element(Apply apply, Pair first, Pairs... others) {
-  return Pair(apply(element(first, 0), element(others, 0)...), apply(element(first, 1), element(others, 1)...));
+  return Pair(apply(element(first, 0), element(others, 0)...),
+              apply(element(first, 1), element(others, 1)...));
 }
 
 }  // namespace rocbuild
 
 // Conversions
 
-#define ROCBUILD_TO_BFLOAT16(NAME, TYPE, HOW)                               \
+#define ROCBUILD_TO_BFLOAT16(NAME, TYPE, HOW)                                 \
   template <int = 0> __host__ __device__ inline __hip_bfloat16 NAME(TYPE x) { \
-    return rocbuild::to_bfloat16<rocbuild::Round::HOW>(x);                  \
+    return rocbuild::to_bfloat16<rocbuild::Round::HOW>(x);                    \
   }
-#define ROCBUILD_FROM_BFLOAT16(NAME, TYPE, ROUND)                           \
+#define ROCBUILD_FROM_BFLOAT16(NAME, TYPE, ROUND)                             \
   template <int = 0> __host__ __device__ inline TYPE NAME(__hip_bfloat16 x) { \
-    return rocbuild::to_integer<TYPE>(ROUND(__bfloat162float(x)));          \
+    return rocbuild::to_integer<TYPE>(ROUND(__bfloat162float(x)));            \
   }
-#define ROCBUILD_BOTH_WAYS(NAME, TYPE)                                  \
-  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_rn, TYPE, nearest)           \
-  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_rz, TYPE, to_zero)           \
-  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_rd, TYPE, down)              \
-  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_ru, TYPE, up)                \
-  ROCBUILD_FROM_BFLOAT16(__bfloat162##NAME##_rn, TYPE, __builtin_rintf) \
+#define ROCBUILD_BOTH_WAYS(NAME, TYPE)                                   \
+  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_rn, TYPE, nearest)            \
+  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_rz, TYPE, to_zero)            \
+  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_rd, TYPE, down)               \
+  ROCBUILD_TO_BFLOAT16(__##NAME##2bfloat16_ru, TYPE, up)                 \
+  ROCBUILD_FROM_BFLOAT16(__bfloat162##NAME##_rn, TYPE, __builtin_rintf)  \
   ROCBUILD_FROM_BFLOAT16(__bfloat162##NAME##_rz, TYPE, __builtin_truncf) \
   ROCBUILD_FROM_BFLOAT16(__bfloat162##NAME##_rd, TYPE, __builtin_floorf) \
   ROCBUILD_FROM_BFLOAT16(__bfloat162##NAME##_ru, TYPE, __builtin_ceilf)
@@ -86,7 +91,8 @@ ROCBUILD_TO_BFLOAT16(__float2bfloat16_ru, float, up)
 ROCBUILD_FROM_BFLOAT16(__bfloat162char_rz, signed char, __builtin_truncf)
 ROCBUILD_FROM_BFLOAT16(__bfloat162uchar_rz, unsigned char, __builtin_truncf)
 
-template <int = 0> __host__ __device__ inline __hip_bfloat162 make_bfloat162(__hip_bfloat16 x, __hip_bfloat16 y) {
+template <int = 0>
+__host__ __device__ inline __hip_bfloat162 make_bfloat162(__hip_bfloat16 x, __hip_bfloat16 y) {
   return __hip_bfloat162(x, y);
 }
 template <int = 0> __host__ __device__ inline __hip_bfloat162 __floats2bfloat162_rn(float x, float y) {
@@ -107,34 +113,32 @@ template <int = 0> __host__ __device__ inline unsigned char __half2uchar_rz(__ha
 
 // Arithmetic, for both formats
 
-#define ROCBUILD_FOR_PAIRS(NAME, FOR_SCALARS)                                          \
-  template <class T, class... Rest>                                                    \
-  __device__ inline rocbuild::if_pair<T> NAME(T first, Rest... rest) {                 \
-    return rocbuild::each_element([](auto... x) { return FOR_SCALARS(x...); }, first, rest...); \
+#define ROCBUILD_FOR_PAIRS(NAME, FOR_SCALARS)                                                            \
+  template <class T, class... Rest> __device__ inline rocbuild::if_pair<T> NAME(T first, Rest... rest) { \
+    return rocbuild::each_element([](auto... x) { return FOR_SCALARS(x...); }, first, rest...);          \
   }
 
 #if HIP_VERSION_MAJOR < 7
 // These must not be fused with their neighbours.
-#define ROCBUILD_UNFUSED(NAME, FOR_PAIRS, OPERATOR)                      \
-  template <class T>                                                     \
-  __device__ inline rocbuild::if_scalar<T> NAME(T a, T b) {              \
-    _Pragma("clang fp contract(off)")                                    \
-    return rocbuild::narrowed_like(a, rocbuild::widened(a) OPERATOR rocbuild::widened(b)); \
-  }                                                                      \
+#define ROCBUILD_UNFUSED(NAME, FOR_PAIRS, OPERATOR)                            \
+  template <class T> __device__ inline rocbuild::if_scalar<T> NAME(T a, T b) { \
+    _Pragma("clang fp contract(off)") return rocbuild::narrowed_like(          \
+        a, rocbuild::widened(a) OPERATOR rocbuild::widened(b));                \
+  }                                                                            \
   ROCBUILD_FOR_PAIRS(FOR_PAIRS, NAME)
 ROCBUILD_UNFUSED(__hadd_rn, __hadd2_rn, +)
 ROCBUILD_UNFUSED(__hsub_rn, __hsub2_rn, -)
 ROCBUILD_UNFUSED(__hmul_rn, __hmul2_rn, *)
 #endif
 
-template <class T>
-__device__ inline rocbuild::if_scalar<T> __hfma_relu(T a, T b, T c) {
+template <class T> __device__ inline rocbuild::if_scalar<T> __hfma_relu(T a, T b, T c) {
   const T sum = __hfma(a, b, c);
   return rocbuild::widened(sum) <= 0 ? rocbuild::narrowed_like(a, 0) : sum;
 }
 ROCBUILD_FOR_PAIRS(__hfma2_relu, __hfma_relu)
 
-template <class T>
-__device__ inline rocbuild::if_scalar<T> htanh(T x) { return rocbuild::narrowed_like(x, tanhf(rocbuild::widened(x))); }
+template <class T> __device__ inline rocbuild::if_scalar<T> htanh(T x) {
+  return rocbuild::narrowed_like(x, tanhf(rocbuild::widened(x)));
+}
 ROCBUILD_FOR_PAIRS(h2tanh, htanh)
 #endif

@@ -6,8 +6,7 @@
 #define __grid_constant__
 
 #if HIP_VERSION_MAJOR < 7
-template <int = 0>
-__device__ inline void __syncwarp(unsigned long long = ~0ull) { rocbuild::sync_lanes(); }
+template <int = 0> __device__ inline void __syncwarp(unsigned long long = ~0ull) { rocbuild::sync_lanes(); }
 #endif
 
 // For gfx11, LLVM 22.1 can crash on the code that follows an inlined trap.
@@ -20,10 +19,14 @@ template <int = 0> __device__ inline float __fmaf_ieee_rn(float a, float b, floa
 
 template <int = 0> __host__ __device__ inline unsigned umin(unsigned a, unsigned b) { return a < b ? a : b; }
 template <int = 0> __host__ __device__ inline unsigned umax(unsigned a, unsigned b) { return a < b ? b : a; }
-template <int = 0> __host__ __device__ inline long long llmin(long long a, long long b) { return a < b ? a : b; }
-template <int = 0> __host__ __device__ inline long long llmax(long long a, long long b) { return a < b ? b : a; }
+template <int = 0> __host__ __device__ inline long long llmin(long long a, long long b) {
+  return a < b ? a : b;
+}
+template <int = 0> __host__ __device__ inline long long llmax(long long a, long long b) {
+  return a < b ? b : a;
+}
 
-// Loads and stores. All but __ldcv only give a hint to the cache.
+// Loads and stores. All but __ldcg and __ldcv only give a hint to the cache.
 
 template <class T> __device__ inline T __ldca(const T* from) { return *from; }
 template <class T> __device__ inline T __ldcs(const T* from) { return *from; }
@@ -35,12 +38,12 @@ template <class T> __device__ inline void __stwt(T* to, std::common_type_t<T> va
 
 namespace rocbuild {
 // A volatile load passes the compute unit's own cache, so it sees what other blocks have written.
-template <class T>
-__device__ inline T load_afresh(const T* from) {
+template <class T> __device__ inline T load_afresh(const T* from) {
   using Part = std::conditional_t<alignof(T) % 4 == 0, unsigned, unsigned char>;
   Part parts[sizeof(T) / sizeof(Part)];
   __asm__ volatile("" ::: "memory");
-  for (unsigned i = 0; i < sizeof(T) / sizeof(Part); ++i) parts[i] = reinterpret_cast<const volatile Part*>(from)[i];
+  for (unsigned i = 0; i < sizeof(T) / sizeof(Part); ++i)
+    parts[i] = reinterpret_cast<const volatile Part*>(from)[i];
   T value;
   __builtin_memcpy(static_cast<void*>(&value), parts, sizeof(T));
   return value;
@@ -51,9 +54,10 @@ template <class T> __device__ inline T __ldcv(const T* from) { return rocbuild::
 
 // What is atomic for the device is atomic for a block.
 
-#define ROCBUILD_FOR_BLOCK(NAME, FOR_DEVICE) \
-  template <class T, class... Values>        \
-  __device__ inline T NAME(T* to, Values... values) { return FOR_DEVICE(to, T(values)...); }
+#define ROCBUILD_FOR_BLOCK(NAME, FOR_DEVICE)                                              \
+  template <class T, class... Values> __device__ inline T NAME(T* to, Values... values) { \
+    return FOR_DEVICE(to, T(values)...);                                                  \
+  }
 ROCBUILD_FOR_BLOCK(atomicAdd_block, atomicAdd)
 ROCBUILD_FOR_BLOCK(atomicSub_block, atomicSub)
 ROCBUILD_FOR_BLOCK(atomicMin_block, atomicMin)
@@ -69,11 +73,11 @@ ROCBUILD_FOR_BLOCK(atomicCAS_block, atomicCAS)
 // Bytes and halves that are packed into a word
 
 namespace rocbuild {
-template <class Part>
-__device__ inline int part(unsigned word, int index) { return Part(word >> (8 * sizeof(Part) * index)); }
+template <class Part> __device__ inline int part(unsigned word, int index) {
+  return Part(word >> (8 * sizeof(Part) * index));
+}
 
-template <class Part>
-__device__ inline int saturated(int value) {
+template <class Part> __device__ inline int saturated(int value) {
   constexpr int span = 1 << 8 * sizeof(Part), least = std::is_signed<Part>::value ? -span / 2 : 0;
   return value < least ? least : value < least + span ? value : least + span - 1;
 }
@@ -89,20 +93,19 @@ __device__ inline unsigned each_part(unsigned a, unsigned b, Combine combine) {
   return word;
 }
 
-template <class Left, class Right>
-__device__ inline unsigned dot(unsigned a, unsigned b, unsigned sum) {
+template <class Left, class Right> __device__ inline unsigned dot(unsigned a, unsigned b, unsigned sum) {
 #pragma unroll
   for (int i = 0; i < int(4 / sizeof(Left)); ++i) sum += part<Left>(a, i) * part<Right>(b, i);
   return sum;
 }
 }  // namespace rocbuild
 
-#define ROCBUILD_DOT(NAME, BITS, SHIFT)                                                   \
-  template <int = 0> __device__ inline int NAME(int a, int b, int sum) {                  \
-    return rocbuild::dot<int##BITS##_t, int8_t>(a, b >> SHIFT, sum);                      \
-  }                                                                                       \
+#define ROCBUILD_DOT(NAME, BITS, SHIFT)                                                      \
+  template <int = 0> __device__ inline int NAME(int a, int b, int sum) {                     \
+    return rocbuild::dot<int##BITS##_t, int8_t>(a, b >> SHIFT, sum);                         \
+  }                                                                                          \
   template <int = 0> __device__ inline unsigned NAME(unsigned a, unsigned b, unsigned sum) { \
-    return rocbuild::dot<uint##BITS##_t, uint8_t>(a, b >> SHIFT, sum);                    \
+    return rocbuild::dot<uint##BITS##_t, uint8_t>(a, b >> SHIFT, sum);                       \
   }
 ROCBUILD_DOT(__dp4a, 8, 0)
 ROCBUILD_DOT(__dp2a_lo, 16, 0)
@@ -115,10 +118,10 @@ template <int = 0> __device__ inline unsigned __dp4a(uchar4 a, uchar4 b, unsigne
   return __dp4a(__builtin_bit_cast(unsigned, a), __builtin_bit_cast(unsigned, b), sum);
 }
 
-#define ROCBUILD_PACKED_AS(NAME, PART, RESULT)                                    \
-  template <int = 0> __device__ inline unsigned NAME(unsigned x, unsigned y) {    \
-    using Part = PART;                                                            \
-    return rocbuild::each_part<Part>(x, y, [](int a, int b) { return RESULT; });  \
+#define ROCBUILD_PACKED_AS(NAME, PART, RESULT)                                   \
+  template <int = 0> __device__ inline unsigned NAME(unsigned x, unsigned y) {   \
+    using Part = PART;                                                           \
+    return rocbuild::each_part<Part>(x, y, [](int a, int b) { return RESULT; }); \
   }
 #define ROCBUILD_PACKED(NAME, INT, RESULT) \
   ROCBUILD_PACKED_AS(NAME##4, INT##8_t, RESULT) ROCBUILD_PACKED_AS(NAME##2, INT##16_t, RESULT)

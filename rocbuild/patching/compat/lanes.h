@@ -7,8 +7,7 @@
 
 namespace rocbuild {
 
-template <class T, class Move>
-__device__ inline T each_word(T value, Move move) {
+template <class T, class Move> __device__ inline T each_word(T value, Move move) {
   int words[(sizeof(T) + 3) / 4] = {};
   __builtin_memcpy(words, static_cast<const void*>(&value), sizeof(T));
 #pragma unroll

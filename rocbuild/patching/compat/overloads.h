@@ -5,15 +5,16 @@
 #include <rocbuild/halves.h>
 
 template <class T, std::enable_if_t<std::is_class<T>::value, int> = 0>
-__device__ inline T __ldg(const T* from) { return *from; }
+__device__ inline T __ldg(const T* from) {
+  return *from;
+}
 
 ROCBUILD_FOR_PAIRS(__hmax2, __hmax)
 ROCBUILD_FOR_PAIRS(__hmin2, __hmin)
 
 namespace rocbuild {
 // Returns the word as it was.
-template <class Change>
-__device__ inline unsigned change_atomically(unsigned* word, Change change) {
+template <class Change> __device__ inline unsigned change_atomically(unsigned* word, Change change) {
   unsigned seen = *word, expected;
   do {
     expected = seen;
@@ -23,20 +24,23 @@ __device__ inline unsigned change_atomically(unsigned* word, Change change) {
 }
 }  // namespace rocbuild
 
-template <class T>
-__device__ inline rocbuild::if_pair<T> atomicAdd(T* to, std::common_type_t<T> value) {
-  const auto add = [=](unsigned word) { return __builtin_bit_cast(unsigned, __hadd2(__builtin_bit_cast(T, word), value)); };
-  return __builtin_bit_cast(T, rocbuild::change_atomically(reinterpret_cast<unsigned*>(to), add));
+template <class T> __device__ inline rocbuild::if_pair<T> atomicAdd(T* to, std::common_type_t<T> value) {
+  const auto add = [=](unsigned word) {
+    return rocbuild::bit_cast<unsigned>(__hadd2(rocbuild::bit_cast<T>(word), value));
+  };
+  return rocbuild::bit_cast<T>(rocbuild::change_atomically(reinterpret_cast<unsigned*>(to), add));
 }
 
-template <class T>
-__device__ inline rocbuild::if_scalar<T> atomicAdd(T* to, std::common_type_t<T> value) {
+template <class T> __device__ inline rocbuild::if_scalar<T> atomicAdd(T* to, std::common_type_t<T> value) {
   const unsigned offset = reinterpret_cast<uintptr_t>(to) & 2, shift = 8 * offset;
-  const auto own = [=](unsigned word) { return __builtin_bit_cast(T, static_cast<unsigned short>(word >> shift)); };
+  const auto own = [=](unsigned word) {
+    return rocbuild::bit_cast<T>(static_cast<unsigned short>(word >> shift));
+  };
   const auto add = [=](unsigned word) {
-    const unsigned sum = __builtin_bit_cast(unsigned short, __hadd(own(word), value));
+    const unsigned sum = rocbuild::bit_cast<unsigned short>(__hadd(own(word), value));
     return (word & ~(0xffffu << shift)) | sum << shift;
   };
-  return own(rocbuild::change_atomically(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(to) - offset), add));
+  return own(
+      rocbuild::change_atomically(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(to) - offset), add));
 }
 #endif

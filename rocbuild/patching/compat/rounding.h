@@ -1,16 +1,31 @@
 // What the conversions between number formats have in common.
 #pragma once
+#include <hip/hip_version.h>
+
+// Before ROCm 7, HIP's bfloat16 header does not compile as plain C++.
+#if defined(__HIPCC__) || HIP_VERSION_MAJOR >= 7
+#define ROCBUILD_HAS_HALVES
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+// In this order: the others take the runtime's header for granted.
 #include <hip/hip_bf16.h>
 #include <hip/hip_fp16.h>
 #include <hip/hip_runtime.h>
 
-#include <limits>
-#include <type_traits>
-
 namespace rocbuild {
 
-__host__ __device__ inline unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
-__host__ __device__ inline float float_of(unsigned bits) { return __builtin_bit_cast(float, bits); }
+// The builtin refuses some of HIP's types.
+template <class To, class From> __host__ __device__ inline To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "");
+  To to;
+  __builtin_memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(To));
+  return to;
+}
+
+__host__ __device__ inline unsigned bits_of(float x) { return bit_cast<unsigned>(x); }
+__host__ __device__ inline float float_of(unsigned bits) { return bit_cast<float>(bits); }
 
 // Cuts a number to a float, and sets the last bit if anything was lost. Rounding that to a narrower
 // format gives what rounding the number itself would.
@@ -33,11 +48,11 @@ __host__ __device__ inline float round_to_odd(T x) {
 }
 
 // Towards zero, and into the type's range. NaN gives 0, or for 64 bits the top bit alone.
-template <class T>
-__host__ __device__ inline T to_integer(float x) {
+template <class T> __host__ __device__ inline T to_integer(float x) {
   constexpr T least = std::numeric_limits<T>::min(), most = std::numeric_limits<T>::max();
   if (x != x) return sizeof(T) == 8 ? T(1ull << 63) : 0;
   return x <= float(least) ? least : x >= float(most) ? most : T(x);
 }
 
 }  // namespace rocbuild
+#endif

@@ -36,53 +36,43 @@ __device__ inline int uni_sync(Mask mask, int vote) { return all_sync(mask, vote
 
 // Shuffles. NVIDIA's cards read five bits of a distance.
 
-template <class T>
-__device__ inline T shfl(T value, int lane, int width = 32) {
+template <class T> __device__ inline T shfl(T value, int lane, int width = 32) {
   return each_word(value, [=](int word) { return __shfl(word, lane, width); });
 }
-template <class T>
-__device__ inline T shfl_up(T value, unsigned delta, int width = 32) {
+template <class T> __device__ inline T shfl_up(T value, unsigned delta, int width = 32) {
   return each_word(value, [=](int word) { return __shfl_up(word, delta & 31, width); });
 }
-template <class T>
-__device__ inline T shfl_down(T value, unsigned delta, int width = 32) {
+template <class T> __device__ inline T shfl_down(T value, unsigned delta, int width = 32) {
   return each_word(value, [=](int word) { return __shfl_down(word, delta & 31, width); });
 }
-template <class T>
-__device__ inline T shfl_xor(T value, int bits, int width = 32) {
+template <class T> __device__ inline T shfl_xor(T value, int bits, int width = 32) {
   return each_word(value, [=](int word) { return __shfl_xor(word, bits & 31, width); });
 }
 
-template <class T>
-__device__ inline T shfl_sync(Mask, T value, int lane, int width = 32) {
+template <class T> __device__ inline T shfl_sync(Mask, T value, int lane, int width = 32) {
   return warp32::shfl(value, lane, width);
 }
-template <class T>
-__device__ inline T shfl_up_sync(Mask, T value, unsigned delta, int width = 32) {
+template <class T> __device__ inline T shfl_up_sync(Mask, T value, unsigned delta, int width = 32) {
   return warp32::shfl_up(value, delta, width);
 }
-template <class T>
-__device__ inline T shfl_down_sync(Mask, T value, unsigned delta, int width = 32) {
+template <class T> __device__ inline T shfl_down_sync(Mask, T value, unsigned delta, int width = 32) {
   return warp32::shfl_down(value, delta, width);
 }
-template <class T>
-__device__ inline T shfl_xor_sync(Mask, T value, int bits, int width = 32) {
+template <class T> __device__ inline T shfl_xor_sync(Mask, T value, int bits, int width = 32) {
   return warp32::shfl_xor(value, bits, width);
 }
 
 // Matches and reductions
 
 // Shows each lane the values of all the lanes in its mask.
-template <class T, class Visit>
-__device__ inline void each_lane(Mask mask, T value, Visit visit) {
+template <class T, class Visit> __device__ inline void each_lane(Mask mask, T value, Visit visit) {
   for (unsigned left = mask.bits & activemask(); left; left &= left - 1) {
     const int lane = __builtin_ctz(left);
     visit(lane, warp32::shfl(value, lane));
   }
 }
 
-template <class T>
-__device__ inline unsigned match_any_sync(Mask mask, T value) {
+template <class T> __device__ inline unsigned match_any_sync(Mask mask, T value) {
   using Bits = std::conditional_t<sizeof(T) <= 4, uint32_t, uint64_t>;
   Bits own = 0;
   __builtin_memcpy(&own, &value, sizeof(T));
@@ -91,14 +81,12 @@ __device__ inline unsigned match_any_sync(Mask mask, T value) {
   return alike;
 }
 
-template <class T>
-__device__ inline unsigned match_all_sync(Mask mask, T value, int* are_alike) {
+template <class T> __device__ inline unsigned match_all_sync(Mask mask, T value, int* are_alike) {
   *are_alike = warp32::match_any_sync(mask, value) == (mask.bits & activemask());
   return *are_alike ? mask.bits : 0;
 }
 
-template <class T, class Combine>
-__device__ inline T reduce(Mask mask, T value, Combine combine) {
+template <class T, class Combine> __device__ inline T reduce(Mask mask, T value, Combine combine) {
   if (all((mask.bits & activemask()) == ~0u)) {
     for (int bits = 16; bits; bits /= 2) value = combine(value, warp32::shfl_xor(value, bits));
     return value;
@@ -110,15 +98,14 @@ __device__ inline T reduce(Mask mask, T value, Combine combine) {
   return total;
 }
 
-#define ROCBUILD_REDUCE(NAME, RESULT)                                       \
-  template <class T>                                                        \
-  __device__ inline auto NAME(Mask mask, T value) {                         \
+#define ROCBUILD_REDUCE(NAME, RESULT)                                           \
+  template <class T> __device__ inline auto NAME(Mask mask, T value) {          \
     return warp32::reduce(mask, +value, [](auto a, auto b) { return RESULT; }); \
   }
 ROCBUILD_REDUCE(reduce_add_sync, a + b)
 ROCBUILD_REDUCE(reduce_min_sync, a < b ? a : b)
 ROCBUILD_REDUCE(reduce_max_sync, a < b ? b : a)
-ROCBUILD_REDUCE(reduce_and_sync, a & b)
+ROCBUILD_REDUCE(reduce_and_sync, a& b)
 ROCBUILD_REDUCE(reduce_or_sync, a | b)
 ROCBUILD_REDUCE(reduce_xor_sync, a ^ b)
 #undef ROCBUILD_REDUCE

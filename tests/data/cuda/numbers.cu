@@ -24,20 +24,23 @@ extern "C" __global__ void from_fp8(const unsigned char* in, float* out) {
 }
 
 extern "C" __global__ void to_bfloat16(const long long* in, float* out) {
-  const nv_bfloat16 row[] = {__ll2bfloat16_rn(in[INDEX]), __ll2bfloat16_rz(in[INDEX]), __ll2bfloat16_rd(in[INDEX]), __ll2bfloat16_ru(in[INDEX])};
+  const nv_bfloat16 row[] = {__ll2bfloat16_rn(in[INDEX]), __ll2bfloat16_rz(in[INDEX]),
+                             __ll2bfloat16_rd(in[INDEX]), __ll2bfloat16_ru(in[INDEX])};
   for (int i = 0; i < 4; ++i) out[4 * INDEX + i] = __bfloat162float(row[i]);
 }
 
 extern "C" __global__ void from_bfloat16(const float* in, int* out) {
   const nv_bfloat162 pair = __floats2bfloat162_rn(0, in[INDEX]);
-  const int row[] = {__bfloat162int_rn(pair.y), __bfloat162int_rz(pair.y), __bfloat162int_rd(pair.y), __bfloat162ushort_ru(pair.y)};
+  const int row[] = {__bfloat162int_rn(pair.y), __bfloat162int_rz(pair.y), __bfloat162int_rd(pair.y),
+                     __bfloat162ushort_ru(pair.y)};
   for (int i = 0; i < 4; ++i) out[4 * INDEX + i] = row[i];
 }
 
 extern "C" __global__ void packed(const unsigned* in, unsigned* out) {
   const unsigned a = __ldcg(in + INDEX), b = 0x7f80ff01;
   if (in == nullptr) __trap();
-  const unsigned row[] = {unsigned(__dp4a(int(a), int(b), 5)), __dp4a(a, b, 5u), __vsubss4(a, b), __vcmpgtu4(a, b), __vadd4(a, b)};
+  const unsigned row[] = {unsigned(__dp4a(int(a), int(b), 5)), __dp4a(a, b, 5u), __vsubss4(a, b),
+                          __vcmpgtu4(a, b), __vadd4(a, b)};
   for (int i = 0; i < 5; ++i) __stcs(out + 5 * INDEX + i, row[i]);
 }
 
@@ -48,6 +51,14 @@ extern "C" __global__ void halves(const float* in, __half* out) {
   atomicAdd(reinterpret_cast<__half2*>(out + 2), __hmax2(__halves2half2(x, __hneg(x)), __float2half2_rn(0)));
   out[4] = __hfma_relu(__double2half(CUDART_PI), __float2half(-1), htanh(__float2half(0)));
   out[5] = __hmul_rn(__float2half(CUDART_INF_F), __float2half(-1));
+}
+
+// All threads share the row.
+extern "C" __global__ void bfloat16s(const float* in, __nv_bfloat162* out) {
+  const __nv_bfloat162 x = __floats2bfloat162_rn(__ldg(in + INDEX), -in[INDEX]),
+                       one = __float2bfloat162_rn(1);
+  atomicAdd(out, __hfma2_relu(x, one, h2tanh(__ldg(out + 2))));
+  atomicAdd(&out[1].y, __nv_bfloat16(__nv_fp8_e4m3(x.x)));
 }
 
 cudaError_t prepare() { return cudaFuncSetAttribute(halves, cudaFuncAttributeMaxDynamicSharedMemorySize, 0); }
