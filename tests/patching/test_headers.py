@@ -61,6 +61,12 @@ def test_a_header_comes_after_hips_settings_and_before_the_projects_macros(tmp_p
     assert patched(tmp_path, before + after)[SOURCE] == f"{before}#include <rocbuild/halves.h>\n{after}"
 
 
+def test_an_overload_may_be_needed_by_way_of_a_macro(tmp_path):
+    code = '#include "port.h"\n__device__ void f(at::Half x) { x = SHFL(x, 1); }'
+    files = {"csrc/port.h": f"{KNOWS_ROCM}#define SHFL(x, bits) __shfl_xor(x, bits)\n"}
+    assert "<rocbuild/shuffles.h>" in patched(tmp_path, code, files)["csrc/port.h"]
+
+
 def test_a_header_stays_out_of_the_projects_namespaces(tmp_path):
     code = 'namespace own {\n#include "part.inc"\n}\n'
     overlay = patched(tmp_path, code, {"csrc/part.inc": "nv_half x;\n"})

@@ -8,6 +8,8 @@ from rocbuild.patching.model import AliasTypes, PassFlags, SupplyHeader
 from rocbuild.patching.workspace import Workspace
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.files import File
+from rocbuild.project.cpp.lexing import IDENTIFIER
+from rocbuild.project.cpp.macros import parse_definition
 
 
 def supply_header(edit: SupplyHeader, work: Workspace) -> list[str]:
@@ -15,8 +17,7 @@ def supply_header(edit: SupplyHeader, work: Workspace) -> list[str]:
     names = compatibility.supplied_names(edit.header, work.context.rocm)
     needs = _undeclared(build, names | set(edit.names))
     if edit.using and work.knows_rocm:
-        using = re.compile(edit.using)
-        needs = {path: found for path, found in needs.items() if using.search(build.files[path].possible)}
+        needs = {path: found for path, found in needs.items() if _shows(build, path, found, edit.using)}
     users = list(needs)
     for file in _translated(build) if edit.replaces else ():
         included = (
@@ -57,6 +58,15 @@ def _translated(build: Build) -> list[File]:
     """The files that are compiled as HIP, or at least hipified."""
     units = (unit for path, unit in build.units.items() if build.is_hipified(path) or not build.is_host(path))
     return [build.files[path] for path in sorted({path for unit in units for path in unit.reaches})]
+
+
+def _shows(build: Build, path: str, names: set[str], pattern: str) -> bool:
+    """Whether the pattern is in the file, or in one that uses the names by way of this file's macros."""
+    file = build.files[path]
+    defined = (parse_definition(d.argument) for d, reach in file.directives if reach and d.name == "define")
+    macros = {name for name, macro in defined if names.intersection(IDENTIFIER.findall(macro.body))}
+    users = (other for other in build.files.values() if other is file or not macros.isdisjoint(other.words))
+    return any(re.search(pattern, user.possible) for user in users)
 
 
 def _is_own(build: Build, file: File, header: str) -> bool:
