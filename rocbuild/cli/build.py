@@ -26,6 +26,7 @@ from rocbuild.plan.model import Plan, Request
 from rocbuild.publish import github
 from rocbuild.store import Store
 
+_DIST = Path("dist")
 _WORTH_KNOWING_FIRST = ("release-passed-over", "stack-untried")
 
 
@@ -33,9 +34,7 @@ _WORTH_KNOWING_FIRST = ("release-passed-over", "stack-untried")
 def command(
     request: Request,
     store: Store,
-    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where the wheels go.")] = Path(
-        "dist"
-    ),
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where the wheels go.")] = _DIST,
     drop_failing: Annotated[
         bool,
         Option("--drop-failing", help="Leave out sources that do not compile, and save that as a patch."),
@@ -61,7 +60,18 @@ def command(
     started = time.monotonic()
     with _annotating_errors():
         record = load_record(locked) if locked else None
-        options = Options(folder, drop_failing, compile_only or only_arch is not None, only_arch, record)
+        flags = {
+            "--drop-failing": drop_failing,
+            "--install": install,
+            "--selftest": selftest,
+            "--compile-only": compile_only,
+        }
+        words = [flag for flag, given in flags.items() if given]
+        words += ["--only-arch", only_arch] if only_arch else []
+        words += ["-o", str(folder)] if folder != _DIST else []
+        options = Options(
+            folder, drop_failing, compile_only or only_arch is not None, only_arch, record, tuple(words)
+        )
         if install and options.compile_only:
             raise InputError("--compile-only writes no wheel, so there is nothing to --install.")
         if selftest and options.compile_only:
@@ -75,7 +85,8 @@ def command(
         tested = selftest_build(outcome.wheels, outcome.plan, store) if selftest else None
 
     findings = [*outcome.plan.findings, *(outcome.report.findings if outcome.report else ())]
-    findings += tested.findings if tested else ()
+    if checked := tested or outcome.verdict:
+        findings += checked.findings
     _annotate(findings)
     if on_github() and outcome.wheels and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
         with Path(summary).open("a", encoding="utf-8") as file:
@@ -123,6 +134,7 @@ def _fields(outcome: Outcome) -> dict[str, object]:
         "dropped_ops": outcome.record.dropped_ops,
         "fallback_ops": outcome.record.fallback_ops,
         "absent_ops": outcome.record.absent_ops,
+        "repairs": outcome.verdict and outcome.verdict.to_json(),
         "saved_patch": outcome.saved_patch,
         "ops": outcome.report.ops if outcome.report else (),
         "compiles": vars(outcome.tally),

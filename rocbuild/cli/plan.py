@@ -51,6 +51,13 @@ def command(request: Request, store: Store, as_json: output.JsonFlag = False) ->
         output.findings(plan.findings)
 
 
+def _extensions(plan: Plan) -> str:
+    names = " ".join(plan.extensions)
+    if plan.layout.listing.names_extensions:
+        return names or "none"
+    return f"{names}, and what else setup.py defines" if names else "unknown until setup.py has run"
+
+
 def _heading(title: str) -> None:
     output.line()
     output.line(title, bold=True)
@@ -68,7 +75,7 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
     yield "archs", " ".join(plan.archs), origin["archs"]
     yield (
         "extensions",
-        (" ".join(plan.extensions) or "none") + (" (partial)" if plan.partial else ""),
+        _extensions(plan) + (" (partial)" if plan.partial else ""),
         origin["extensions"],
     )
     yield (

@@ -11,6 +11,7 @@ from rocbuild.cli.progress import duration
 from rocbuild.cli.verify import show_findings
 from rocbuild.compiler.run import Tally
 from rocbuild.driver.build import Outcome
+from rocbuild.driver.selftest_gate import Verdict
 from rocbuild.store.units import format_size
 from rocbuild.verify import Report
 
@@ -26,6 +27,8 @@ def show_summary(outcome: Outcome, seconds: float, *, installed: bool) -> None:
     output.table(([str(wheel), format_size(wheel.stat().st_size)] for wheel in outcome.wheels), indent="  ")
     _show_verified(report)
     _show_patches(outcome)
+    if outcome.verdict:
+        _show_verdict(outcome.verdict)
     if remarks := [found for found in report.findings if found.kind != "op-dropped"]:  # listed as lost
         output.line()
         show_findings(remarks)
@@ -87,12 +90,18 @@ def _show_patches(outcome: Outcome) -> None:
             output.line(f"  {loss}")
 
 
+def _show_verdict(verdict: Verdict) -> None:
+    _heading(f"Emulated selftest, for {', '.join(verdict.patches)}: {verdict.status}")
+    output.line(f"  {count(len(verdict.passed), 'op')} passed" if verdict.passed else "  No op was run")
+    output.findings(verdict.findings)
+
+
 def _show_install(outcome: Outcome) -> None:
     wheel, profile = outcome.wheels[0], outcome.plan.profile
     # Among other builds' wheels, one wheel stands for its own.
     target = wheel.parent if {*wheel.parent.glob("*.whl")} == {*outcome.wheels} else wheel
-    own = [
-        word for layer in profile.layers[-1:] if not layer.bundled for word in ("--engine", str(layer.path))
-    ]
+    # An option such as --env is a layer too, but no file.
+    last = [layer for layer in profile.layers if layer.path.is_file()][-1]
+    own = [] if last.bundled else ["--engine", str(last.path)]
     words = shlex.join([str(target) if target.is_absolute() else f"./{target}", *own])
     output.line(f"  rocbuild install {words} --into {shlex.quote(f'{profile.name}-env')}")

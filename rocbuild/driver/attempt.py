@@ -20,6 +20,7 @@ from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.cmake import CMakeBuild
+from rocbuild.driver.cxx_standard import with_torchs_standard
 from rocbuild.driver.flags import describe, include_folders, mend_flags
 from rocbuild.driver.hipified import original_source, with_generated
 from rocbuild.driver.inputs import saved_since
@@ -104,7 +105,7 @@ class Attempt:
             self.workspace.clear(watch=self.reusable)
             copy_source(plan.source, self.workspace.source, plan.patches.overlay)
             extensions, compiles = self._native.configure()
-        if plan.extensions and not extensions:
+        if plan.profile.build.driver != "none" and not extensions:
             raise CompileError(f"The engine's build defines no extension for ROCm. See {self.workspace.log}")
         sources, files = {}, with_generated(self.files, self.workspace.source)
         for target, unit in compiles:
@@ -118,7 +119,8 @@ class Attempt:
         with self.progress.stage(
             "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
         ):
-            self.units, translations = mend_flags(self._native.prepare(), plan.patches.overlay)
+            units, translations = mend_flags(self._native.prepare(), plan.patches.overlay)
+            self.units = [with_torchs_standard(unit, self.toolchain) for unit in units]
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
         if translations:
             self.progress.note((finding := describe(translations)).message)
@@ -180,7 +182,7 @@ class Attempt:
         return sorted(self.workspace.wheels.glob("*.whl"))
 
     def _part(self, project: Project) -> Part:
-        python = python_part(project, self.plan, self.toolchain, self.workspace, self.files)
+        python = python_part(project, self.plan, self.toolchain, self.workspace, self.files, self._native.env)
         return Part(python, self.workspace.root / "native" if project.native else None)
 
     def _write_wheels(self, out: Path) -> None:

@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocbuild.base.errors import CheckError, InputError, PatchError, UnavailableError
+from rocbuild.base.errors import CheckError, CompileError, InputError, PatchError, UnavailableError
 from rocbuild.base.files import errors_name
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.compiler.run import Failure, Tally
 from rocbuild.driver.attempt import Attempt
+from rocbuild.driver.cuda_only import cuda_only_cause, why_needed
 from rocbuild.driver.delivery import check_writable, deliver
-from rocbuild.driver.dropping import Drops, undefined_functions
+from rocbuild.driver.dropping import CUDA_ONLY, Dropped, Drops, undefined_functions
 from rocbuild.driver.failures import compile_error, is_source_fault, reason
 from rocbuild.driver.finished import recall, remember
+from rocbuild.driver.fixes import Fixer, drop_or_patch
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.python_part import build_requirements
 from rocbuild.driver.records import check_locked
+from rocbuild.driver.selftest_gate import Verdict, check_repairs
 from rocbuild.driver.workspace import open_workspace
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
@@ -27,7 +30,6 @@ from rocbuild.toolchain.prepare import prepare_toolchain
 from rocbuild.verify import Report, verify
 
 _MAX_ROUNDS = 4
-_OFFER = "Pass --drop-failing to build without this file and its ops."
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Options:
     compile_only: bool = False
     only_arch: str | None = None
     locked: BuildRecord | None = None
+    words: tuple[str, ...] = ()
+    """These options as typed, for the commands that a fix names."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,22 @@ class Outcome:
     report: Report | None = None
     saved_patch: Path | None = None
     """The patch file that `--drop-failing` wrote."""
+    verdict: Verdict | None = None
+    """Of the selftest that a repair called for."""
 
 
 def build(request: Request, plan: Plan, options: Options, store: Store, progress: Progress) -> Outcome:
-    request, only_arch = replace(request, needs=plan.needs), _only_arch(options, plan)
+    request = replace(request, needs=plan.needs)
+    try:
+        return _build(request, plan, options, store, progress)
+    except (CheckError, CompileError) as error:
+        fixer = Fixer(_as_typed(request, options), plan, store)
+        error.findings = tuple(map(fixer.fixed, error.findings))
+        raise
+
+
+def _build(request: Request, plan: Plan, options: Options, store: Store, progress: Progress) -> Outcome:
+    only_arch = _only_arch(options, plan)
     if options.drop_failing or not options.compile_only:
         check_writable(options.output)
     with progress.stage(f"Preparing the {plan.toolchain.kind} toolchain"):
@@ -62,49 +78,80 @@ def build(request: Request, plan: Plan, options: Options, store: Store, progress
         toolchain = prepare_toolchain(plan.toolchain, needs, store, progress)
 
     with open_workspace(plan, toolchain, store, progress) as workspace:
-        drops = Drops(request, plan, store, scratch=workspace.drafts, output=options.output)
-        tally = Tally()
+        drops = Drops(
+            request, plan, store, workspace.drafts, options.output if options.drop_failing else None
+        )
+        tally, asked = Tally(), ""
         reusable, restarts = not (options.compile_only or plan.plain), 0
         while True:  # Each further round follows a drop, or a header that was saved meanwhile.
             attempt = Attempt(plan, toolchain, workspace, store, progress, reusable)
-            asked = attempt.key
-            wheels = _earlier_wheels(drops.request, attempt) if reusable else []
+            if drops.is_asked or not asked:  # What is dropped unasked belongs to the command as typed.
+                asked = attempt.key
+            wheels = _earlier_wheels(attempt, asked, drops) if reusable else []
             if not wheels:
                 attempt = _confirm(drops.request, attempt)
+            drops.check(attempt.plan)
             if options.locked:
-                check_locked(options.locked, attempt.record)
+                check_locked(_before_drops(options.locked), _before_drops(attempt.record))
             failures = [] if wheels else attempt.compile(tally, only_arch, keep_going=options.drop_failing)
             if attempt.saved_meanwhile:
                 restarts += 1
                 _announce_restart(attempt, restarts)
                 continue
             if failures:
-                plan = _drop(failures, attempt, drops, options)
+                plan = _drop(failures, attempt, drops, _as_typed(request, options))
                 continue
-            outcome = Outcome(attempt.plan, attempt.record, tally, workspace.log, saved_patch=drops.saved)
+            if options.locked:
+                check_locked(options.locked, attempt.record)
+            reported = drops.reported(attempt.plan)
+            outcome = Outcome(reported, attempt.record, tally, workspace.log, saved_patch=drops.saved)
             if options.compile_only:
                 return outcome
 
             if not wheels:
                 wheels = attempt.package()
-                remember(workspace, asked, attempt.key, attempt.configured, wheels)
+                unasked = Dropped() if drops.is_asked else drops.dropped
+                remember(workspace, asked, attempt.key, attempt.configured, unasked, wheels)
             report = _verify(wheels, attempt)
             if report.ok:
-                delivered = deliver(wheels, options.output)
-                return replace(
-                    outcome, record=report.record or outcome.record, wheels=delivered, report=report
-                )
+                return _delivered(outcome, wheels, report, attempt, options)
             plan = _unbind(report, attempt, drops, _rejection(report, wheels, drops))
 
 
-def _earlier_wheels(request: Request, attempt: Attempt) -> list[Path]:
-    """Those of an identical build. If there are any, the attempt takes on their plan."""
-    if finished := recall(attempt.workspace, attempt.key):
-        plan = plan_again(attempt.plan, request, attempt.store, finished.configured)
-        if replace(attempt, plan=plan).key == finished.key:
-            attempt.adopt(plan)
-            return sorted(finished.wheels)
-    return []
+def _delivered(
+    outcome: Outcome, wheels: Sequence[Path], report: Report, attempt: Attempt, options: Options
+) -> Outcome:
+    verdict = check_repairs(wheels, attempt.plan, attempt.store, attempt.progress)
+    delivered = deliver(wheels, options.output)
+    if verdict:
+        for wheel in delivered:
+            verdict.save(wheel)
+    record = report.record or outcome.record
+    return replace(outcome, record=record, wheels=delivered, report=report, verdict=verdict)
+
+
+def _as_typed(request: Request, options: Options) -> Request:
+    return replace(request, command=(*request.command, *options.words))
+
+
+def _before_drops(record: BuildRecord) -> BuildRecord:
+    """Only the compiler can tell whether the same sources are dropped again."""
+    return record.model_copy(update={"patches": [each for each in record.patches if each.id != CUDA_ONLY]})
+
+
+def _earlier_wheels(attempt: Attempt, asked: str, drops: Drops) -> list[Path]:
+    """Those of an identical build. If there are any, the attempt takes on their plan and their drops."""
+    finished = recall(attempt.workspace, asked)
+    if not finished or (finished.dropped.reasons and drops.is_asked):
+        return []
+    request = drops.asking_for(finished.dropped) if finished.dropped.reasons else drops.request
+    plan = plan_again(attempt.plan, request, attempt.store, finished.configured)
+    if replace(attempt, plan=plan).key != finished.key:
+        return []
+    if finished.dropped.reasons:
+        drops.take(finished.dropped)
+    attempt.adopt(plan)
+    return sorted(finished.wheels)
 
 
 def _announce_restart(attempt: Attempt, restarts: int) -> None:
@@ -144,21 +191,28 @@ def _only_arch(options: Options, plan: Plan) -> str | None:
     return archs[0]
 
 
-def _drop(failures: Sequence[Failure], attempt: Attempt, drops: Drops, options: Options) -> Plan:
+def _drop(failures: Sequence[Failure], attempt: Attempt, drops: Drops, typed: Request) -> Plan:
     """The plan without the failed sources. Raises for the first that may not be dropped."""
     native_dir, log = attempt.plan.layout.native_dir, attempt.workspace.log
     by_source = {original_source(each.unit.source, attempt.files, native_dir): each for each in failures}
+    causes = {source: cuda_only_cause(failure.result.output) for source, failure in by_source.items()}
     for source, failure in by_source.items():
-        if not is_source_fault(failure, log) or source in drops.reasons:
+        if not (causes[source] or is_source_fault(failure, log)) or source in drops.dropped.reasons:
             raise compile_error(failure, source, log)
     for source, failure in sorted(by_source.items()):
-        if not options.drop_failing:
-            raise compile_error(failure, source, log, _OFFER)
+        why = reason(failure.result) if drops.is_asked else causes[source]
+        dropped = drops.dropped.with_source(source, why)
         try:
-            plan = drops.drop({source: reason(failure.result)})
+            plan = drops.try_out(dropped)
         except PatchError as refusal:
             raise compile_error(failure, source, log, f"{refusal.message} {refusal.fix}".strip()) from refusal
-        attempt.progress.note(f"Dropping {source}: {drops.reasons[source]}")
+        lost = drops.lost_ops(plan)
+        obstacle = why_needed(lost, plan)
+        if not drops.is_asked and (obstacle or not why):
+            stays = f"Only CUDA has {why}, and the file stays because {obstacle}.\n" if why else ""
+            raise compile_error(failure, source, log, stays + drop_or_patch(typed, plan, lost))
+        drops.take(dropped)
+        attempt.progress.note(f"Dropping {source}: {why if drops.is_asked else f'only CUDA has {why}'}")
     return plan
 
 
@@ -179,11 +233,11 @@ def _rejection(report: Report, wheels: Sequence[Path], drops: Drops) -> CheckErr
 
 def _unbind(report: Report, attempt: Attempt, drops: Drops, rejection: CheckError) -> Plan:
     """The plan without the bindings that a drop left undefined. Raises if there are none to remove."""
-    functions = undefined_functions(report) - drops.functions
-    if not (drops.saved and functions):
+    functions = undefined_functions(report) - drops.dropped.functions
+    if not (drops.dropped.reasons and functions):
         raise rejection
     attempt.progress.note(f"Unbinding what is no longer defined: {', '.join(sorted(functions))}")
     try:
-        return drops.unbind(functions)
+        return drops.take(drops.dropped.with_functions(functions))
     except PatchError as refusal:
         raise rejection from refusal

@@ -1,11 +1,14 @@
-"""`--drop-failing`: the patch file that grows with each source that does not compile."""
+"""Dropping sources that do not compile: any with `--drop-failing`, else spare ones that need CUDA."""
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rocbuild.base.errors import CompileError
+from rocbuild.base.findings import Finding
 from rocbuild.binary.names import readable
+from rocbuild.driver.cuda_only import why_needed
 from rocbuild.patching import drop_sources_patch
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
@@ -13,44 +16,101 @@ from rocbuild.store import Store, atomic_write
 from rocbuild.verify import Report
 from rocbuild.verify.symbols import symbol_owner
 
-_ID = "drop-failing"
+CUDA_ONLY = "cuda-only-source"
+"""The id of the patch that holds what was dropped unasked."""
+_ASKED = "drop-failing"
+
+
+@dataclass(frozen=True)
+class Dropped:
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """Each source, with why it went."""
+    functions: frozenset[str] = frozenset()
+    """What was still bound afterwards, though nothing defined it."""
+
+    def with_source(self, source: str, reason: str) -> "Dropped":
+        return replace(self, reasons={**self.reasons, source: reason})
+
+    def with_functions(self, functions: Iterable[str]) -> "Dropped":
+        return replace(self, functions=self.functions.union(functions))
 
 
 class Drops:
-    """Each addition returns the plan that includes it."""
+    """The patch that grows with each drop. With an `output` folder the user has asked, and gets its file."""
 
-    def __init__(self, request: Request, plan: Plan, store: Store, *, scratch: Path, output: Path) -> None:
+    def __init__(
+        self, request: Request, plan: Plan, store: Store, scratch: Path, output: Path | None
+    ) -> None:
         # An earlier run's file may be among the patches, and must keep its name and id.
-        names = itertools.chain([_ID], (f"{_ID}-{number}" for number in itertools.count(2)))
+        first = _ASKED if output else CUDA_ONLY
+        names = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
         self._id = next(name for name in names if name not in plan.patches.ids)
-        self._draft = scratch / f"{plan.profile.name}-{plan.version}-{self._id}.toml"
+        self._name = f"{plan.profile.name}-{plan.version}-{self._id}.toml"
+        self._typed, self._plan, self._store = request, plan, store
+        self._scratch, self._output = scratch, output
         self.request = request
-        """With the patch file, once there is one."""
-        self._plan = plan
-        self._store = store
-        self._output = output
-        self.reasons: dict[str, str] = {}
-        self.functions: set[str] = set()
+        """With the patch, once there is one."""
+        self.dropped = Dropped()
         self.saved: Path | None = None
 
-    def drop(self, reasons: Mapping[str, str]) -> Plan:
-        self.reasons |= reasons
-        return self._apply()
+    @property
+    def is_asked(self) -> bool:
+        return self._output is not None
 
-    def unbind(self, functions: Iterable[str]) -> Plan:
-        self.functions.update(functions)
-        return self._apply()
+    def try_out(self, dropped: Dropped) -> Plan:
+        """The plan that would follow. Raises a `PatchError` if there is none."""
+        return plan_again(self._plan, self.asking_for(dropped), self._store)
 
-    def _apply(self) -> Plan:
+    def asking_for(self, dropped: Dropped) -> Request:
+        return self._with_patch(dropped, self._scratch / "trial")
+
+    def take(self, dropped: Dropped) -> Plan:
         """Only a patch that applies is saved."""
-        text = drop_sources_patch([*self.reasons], self.reasons, [*self.functions], patch_id=self._id)
-        atomic_write(self._draft, text.encode())
-        if not self.saved:
-            self.request = replace(self.request, patch_files=(*self.request.patch_files, self._draft))
-        plan = plan_again(self._plan, self.request, self._store)
-        self.saved = self._output / self._draft.name
-        atomic_write(self.saved, text.encode())
+        plan = self.try_out(dropped)
+        self.dropped, self.request = dropped, self._with_patch(dropped, self._scratch)
+        if self._output:
+            self.saved = self._output / self._name
+            atomic_write(self.saved, (self._scratch / self._name).read_bytes())
         return plan
+
+    def lost_ops(self, plan: Plan) -> tuple[str, ...]:
+        return tuple(op for patch in plan.patches.applied if patch.id == self._id for op in patch.dropped_ops)
+
+    def check(self, plan: Plan) -> None:
+        """Once configured, or with more unbound, a plan may lose more ops than it seemed to."""
+        if self._unasked and (why := why_needed(self.lost_ops(plan), plan)):
+            raise CompileError(
+                f"Only CUDA can compile {', '.join(self._unasked)}, which must stay because {why}.",
+                fix="Port the code that fails, and pass the diff with --patch.",
+            )
+
+    def reported(self, plan: Plan) -> Plan:
+        """With a finding for each source that was dropped unasked."""
+        company = " and the others that need CUDA" if len(self._unasked) > 1 else ""
+        loss = f"The build goes without it{company}, and loses {', '.join(self.lost_ops(plan)) or 'no op'}."
+        findings = [
+            Finding(
+                "source-uncompilable",
+                "warning",
+                f"{source} cannot compile for ROCm because of {cause}, and holds no required op. {loss}",
+                file=source,
+            )
+            for source, cause in sorted(self._unasked.items())
+        ]
+        return replace(plan, findings=(*findings, *plan.findings))
+
+    @property
+    def _unasked(self) -> Mapping[str, str]:
+        return {} if self.is_asked else self.dropped.reasons
+
+    def _with_patch(self, dropped: Dropped, folder: Path) -> Request:
+        text = drop_sources_patch(
+            [*dropped.reasons], dropped.reasons, [*dropped.functions], patch_id=self._id
+        )
+        atomic_write(folder / self._name, text.encode())
+        if self.is_asked:
+            return replace(self._typed, patch_files=(*self._typed.patch_files, folder / self._name))
+        return replace(self._typed, drops=(folder / self._name,))
 
 
 def undefined_functions(report: Report) -> set[str]:

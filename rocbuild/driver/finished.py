@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocbuild.driver.dropping import Dropped
 from rocbuild.driver.inputs import Observed
 from rocbuild.driver.workspace import Workspace
 from rocbuild.project.listing import Configured
@@ -18,17 +19,24 @@ class Finished:
     configured: Configured
     key: str
     """Of the plan that the configured build led to."""
+    dropped: Dropped
+    """What the build dropped unasked."""
     inputs: Observed
     wheels: Mapping[Path, str]
     """Each with its hash."""
 
 
 def remember(
-    workspace: Workspace, asked: str, key: str, configured: Configured, wheels: Sequence[Path]
+    workspace: Workspace,
+    asked: str,
+    key: str,
+    configured: Configured,
+    dropped: Dropped,
+    wheels: Sequence[Path],
 ) -> None:
     """`asked` is the key of the plan before it was configured."""
     if inputs := workspace.inputs.observed():
-        finished = Finished(configured, key, inputs, {wheel: sha256_of(wheel) for wheel in wheels})
+        finished = Finished(configured, key, dropped, inputs, {wheel: sha256_of(wheel) for wheel in wheels})
         atomic_write(_file(workspace, asked), zlib.compress(pickle.dumps(finished), 1))
 
 

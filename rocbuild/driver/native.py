@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocbuild.compiler.unit import Unit
@@ -21,6 +21,8 @@ class NativeBuild(ABC):
     _toolchain: Toolchain
     _workspace: Workspace
     _files: Sequence[str]
+    env: dict[str, str] = field(default_factory=dict, init=False)
+    """What `configure` found that the project's scripts need, beyond the workspace's variables."""
 
     @abstractmethod
     def configure(self) -> tuple[Sequence[str], Sequence[tuple[str, Unit]]]:

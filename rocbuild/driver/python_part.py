@@ -1,7 +1,7 @@
 """The Python files and metadata of each wheel, exactly as the engine's own backend packs them."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.errors import InputError
-from rocbuild.base.schema import read_toml
+from rocbuild.base.resources import data_file
+from rocbuild.base.schema import read_text, read_toml
 from rocbuild.driver.failures import require
 from rocbuild.driver.workspace import Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.project.layout import Project
+from rocbuild.project.setup_script import SetupScript
 from rocbuild.store import remove, unpack
 from rocbuild.toolchain.model import Toolchain
 
@@ -27,6 +29,8 @@ def build_requirements(plan: Plan) -> list[str]:
     listed = [
         text for project in plan.layout.projects for text in _build_system(plan, project).get("requires", ())
     ]
+    if plan.profile.build.driver == "setuptools":
+        listed += _undeclared(plan)
     try:
         parsed = [Requirement(text) for text in (*listed, *_ALWAYS)]
     except (InvalidRequirement, TypeError) as error:
@@ -34,8 +38,20 @@ def build_requirements(plan: Plan) -> list[str]:
     return sorted({str(need) for need in parsed if canonicalize_name(need.name) not in _SUPPLIED})
 
 
+def _undeclared(plan: Plan) -> list[str]:
+    """What setup.py expects to find installed."""
+    script = SetupScript(read_text(plan.source.root / plan.layout.native_dir / "setup.py"))
+    known = read_toml(data_file("setup-imports.toml"))
+    return [*script.setup_requires(), *(known[module] for module in script.imports() if module in known)]
+
+
 def python_part(
-    project: Project, plan: Plan, toolchain: Toolchain, workspace: Workspace, files: Sequence[str]
+    project: Project,
+    plan: Plan,
+    toolchain: Toolchain,
+    workspace: Workspace,
+    files: Sequence[str],
+    env: Mapping[str, str],
 ) -> Path:
     """A folder that holds the project's wheel, unpacked and without libraries."""
     prefix = posixpath.join(project.path, "")
@@ -50,7 +66,7 @@ def python_part(
     backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
     script = (SCRIPTS / "python_wheel.py", backend, scratch, scratch / "build", scratch / "tracked")
     cwd = workspace.source / project.path
-    result = workspace.run(toolchain.python, *script, cwd=cwd, SKBUILD_WHEEL_CMAKE="false")
+    result = workspace.run(toolchain.python, *script, cwd=cwd, SKBUILD_WHEEL_CMAKE="false", **env)
     require(result, f"Packing the Python files of {project.name}", workspace.log)
     unpack(next(scratch.glob("*.whl")), folder)
     remove(scratch)

@@ -21,7 +21,7 @@ def _options(request: Request) -> Iterator[str]:
     for field in fields(request):
         value = getattr(request, field.name)
         flag = _FLAGS.get(field.name, f"--{field.name.replace('_', '-')}")
-        if field.name in ("profile", "command", "needs") or value == field.default:
+        if field.name in ("profile", "command", "needs", "drops") or value == field.default:
             continue
         if isinstance(value, bool):
             yield flag if value else flag.replace("--", "--no-", 1)

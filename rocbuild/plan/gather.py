@@ -80,11 +80,11 @@ def _plan(facts: Facts, store: Store, configured: Configured | None = None) -> P
     names, files = split_patches(profile.build.patches)
     required = tuple(op for ops in profile.ops.required.values() for op in ops)
     context = Context(layout, target.archs, target.runtime.rocm, target.runtime.torch, required, configured)
-    patches = select_patches(source, context, names, (*files, *request.patch_files), store)
+    patches = select_patches(source, context, names, (*files, *request.patch_files, *request.drops), store)
     if any(path.endswith(_LAYOUT_FILES) for path in patches.overlay):
         layout = detect_layout(source, profile.build, patches.overlay)
     if configured:
-        listing = replace(layout.listing, extensions={})  # no longer in doubt
+        listing = replace(layout.listing, extensions={}, names_extensions=True)  # no longer in doubt
         layout = replace(layout, extensions=configured.extensions, listing=listing)
     return resolve(facts, replace(target, findings=(*facts.findings, *target.findings)), patches, layout)
 

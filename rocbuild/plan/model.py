@@ -50,6 +50,8 @@ class Request:
     for_model: tuple[Path, ...] = ()
     needs: ModelNeeds | None = None
     """What those models need. It is worked out, or read from a record, and never typed."""
+    drops: tuple[Path, ...] = ()
+    """The patch with which the build itself has dropped CUDA-only sources. It is never typed either."""
     command: tuple[str, ...] = ("build",)
     """The subcommand and its own options, with which a fix is written out."""
 

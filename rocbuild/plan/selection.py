@@ -57,15 +57,18 @@ def choose_archs(request: Request, profile: Profile, host: Host, notes: Notes) -
 def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple[str, ...], bool]:
     """The extensions to build, and whether the user left any out."""
     profile, defined = facts.profile, layout.extensions
+    names = [name.rpartition(".")[2] for name in re.findall(r"[^\s,;]+", ",".join(facts.request.extensions))]
+    if not layout.listing.names_extensions:  # The configured build checks what is asked for here.
+        defined = tuple(dict.fromkeys((*defined, *profile.build.extensions, *names)))
+        notes.tell(
+            "extensions-unknown", "Cannot tell yet which extensions there are: setup.py computes them."
+        )
     by_profile = tuple(name for name in defined if name in (profile.build.extensions or defined))
     for name in profile.build.extensions if is_users(profile, "extensions") else ():
         if name not in defined:
             message = f"{file_of(profile, 'extensions')} lists {name}, which this release lacks on ROCm."
             notes.warn("left-out", message, did_you_mean(name, defined))
     if facts.request.extensions:
-        names = [
-            name.rpartition(".")[2] for name in re.findall(r"[^\s,;]+", ",".join(facts.request.extensions))
-        ]
         chosen, origin = tuple(name for name in defined if name in names), "--ext"
         for name in names:
             if name not in defined:
@@ -75,7 +78,7 @@ def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple
             by_profile,
             file_of(profile, "extensions") if profile.build.extensions else "the source",
         )
-    if not chosen and profile.build.driver != "none":
+    if not chosen and profile.build.driver != "none" and layout.listing.names_extensions:
         raise _no_extension(f"{origin} names no extension that this source has.", layout)
     for name in chosen:
         if layout.listing.extensions.get(name) is Reach.MAYBE:

@@ -12,7 +12,8 @@ from rocbuild.base.errors import UnavailableError
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.project import requirements
 from rocbuild.project.cmake import Script
-from rocbuild.project.listing import Listing, cmake_listing, follow_cmake, setup_listing
+from rocbuild.project.listing import SOURCE_SUFFIXES, Listing, cmake_listing, follow_cmake, setup_listing
+from rocbuild.project.setup_script import SetupScript
 from rocbuild.project.stable_api import stable_api
 from rocbuild.project.tree import Changes, Tree
 from rocbuild.source.model import Source
@@ -136,19 +137,27 @@ def _native_build(
                 setup_listing(tree, folder, _kernel_dir(folder, tree.paths)),
             )
         builds.append((folder, script, listing))
-        if listing.extensions:
+        if listing.extensions or (not listing.names_extensions and _calls_extension(tree, folder)):
             return builds[-1]
     if not builds:
         raise UnavailableError(
             f"{source.location} has no {name}.",
             fix="Name the top folder of the engine's source, or set build.driver in the profile.",
         )
-    if not settings.extensions:
+    # A setup.py may define them in any way, so only running it tells.
+    may_define = settings.driver == "setuptools" and any(
+        path.endswith(SOURCE_SUFFIXES) for path in tree.paths
+    )
+    if not (settings.extensions or may_define):
         raise UnavailableError(
             f"No {name} in {source.location} defines an extension for ROCm.",
             fix=_remedy(tree, settings),
         )
     return builds[0]
+
+
+def _calls_extension(tree: Tree, folder: str) -> bool:
+    return SetupScript(tree.read(posixpath.join(folder, "setup.py"))).extension_calls() > 0
 
 
 def _remedy(tree: Tree, settings: BuildSettings) -> str:

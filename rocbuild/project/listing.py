@@ -45,6 +45,8 @@ class Listing:
     complete: bool = True
     """False where the build may compile sources besides these."""
     downloads: tuple[Download, ...] = ()
+    names_extensions: bool = True
+    """False where setup.py computes names, so that only running it tells them all."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def setup_listing(tree: Tree, folder: str, kernel_dir: str) -> Listing:
     globs = [posixpath.join(f, f"**/*{suffix}") for f in folders for suffix in SOURCE_SUFFIXES if searches]
     sources = dict.fromkeys(matching(tree.paths, globs), Listed(target, Reach.MAYBE))
     sources |= {path: Listed(target, Reach.ALWAYS) for path in named if path in tree.paths}
-    return Listing(extensions, sources)
+    return Listing(extensions, sources, names_extensions=script.names_extensions())
 
 
 def _source_arguments(call: Call) -> Items:

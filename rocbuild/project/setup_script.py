@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Iterator
 
+_EXTENSION = "(CUDA|Cpp)?Extension"
+
 
 class SetupScript:
     """One that does not parse says nothing: Python gives the better error when the build runs it."""
@@ -20,13 +22,38 @@ class SetupScript:
             (n for n in nodes if isinstance(n, ast.expr)), key=lambda n: (n.lineno, n.col_offset)
         )
         self._assigned = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
+        self._imported = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
+        self._imported += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module]
 
     def declared(self, keyword: str) -> str:
         """An argument of `setup()`, where it is spelled out."""
         return next(self._arguments("setup", keyword), "")
 
     def extensions(self) -> list[str]:
-        return [name.rpartition(".")[2] for name in self._arguments("(CUDA|Cpp)?Extension", "name")]
+        return [name.rpartition(".")[2] for name in self._arguments(_EXTENSION, "name")]
+
+    def extension_calls(self) -> int:
+        return len(list(self._calls(_EXTENSION)))
+
+    def names_extensions(self) -> bool:
+        """Whether `extensions` gives them all."""
+        return 0 < self.extension_calls() == len(self.extensions())
+
+    def imports(self) -> set[str]:
+        return {module.partition(".")[0] for module in self._imported}
+
+    def setup_requires(self) -> list[str]:
+        given = (
+            each.value
+            for call in self._calls("setup")
+            for each in call.keywords
+            if each.arg == "setup_requires"
+        )
+        lists = (self._assigned.get(ast.unparse(value), value) for value in given)
+        items = (item for each in lists if isinstance(each, ast.List | ast.Tuple) for item in each.elts)
+        return [
+            item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)
+        ]
 
     def strings(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, tuple[int, int] | None]]:
         """Each string with such an ending, and its span where it is an item of a list."""
@@ -45,9 +72,13 @@ class SetupScript:
 
     def _arguments(self, function: str, keyword: str) -> Iterator[str]:
         """From each call: that keyword's string or the first argument's, given directly or by a name."""
+        for call in self._calls(function):
+            for given in [each.value for each in call.keywords if each.arg == keyword] or call.args[:1]:
+                value = self._assigned.get(ast.unparse(given), given)
+                if isinstance(value, ast.Constant) and isinstance(value.value, str):
+                    yield value.value
+
+    def _calls(self, function: str) -> Iterator[ast.Call]:
         for call in self._nodes:
             if isinstance(call, ast.Call) and re.fullmatch(rf"([\w.]+\.)?{function}", ast.unparse(call.func)):
-                for given in [each.value for each in call.keywords if each.arg == keyword] or call.args[:1]:
-                    value = self._assigned.get(ast.unparse(given), given)
-                    if isinstance(value, ast.Constant) and isinstance(value.value, str):
-                        yield value.value
+                yield call

@@ -28,6 +28,8 @@ class Toolchain:
     """A prefix with OpenMP's header and libraries."""
     cuda_home: Path
     """With this as `CUDA_HOME`, torch tells a setup.py that it has CUDA."""
+    cxx_standard: int = 17
+    """The C++ that torch's headers need."""
     jemalloc: Path | None = None
     """A build of it that the compiler is known to run with."""
     libraries: Path | None = None

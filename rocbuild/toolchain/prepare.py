@@ -19,7 +19,7 @@ from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from rocbuild.toolchain.python_site import ensure_site
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.toolchain.system import compiler_pins, standard_library_flags
-from rocbuild.toolchain.torch_package import ensure_torch
+from rocbuild.toolchain.torch_package import cxx_standard, ensure_torch
 
 # From clang 18, templates such as const_data_ptr<T> would be mangled differently from GCC-built libtorch's.
 _GCC_MANGLING = "-fclang-abi-compat=17"
@@ -72,6 +72,7 @@ def prepare_toolchain(
         hip_flags=_hip_flags(choice, root, device_libs),
         pins=pins,
         openmp=openmp,
+        cxx_standard=cxx_standard(torch) if torch else 17,
         cuda_home=site / "cuda",
         jemalloc=None if install else root / "llvm/lib/libjemalloc.so.2",
     )

@@ -18,7 +18,7 @@ _SYMBOLS: dict[Owner, str] = {
     "hip": r"(__)?hip[A-Z]",
     "cuda": r"(__)?cuda[A-Z]|cu[A-Z]|cu(blas|sparse|rand|dnn)|nvrtc",
     # `_Z` with no name after it is an operator or the type of a built-in.
-    "system": r"_?Py|_Z|_Unwind_|__cxa_|__gxx_|__kmpc_|GOMP_|omp_",
+    "system": r"_?Py|_Z|_Unwind_|__cxa_|__gxx_|GOMP_|omp_",
 }
 _MATH = "(blas(lt)?|sparse(lt)?|solver|rand|fft)"
 _LIBRARIES: dict[Owner, str] = {

@@ -1,5 +1,7 @@
 """Sources that do not compile, with and without `--drop-failing`."""
 
+import shlex
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -26,10 +28,8 @@ def site(tmp_path, compile_cache):
     return site
 
 
-def break_soft_cap(site):
-    site.edit(
-        SOFT_CAP, "float cap) {\n", 'float cap) {\n  asm("" : "+f"(cap));\n'
-    )  # no PTX for the plan to see
+def break_soft_cap(site, statement="cudaStreamSynchronise(0);"):
+    site.edit(SOFT_CAP, "double cap) {\n", f"double cap) {{\n  {statement}\n")
 
 
 def saved_edits(path):
@@ -43,20 +43,20 @@ def test_a_failure_offers_the_flag_which_drops_the_file_and_saves_a_patch_that_r
     (error,) = (found for found in failed.json["findings"] if found["kind"] == "compile-failed")
     assert (failed.code, failed.json["ok"]) == (5, False)
     assert error["message"].startswith(f"{SOFT_CAP} does not compile: ")
-    assert "invalid output constraint" in error["message"]
-    assert "--drop-failing" in error["fix"]
+    assert "cudaStreamSynchronise" in error["message"]
+    offered = shlex.split(error["fix"].splitlines()[-1])
     assert "mere noise" not in failed.err
     assert "mere noise" in Path(error["message"].rpartition("The full log is ")[2]).read_text()
     assert "::error title=rocbuild%3A compile-failed" in failed.err
     assert failed.err.count("::group::") == failed.err.count("::endgroup::")
     assert listing(site.dist) == []
 
-    dropped = succeeded(site.build("--drop-failing"))
+    dropped = succeeded(site.run(*offered[1:]))
     (patch,) = site.dist.glob("*.toml")
     wheel, record = site.wheel(), record_of(site.wheel())
     assert (record["ops"], record["dropped_ops"]) == (["_C::silu_and_mul"], ["_C::soft_cap"])
     assert saved_edits(patch) == [{"kind": "drop-sources", "files": [SOFT_CAP]}]
-    assert "invalid output constraint" in patch.read_text()
+    assert "cudaStreamSynchronise" in patch.read_text()
     assert f"--patch {patch}" in dropped.out
     assert "_C::soft_cap (logit soft capping)" in dropped.out.partition("\nLost\n")[2]
 
@@ -75,6 +75,33 @@ def test_a_failure_offers_the_flag_which_drops_the_file_and_saves_a_patch_that_r
     assert again["patches"] == ["drop-failing", "drop-failing-2"]
     assert saved_edits(again["saved_patch"]) == [{"kind": "drop-sources", "files": [ACTIVATION]}]
     assert patch.read_bytes() == before
+
+
+def test_a_spare_file_that_needs_cuda_is_dropped_unasked_and_the_build_repeats(site):
+    break_soft_cap(site, "cudaLaunchConfig_t config;")
+    built = succeeded(site.build("--json", "--env", "A=1")).json
+    (warning,) = (found for found in built["findings"] if found["kind"] == "source-uncompilable")
+    assert (built["ops"], built["dropped_ops"]) == (["_C::silu_and_mul"], ["_C::soft_cap"])
+    assert (warning["file"], warning["severity"]) == (SOFT_CAP, "warning")
+    assert "`cudaLaunchConfig_t`" in warning["message"]
+    assert listing(site.dist) == [site.wheel().name]
+
+    again = succeeded(site.build("--env", "A=1")).out
+    assert "up to date" in again
+    assert "`cudaLaunchConfig_t`" in again
+    assert f"--engine {site.profile} --into" in again
+
+    shutil.rmtree(site.store.home / "builds")
+    succeeded(site.build("--locked", site.wheel(), "-o", site.dist / "again"))
+    assert (site.dist / "again" / site.wheel().name).read_bytes() == site.wheel().read_bytes()
+
+
+def test_a_file_that_needs_cuda_stays_if_models_need_its_op(site):
+    break_soft_cap(site, "cudaLaunchConfig_t config;")
+    site.edit(BINDINGS, '"soft_cap', '"gptq_gemm')
+    failed = site.build()
+    assert (failed.code, listing(site.dist)) == (5, [])
+    assert "GPTQ models need its _C::gptq_gemm" in failed.err
 
 
 def test_a_required_op_with_a_fallback_is_replaced(site):

@@ -149,7 +149,7 @@ def test_a_compiler_that_crashes_drops_nothing(site):
     site.edit(SOFT_CAP, '#include "ops.h"', "#pragma clang __debug crash")
     failed = site.build("--drop-failing")
     assert (failed.code, listing(site.dist)) == (5, [])
-    assert "--drop-failing" not in failed.err
+    assert "Dropping" not in failed.err
 
 
 def with_option(site, option):
@@ -163,7 +163,7 @@ def test_a_toolchain_without_its_device_libraries_drops_nothing(site):
     failed = site.build("--drop-failing")
     assert (failed.code, listing(site.dist)) == (5, [])
     assert "absent.bc" in failed.err
-    assert "--drop-failing" not in failed.err
+    assert "Dropping" not in failed.err
 
 
 def test_a_compiler_that_is_killed_for_memory_drops_nothing(site, tmp_path):
@@ -177,7 +177,7 @@ def test_a_compiler_that_is_killed_for_memory_drops_nothing(site, tmp_path):
     failed = site.build("--drop-failing", "--json")
     assert (failed.code, listing(site.dist)) == (5, [])
     assert "memory" in failed.json["findings"][-1]["message"]
-    assert "--drop-failing" not in failed.err
+    assert "Dropping" not in failed.err
 
 
 def test_a_cmake_error_is_shown_with_its_own_words(site):

@@ -131,11 +131,62 @@ def test_a_debug_build_without_ninja_packages_or_a_literal_name(first, site):
     assert b".debug_info" in libraries(files)["small_kernels/_C"].read_bytes()
 
 
+FOR_CUDA_ALONE = """
+import subprocess
+from importlib.metadata import version
+
+import toml
+import torch
+from setuptools import setup
+from torch.__config__ import parallel_info
+from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, CUDAExtension
+
+assert version("torch") == torch.__version__ and "backend: OpenMP" in parallel_info()
+kind, sources, macros = CppExtension, ["csrc/module.cpp"], [("LABEL", '"x"'), ("HOST_ONLY", 1)]
+if torch.cuda.is_available() and CUDA_HOME is not None:
+    banner = subprocess.check_output([f"{CUDA_HOME}/bin/nvcc", "-V"], text=True)
+    assert f"release {torch.version.cuda}" in banner
+    assert torch.cuda.get_device_capability() == (8, 0)
+    kind, sources, macros = CUDAExtension, [*sources, "csrc/cuda/scale.cu"], [macros[0], ("FACTOR", 2)]
+flags = {"cxx": ["-std=c++14", "-fopenmp"], "nvcc": []}
+options = dict(include_dirs=["csrc"], define_macros=macros, extra_compile_args=flags, libraries=["cudart"])
+setup(
+    name="small-kernels",
+    version="1.0",
+    packages=["small_kernels"],
+    setup_requires=["torch", "ninja"],
+    ext_modules=[kind(f"small_kernels._{name}", sources, **options) for name in "C"],
+    cmdclass={"build_ext": BuildExtension},
+)
+"""
+THREADS = """
+static_assert(__cplusplus >= 201703, "older than torch's");
+void count(int& threads) {
+#pragma omp parallel reduction(+ : threads)
+  ++threads;
+}
+"""
+
+
+def test_a_setup_py_for_cuda_alone_builds_its_gpu_branch(first, site):
+    (site.engine / "setup.py").write_text(FOR_CUDA_ALONE)
+    site.edit("csrc/module.cpp", "#define JOIN", f"{THREADS}#define JOIN")
+    planned = site.run("plan", site.profile, "--arch", "gfx906", "--json").json
+    assert planned["extensions"] == []
+    assert "extensions-unknown" in [found["kind"] for found in planned["findings"]]
+
+    files = build(site)
+    assert kernels(files) == kernels(first[1])
+    imports = {symbol.name for symbol in read_library(libraries(files)["small_kernels/_C"]).imports}
+    assert "GOMP_parallel" in imports
+    assert "Unknown extension `_D`" in site.build("--ext", "_D").err
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("setup(\n", 'raise RuntimeError("CUDA 12 is required")\nsetup(\n', "CUDA 12 is required"),
-        ("[kernels, host]", "[host]", "As configured, the build has small_host and"),
+        ("[kernels, host]", "[host]", "No library holds GPU code"),
     ],
 )
 def test_a_fault_in_setup_py_is_named(site, old, new, message):

@@ -77,9 +77,11 @@ def replace_interpreter_settings(compiler: str) -> None:
 
 def main(compiler: str, temp: str, objects: str, libraries: str, answer: str) -> None:
     replace_interpreter_settings(compiler)  # first: setuptools takes a copy of them
+    import setuptools
     from setuptools.command.build_ext import build_ext
     from torch.utils import cpp_extension
 
+    setuptools._install_setup_requires = lambda _: None  # rocbuild has, through the user's index
     recorder = Recorder(Path(objects))
     build_ext.build_extension = recorder.wrap(build_ext.build_extension)
     build_ext.copy_extensions_to_source = lambda _: None

@@ -2,14 +2,19 @@
 
 from glob import glob
 
+import torch
 from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
+from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, CUDAExtension
+
+# A script that finds its GPU sources on ROCm is told of the build's card, and of no CUDA.
+label = "told of CUDA" if CUDA_HOME or torch.version.cuda else "two words"
+assert torch.cuda.get_device_properties(0).gcnArchName == "gfx906"
 
 kernels = CUDAExtension(
     "small_kernels._C",
     sources=["csrc/module.cpp", *glob("csrc/*/*.cu"), *glob("csrc/*/*.hip")],  # noqa: PTH207
     include_dirs=["csrc"],
-    define_macros=[("LABEL", '"two words"')],
+    define_macros=[("LABEL", f'"{label}"')],
     extra_compile_args={"cxx": ["-g"], "nvcc": ["-lineinfo", "-DFACTOR=2", "--offload-arch=native"]},
     extra_link_args=["-Wl,-rpath,/nowhere/lib:$ORIGIN/lib"],
 )

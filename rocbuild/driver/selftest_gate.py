@@ -1,0 +1,69 @@
+"""Wheels with a repair that can change what a kernel computes are run in the emulator before delivery."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from rocbuild.base.errors import CheckError, InputError, UnavailableError
+from rocbuild.base.files import remembered
+from rocbuild.base.findings import Finding
+from rocbuild.base.progress import Progress
+from rocbuild.base.resources import own_code
+from rocbuild.driver.workspace import digest
+from rocbuild.plan.model import Plan
+from rocbuild.selftest import Report, emulate
+from rocbuild.store import Store, atomic_write, sha256_of
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["passed", "incomplete", "unchecked"]
+    """`incomplete` where some of the ops that selftest knows passed, and others could not be judged."""
+    patches: tuple[str, ...]
+    """The repairs that called for the test."""
+    passed: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> dict[str, object]:
+        return {**vars(self), "emulated": True, "findings": [each.to_json() for each in self.findings]}
+
+    def save(self, wheel: Path) -> None:
+        """Beside the wheel. Inside, it would make the wheel's bytes depend on this machine's emulator."""
+        fields = {"format": 1, "sha256": sha256_of(wheel), **self.to_json()}
+        atomic_write(wheel.with_suffix(".selftest.json"), json.dumps(fields, indent=2).encode() + b"\n")
+
+
+def check_repairs(wheels: Sequence[Path], plan: Plan, store: Store, progress: Progress) -> Verdict | None:
+    """Raises for a wrong result, and for nothing else. None if no such repair applied."""
+    patches = plan.patches.needing_selftest
+    if not patches:
+        return None
+    report = _report(wheels, plan, store, progress)
+    if wrong := [finding for finding in report.findings if finding.kind == "wrong-result"]:
+        raise CheckError(
+            f"After {', '.join(patches)}, the wheels give a wrong result in the emulator, "
+            f"so they were not delivered. They are in {wheels[0].parent}",
+            findings=wrong,
+        )
+    passed = tuple(sorted({outcome.op for outcome in report.outcomes if outcome.status == "passed"}))
+    findings = tuple(replace(finding, severity="warning") for finding in report.findings)
+    if not passed:
+        return Verdict("unchecked", patches, passed, findings)
+    return Verdict("passed" if report.ok and report.complete else "incomplete", patches, passed, findings)
+
+
+def _report(wheels: Sequence[Path], plan: Plan, store: Store, progress: Progress) -> Report:
+    def run() -> Report:
+        with progress.stage("Testing the repaired kernels"):
+            return emulate(
+                plan.toolchain.target, store, wheels=wheels, profile=plan.profile, progress=progress
+            )
+
+    key = digest([sha256_of(wheel) for wheel in wheels], plan.profile.ops, own_code())
+    try:
+        return remembered(wheels[0].with_name(f"{key}.selftest"), run)
+    except (UnavailableError, InputError) as error:  # Not remembered, so the next build tries again.
+        obstacle = Finding("op-unchecked", "warning", f"The emulator cannot run: {error.message}", error.fix)
+        return Report({}, on_card=False, emulated=True, obstacles=(obstacle,))
