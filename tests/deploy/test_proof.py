@@ -43,6 +43,7 @@ def prove(tmp_path, monkeypatch):
     files = {"engine/__init__.py": "", "engine/attention.py": ATTENTION}
     installed.add("engine", "1.0", files=files)
     monkeypatch.setattr(proof, "verify", lambda *_, **__: Report(True, (), (), (), ()))
+    monkeypatch.setattr(proof, "check_archs", lambda *_: ())  # This torch is the CPU one.
 
     def run(archs, known=()):
         candidates = ["engine.moved:attend", "engine.attention:attend"]
