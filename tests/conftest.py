@@ -17,6 +17,8 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # On a busy machine it would add lines to what the tests compare.
     os.environ["ROCBUILD_NO_HEARTBEAT"] = "1"
+    # Idle OpenMP threads spin, on cores that other tests need.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @dataclass

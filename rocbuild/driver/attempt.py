@@ -32,6 +32,7 @@ from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.stand_ins import StandIns
+from rocbuild.driver.tracing import Trace, Use
 from rocbuild.driver.wheel import Part, write_wheels
 from rocbuild.driver.workspace import Workspace, digest
 from rocbuild.fallbacks import add_fallbacks
@@ -79,12 +80,11 @@ class Attempt:
     def key(self) -> str:
         """Of all that rocbuild itself puts into the wheels."""
         plan, choice = self.plan, self.plan.toolchain
-        settings = {name: value for name, value in self.workspace.env.items() if name != "MAX_JOBS"}
         return digest(
             *(self.record, plan.wheel_version, plan.profile.build, plan.cmake_args, plan.patches.overlay),
             *(
                 plan.aborting,
-                settings,
+                self.workspace.settings,
                 choice.target.version,
                 choice.target.rocm_torch,
                 choice.python_versions,
@@ -154,9 +154,8 @@ class Attempt:
             failures = self._compile_needed(settings, tally)
         jobs = json.dumps([vars(job) for job in settings.timeline.jobs])
         atomic_write(workspace.log.with_name("jobs.json"), jobs.encode())
-        consulted = workspace.inputs.outside(settings.includes.consulted)
-        workspace.inputs.add(consulted)
-        workspace.inputs.complete &= settings.includes.complete
+        consulted = list(filter(workspace.inputs.is_outside, settings.includes.consulted))
+        workspace.inputs.add(Trace(set(map(Use, consulted))) if settings.includes.complete else None)
         self.saved_meanwhile = saved_since(consulted, settings.includes.started)
         return failures
 

@@ -12,6 +12,7 @@ from rocbuild.base.errors import InputError
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import read_text, read_toml
 from rocbuild.driver.failures import require
+from rocbuild.driver.replaying import run_or_replay
 from rocbuild.driver.workspace import Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.project.layout import Project
@@ -60,15 +61,16 @@ def python_part(
     name = f"python-{canonicalize_name(project.name)}"
     folder, scratch = workspace.root / name, workspace.root / "tmp" / name
     folder.mkdir()
-    scratch.mkdir()
+    (output := scratch / "wheel").mkdir(parents=True)
     from_git = "PKG-INFO" not in files and "scm" in str(system.get("requires"))
     (scratch / "tracked").write_text("\n".join(name.removeprefix(prefix) for name in own if from_git))
     backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
-    script = (SCRIPTS / "python_wheel.py", backend, scratch, scratch / "build", scratch / "tracked")
+    script = (SCRIPTS / "python_wheel.py", backend, output, scratch / "build", scratch / "tracked")
     cwd = workspace.source / project.path
-    result = workspace.run(toolchain.python, *script, cwd=cwd, SKBUILD_WHEEL_CMAKE="false", **env)
+    command = (toolchain.python, *script)
+    result = run_or_replay(workspace, name, command, cwd, output, SKBUILD_WHEEL_CMAKE="false", **env)
     require(result, f"Packing the Python files of {project.name}", workspace.log)
-    unpack(next(scratch.glob("*.whl")), folder)
+    unpack(next(output.glob("*.whl")), folder)
     remove(scratch)
     return folder
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.driver import tools
-from rocbuild.driver.inputs import Inputs, find_strace
+from rocbuild.driver.inputs import Inputs
+from rocbuild.driver.tracing import Trace, find_strace, read_trace, tracer
 from rocbuild.plan.model import PLACEHOLDER, Plan
 from rocbuild.store import Store, atomic_write, remove
 from rocbuild.toolchain.model import Toolchain
@@ -32,6 +34,12 @@ class Workspace:
     progress: Progress
     inputs: Inputs = field(init=False)
     """Of what has run here since it was last cleared."""
+    strace: Path | None = field(init=False)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The variables that may change a result."""
+        return {name: value for name, value in self.env.items() if name != "MAX_JOBS"}
 
     @property
     def top(self) -> Path:
@@ -66,12 +74,22 @@ class Workspace:
         self.build.mkdir()
         (self.root / "tmp").mkdir()
         atomic_write(self.root / "empty/__init__.py", b"")
-        self.inputs = Inputs(find_strace(self.store, self.progress) if watch else None, self.store)
+        self.strace = find_strace(self.store, self.progress) if watch else None
+        self.inputs = Inputs(self.store)
 
     def run(self, *command: str | Path, cwd: Path | None = None, **env: str) -> process.Result:
+        return self.trace(*command, cwd=cwd, **env)[0]
+
+    def trace(
+        self, *command: str | Path, cwd: Path | None = None, **env: str
+    ) -> tuple[process.Result, Trace | None]:
         cwd = cwd or self.build
-        with self.inputs.watch(cwd, self.root) as tracer:
-            return process.run(command, env={**self.env, **env}, cwd=cwd, log=self.log, under=tracer)
+        with tempfile.NamedTemporaryFile(dir=self.root) as output:
+            under = tracer(self.strace, output.name) if self.strace else ()
+            result = process.run(command, env={**self.env, **env}, cwd=cwd, log=self.log, under=under)
+            trace = read_trace(output.read(), cwd) if under else None
+        self.inputs.add(trace)
+        return result, trace
 
     def ask(self, *command: str | Path) -> process.Result:
         """Run a command whose output is an answer, not something to log."""

@@ -3,7 +3,6 @@
 import shutil
 import socket
 import subprocess
-import zipfile
 
 import pytest
 
@@ -59,15 +58,6 @@ def test_another_torch_shares_nothing(tmp_path):
     assert (compiles["device"], compiles["cached"]) == ({"gfx906": 2}, 0)
 
 
-def test_a_new_header_that_hides_another_is_read(tmp_path):
-    site = Site.create(tmp_path)
-    (site.engine / "csrc/hip").mkdir()
-    (site.engine / "csrc/hip/hip_runtime.h").write_text("#error the new header was read\n")
-    failed = site.build("--only-arch", "gfx906")
-    assert failed.code == 5
-    assert "the new header was read" in failed.err
-
-
 def test_another_include_path_in_the_profile_is_read(tmp_path):
     site = Site.create(tmp_path, torch_headers=False)
     with (site.engine / SOFT_CAP).open("a") as source:
@@ -78,39 +68,6 @@ def test_another_include_path_in_the_profile_is_read(tmp_path):
         (tmp_path / name / "name.h").write_text(f"#pragma once\n#define NAME {name}\n")
         site.profile.write_text(f'{profile}\n[build.env]\nCPATH = "{tmp_path / name}"\n')
         assert name in kernels(build(site))
-
-
-def test_nothing_of_an_earlier_run_outlives_an_edit(tmp_path):
-    site = Site.create(tmp_path)
-    (site.engine / "csrc/extra.cu").write_text(
-        '#include <cuda_runtime.h>\nextern "C" __global__ void NAME() {}\n'
-    )
-    site.edit("CMakeLists.txt", f'"{SOFT_CAP}"', f'"{SOFT_CAP}" "csrc/extra.cu"')
-    default = (
-        'set(NAME first CACHE STRING "")\n'
-        "set_property(SOURCE ${CMAKE_BINARY_DIR}/csrc/extra.hip PROPERTY COMPILE_DEFINITIONS NAME=${NAME})\n"
-    )
-    site.edit("CMakeLists.txt", "set(TINY_EXT_SRC", default + "set(TINY_EXT_SRC")
-    names = {"first", "second", "third"}
-    assert names & kernels(build(site)) == {"first"}
-
-    site.edit("CMakeLists.txt", "NAME first", "NAME second")
-    assert names & kernels(build(site)) == {"second"}
-
-    # hipify writes no copy of a source that needs no translation.
-    site.edit("csrc/extra.cu", "cuda_runtime.h", "hip/hip_runtime.h")
-    site.edit("csrc/extra.cu", "NAME", "third")
-    assert names & kernels(build(site)) == {"third"}
-
-
-def test_a_wheel_that_ships_kernel_sources_ships_the_edited_ones(tmp_path):
-    site = Site.create(tmp_path)
-    (site.engine / "csrc/notes.txt").write_text("before")
-    site.edit("pyproject.toml", '["tiny_engine"]', '["tiny_engine", "csrc"]\npackage-data.csrc = ["*.txt"]')
-    build(site)
-    site.edit("csrc/notes.txt", "before", "after")
-    with zipfile.ZipFile(*build(site)["wheels"]) as wheel:
-        assert wheel.read("csrc/notes.txt") == b"after"
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """An engine that scikit-build-core builds, and that links HIP and hipBLAS with no torch between."""
 
 import ctypes
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -91,3 +93,15 @@ def test_verify_passes_it_only_for_the_card_that_it_was_built_for(site):
 def test_what_needs_a_torch_is_refused(site, options, said):
     refused = site.build(*options)
     assert (refused.code, said in refused.err) == (2, True)
+
+
+def test_an_edit_of_pyproject_reaches_the_metadata_and_the_libraries(site, tmp_path):
+    engine = shutil.copytree(ENGINE, tmp_path / "engine")
+    copy = replace(site, engine=engine, profile=engine / PROFILE.name, dist=tmp_path / "before")
+    assert copy.build().code == 0
+    copy.edit("pyproject.toml", 'version = "1.0"', 'version = "1.0"\ndependencies = ["numpy>=2"]')
+    copy.edit("pyproject.toml", '"42"', '"43"')
+    copy = replace(copy, dist=tmp_path / "after")
+    assert copy.build().code == 0
+    assert list(map(str, Distribution.in_wheel(copy.wheel()).requirements)) == ["numpy>=2"]
+    assert ctypes.CDLL(str(libraries([copy.wheel()])["torchless/lib/libcpu.so"])).answer() == 43
