@@ -40,8 +40,9 @@ __global__ void racing_kernel(at::Half* out, const at::Half* input, int64_t coun
 
 void fused_add_rms_norm(at::Tensor& input, at::Tensor& residual, const at::Tensor& weight, double epsilon) {
   TINY_DISPATCH(input.scalar_type(), "fused_add_rms_norm", [&] {
-    wave64_norm_kernel<<<input.size(0), kThreads>>>(input.data_ptr<scalar_t>(), residual.data_ptr<scalar_t>(),
-                                                    weight.data_ptr<scalar_t>(), epsilon, input.size(1));
+    wave64_norm_kernel<<<input.numel() / weight.numel(), kThreads>>>(
+        input.data_ptr<scalar_t>(), residual.data_ptr<scalar_t>(), weight.data_ptr<scalar_t>(), epsilon,
+        weight.numel());
   });
 }
 
