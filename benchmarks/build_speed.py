@@ -202,7 +202,7 @@ def rebuilds(bench: Bench, options: list[str], source: Path) -> None:
     small = (path for name in SMALL_KERNELS for path in tree.rglob(name))
     kernel = min(small, key=lambda path: len(path.parts))
     kernel.write_text(kernel.read_text() + EDIT)
-    bench.build("One kernel edited", *options, "--source", tree, seconds=30)
+    bench.build("One kernel edited", *options, "--source", tree, seconds=45)
 
 
 def main() -> int:

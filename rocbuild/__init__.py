@@ -3,4 +3,4 @@
 The public Python API is `rocbuild.verify` and `rocbuild.errors`. Every other module is internal.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

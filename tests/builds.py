@@ -95,14 +95,17 @@ class Site:
     profile: Path
     store: Store
     dist: Path
+    traced: bool = False
+    """Tracing takes a third of so small a build. Without it, no finished wheel is reused."""
 
     @classmethod
-    def create(cls, folder, *, warm=True, **engine):
+    def create(cls, folder, *, warm=True, traced=False, **engine):
         """Everything below `folder`. With `warm`, the unedited engine for gfx906 needs no compile."""
         store = share_downloads(folder / "cache")
         if warm:
             shutil.copytree(_warm_compile_cache(), store.path("ccache", "default"))
-        return cls(folder / "engine", lay_out_engine(folder / "engine", **engine), store, folder / "dist")
+        profile = lay_out_engine(folder / "engine", **engine)
+        return cls(folder / "engine", profile, store, folder / "dist", traced)
 
     def edit(self, name, old, new):
         """Replace text in one of the engine's files, or in the profile if `name` is its path."""
@@ -120,7 +123,8 @@ class Site:
 
     def environment(self, **extra):
         inherited = {name: value for name, value in os.environ.items() if name not in _STEERING}
-        return {**inherited, "ROCBUILD_CACHE_DIR": str(self.store.root), **extra}
+        own = {"ROCBUILD_CACHE_DIR": str(self.store.root), "ROCBUILD_NO_TRACE": "0" if self.traced else "1"}
+        return {**inherited, **own, **extra}
 
     def run(self, *arguments, **env):
         """Any rocbuild command line, in this process, with this site's cache."""

@@ -28,6 +28,12 @@ def data_file(name: str) -> Path:
     return _PACKAGE / "data" / name
 
 
+def replaced_data() -> dict[str, str]:
+    """The hash of each table that `ROCBUILD_DATA_DIR` replaces."""
+    tables = {path: data_file(path.name) for path in sorted((_PACKAGE / "data").iterdir())}
+    return {own.name: sha256_of(used) for own, used in tables.items() if used != own}
+
+
 @cache
 def own_code(*parts: str) -> str:
     """A digest of these folders and files of rocbuild, or of all. A version number misses a local change."""

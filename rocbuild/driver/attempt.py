@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rocbuild.base.errors import CompileError
 from rocbuild.base.progress import Progress
-from rocbuild.base.resources import data_file, own_code
+from rocbuild.base.resources import own_code, replaced_data
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.compiler.cache import compiling_code, open_cache
 from rocbuild.compiler.heap import fast_heap
@@ -42,7 +42,7 @@ from rocbuild.project.layout import Project
 from rocbuild.project.listing import Configured, Listed
 from rocbuild.project.tree import patched_paths
 from rocbuild.source import copy_source
-from rocbuild.store import Store, atomic_write, sha256_of
+from rocbuild.store import Store, atomic_write
 from rocbuild.toolchain.model import Toolchain
 
 _DRIVERS: dict[str, type[NativeBuild]] = {
@@ -89,8 +89,7 @@ class Attempt:
                 choice.target.rocm_torch,
                 choice.python_versions,
             ),
-            *(own_code(), metadata.version("scikit-build-core")),
-            *(sha256_of(data_file(name)) for name in ("manylinux.toml", "nvcc-flags.toml")),
+            *(own_code(), replaced_data(), metadata.version("scikit-build-core")),
         )
 
     def adopt(self, plan: Plan) -> None:

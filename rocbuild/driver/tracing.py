@@ -72,6 +72,8 @@ def read_trace(text: bytes, cwd: Path) -> Trace:
 
 def find_strace(store: Store, progress: Progress) -> Path | None:
     """One that works here. A container may forbid tracing, and a machine that is offline may have none."""
+    if os.environ.get("ROCBUILD_NO_TRACE") == "1":
+        return None
     finders: list[Callable[[], Path | str | None]] = [
         lambda: shutil.which("strace"),
         lambda: ensure_tool("strace", store, progress),

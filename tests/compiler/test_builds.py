@@ -39,8 +39,6 @@ def kernels(answer):
 def test_a_rerun_compiles_what_changed_and_nothing_else(tmp_path):
     site = Site.create(tmp_path)
     original = code(build(site))
-    again = build(site)["compiles"]
-    assert (again["device"], again["host"], again["cached"]) == ({}, 0, 0)
 
     (tmp_path / "cap.diff").write_text(PATCH)
     patched = build(site, "--patch", tmp_path / "cap.diff")

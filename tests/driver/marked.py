@@ -80,7 +80,7 @@ class Marked:
 
     @classmethod
     def create(cls, folder):
-        site = Site.create(folder, warm=False, torch_headers=False)
+        site = Site.create(folder, warm=False, traced=True, torch_headers=False)
         self = cls(site, folder / "outsïde")
         files = {
             ACTIVATION: KERNEL.format("silu", "silu_and_mul(at::Tensor&, const at::Tensor&)"),
@@ -146,7 +146,8 @@ class Marked:
         return report
 
     def build_cold(self, folder):
-        return self.build(replace(self.site, store=share_downloads(folder / "cache"), dist=folder / "dist"))
+        store = share_downloads(folder / "cache")
+        return self.build(replace(self.site, store=store, dist=folder / "dist", traced=False))
 
 
 def marks(wheel):

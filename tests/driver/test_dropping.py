@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,7 @@ def test_a_failure_offers_the_flag_which_drops_the_file_and_saves_a_patch_that_r
 
 
 def test_a_spare_file_that_needs_cuda_is_dropped_unasked_and_the_build_repeats(site):
+    site = replace(site, traced=True)
     break_soft_cap(site, "cudaLaunchConfig_t config;")
     built = succeeded(site.build("--json", "--env", "A=1")).json
     (warning,) = (found for found in built["findings"] if found["kind"] == "source-uncompilable")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,7 @@ def test_install_finds_that_the_installed_engine_cannot_load(site, tmp_path):
 
 
 def test_an_output_folder_that_cannot_take_the_wheel_gets_no_part_of_it(site):
+    site = replace(site, traced=True)
     succeeded(site.build())
     obstacle = site.wheel()
     obstacle.unlink()

@@ -59,7 +59,7 @@ def gates(tmp_path):
 
 @pytest.fixture
 def site(tmp_path, gates):
-    site = Site.create(tmp_path)
+    site = Site.create(tmp_path, traced=True)
     additions = {
         "setup.py": f'open("{gates}/python").read()',
         "cmake/hipify.py": f'open("{gates}/hipify").read()',

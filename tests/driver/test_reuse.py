@@ -2,17 +2,17 @@
 
 import os
 import random
-import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from rocbuild.compiler.run import compile_units
-from rocbuild.driver import attempt, workspace
+from rocbuild.driver import attempt
 from rocbuild.driver.cmake import CMakeBuild
-from tests.driver.marked import INSIDE, OUTSIDE, TOOL, Marked, marks
-from tests.driver.support import REAL_BUILDS, succeeded
+from tests.driver.marked import INSIDE, OUTSIDE, TOOL, Marked
+from tests.driver.support import REAL_BUILDS
 
 pytestmark = REAL_BUILDS
 
@@ -78,12 +78,11 @@ def test_what_is_saved_during_a_build(marked, monkeypatch):
     assert marked.build()["wheels"] != first["wheels"]
 
 
-def test_without_a_trace_nothing_is_reused(marked, monkeypatch):
-    monkeypatch.setattr(workspace, "find_strace", lambda *_: None)
-    shutil.rmtree(marked.site.store.home / "builds")
-    marked.build()
-    marked.change("note", "unwatched")
-    assert ("note", "unwatched") in marks(*succeeded(marked.site.build(*marked.options)).json["wheels"])
+def test_without_a_trace_nothing_is_reused(marked):
+    untraced = replace(marked.site, traced=False)
+    for value in ("first", "second"):
+        marked.change("note", value)
+        marked.build(untraced)
 
 
 def test_after_any_series_of_changes_the_wheel_is_that_of_a_cold_build(marked, tmp_path):

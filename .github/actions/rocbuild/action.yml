@@ -114,7 +114,9 @@ runs:
         (inputs.cache == 'true' || inputs.cache == 'auto' && runner.environment == 'github-hosted')
       uses: actions/cache@v5
       with:
-        path: ${{ steps.plan.outputs.folder }}
+        path: |
+          ${{ steps.plan.outputs.folder }}
+          ${{ steps.plan.outputs.seals }}
         key: ${{ steps.plan.outputs.key }}
 
     - name: Build
