@@ -56,7 +56,7 @@ replacement = "{one}"
 
 
 def repaired(folder, one):
-    site = Site.create(folder)
+    site = Site.create(folder, traced=True)
     (site.engine / ACTIVATION).write_text(SILU)
     (folder / "repair.toml").write_text(REPAIR.format(file=ACTIVATION, one=one))
     return site, ("--patch", folder / "repair.toml", "--json")
