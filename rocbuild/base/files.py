@@ -5,6 +5,7 @@ import hashlib
 import os
 import pickle
 import shutil
+import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,21 @@ def remembered(path: Path, compute: Callable[[], T]) -> T:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def last_change(path: str, *, own: bool = True) -> int:
+    """When the path last came to mean something else: by a new link or a moved folder on the way to it,
+    or with `own` by a write to the file itself. In nanoseconds, and 0 if it leads nowhere."""
+    times = [0]
+    with suppress(OSError, ValueError):
+        for each in (Path(path), *Path(path).parents):
+            status = each.lstat()
+            # A new entry in a folder sets both of its times, and moving it only one.
+            if stat.S_ISLNK(status.st_mode) or status.st_ctime_ns != status.st_mtime_ns:
+                times.append(status.st_ctime_ns)
+        if own:
+            times.append(Path(path).stat().st_ctime_ns)
+    return max(times)
 
 
 def remove(path: Path) -> None:

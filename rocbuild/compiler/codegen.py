@@ -113,7 +113,9 @@ class CodeGeneration:
             result := await self._make(self._recipe(self._optimised, "optimised", optimise), "optimise")
         ).ok:
             return result
-        module = await self._read_module()
+        listed, module = await self._read_module()
+        if not listed.ok:
+            return listed
         if module is None or not module.leaves:
             return await self._in_one_piece(self._optimised, _ONLY_GENERATE)
         self.absent = {kernel for kernel in module.leaves if dtype_of(kernel) in omitted}
@@ -131,7 +133,7 @@ class CodeGeneration:
         steps = self.backend.compile(bitcode, code, *more), self.backend.link([code], self._output)
         return await self._make(self._recipe(self._output, "all", *steps), "code")
 
-    async def _read_module(self) -> Module | None:
+    async def _read_module(self) -> tuple[process.Result, Module | None]:
         text, modules = self.cache.build / f"{self._bitcode}.ll", []
 
         def disassemble(*options: str) -> process.Result:
@@ -148,8 +150,7 @@ class CodeGeneration:
             text.unlink(missing_ok=True)
             return result
 
-        await self.run(job, "listing")
-        return next(iter(modules), None)
+        return await self.run(job, "listing"), next(iter(modules), None)
 
     def _part(self, number: int, symbols: Sequence[str], module: Module) -> Recipe:
         stem = f"{self._output}.{number}"

@@ -9,18 +9,23 @@ import os
 import posixpath
 import re
 import shlex
-import stat
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from rocbuild.base.files import last_change
+from rocbuild.project.cpp.lexing import without_comments, without_literals
+
 _PROBES = ("__has_include", "__has_include_next", "__has_embed")
 _GAP = rb"(?:[ \t]|\\\r?\n|/\*.*?\*/)*"
 _NAME = rb'(?:<([^>\n]+)>|"([^"\n]+)")'
 _INCLUDE = re.compile(rb"#" + _GAP + rb"(?:include_next|include|import|embed)\b" + _GAP + _NAME + rb"?")
-_DEFINITION = re.compile(rb"#\s*define\s+(\w+)\(\s*(\w+)\s*\)")
+_DEFINITION = re.compile(r"#\s*define\s+(\w+)\(([^)]*)\)")
+_NAMING_A_MACRO = re.compile(r"(?:\bdefined[\s(]*|#\s*(?:(?:el)?ifn?def|define|undef)\s+)$")
+_ARGUMENT = re.compile(r'\s*\(\s*(?:<([^>\n]+)>|"([^"\n]+)"|(\w+))\s*\)')
+_ASSEMBLER_INCLUDE = re.compile(rb'(?<!\w)\.(?:incbin\b|include\s*\\?")')
 _FOLDER = re.compile(r'(?m)^ignoring nonexistent directory "(.*)"$|^ (?!")(.+)$')
 
 
@@ -81,9 +86,9 @@ class Includes:
         self._path = cache(partial(_absolute, str(build)))
         # The cache's own files stand still, and its place is no part of a result.
         self._own = (f"{build.parent}/", f"{top}/", f"{(top / 'toolchains').resolve().parent}/")
-        self.started = time.time_ns()
-        self.consulted: set[str] = set()
-        """Every path that was read or looked for."""
+        self._started = time.time_ns()
+        self.consulted: dict[str, bool] = {}
+        """Every path outside the cache that was read or looked for, and whether it was there."""
         self.complete = True
         """False once a compile may have depended on more."""
         self._content = cache(self._read)
@@ -101,6 +106,16 @@ class Includes:
             return hashlib.sha256(b"".join(parts)).hexdigest()
         except (_UnknownError, OSError):
             return None
+
+    def changed(self) -> list[str]:
+        """The files outside the cache that have come, gone or been saved during the run."""
+        now = time.time_ns()
+        return sorted(
+            path
+            for path, existed in dict(self.consulted).items()
+            if os.path.exists(path) != existed  # noqa: PTH110
+            or (existed and os.path.isfile(path) and self._started < last_change(path) <= now)  # noqa: PTH113
+        )
 
     def content(self, name: str) -> bytes:
         """Of a file that has a fingerprint."""
@@ -163,20 +178,25 @@ class Includes:
         return _names(found, computed=any(not (angled or quoted) for angled, quoted in found))
 
     def _read_probes(self, path: str, probe: str) -> _Names | None:
+        """Any use but a literal call, a plain wrapper or a test for the probe itself counts as computed."""
         content = self._content(path)[0]
         if probe.encode() not in content:
             return None
-        call = re.compile(rb"\b" + probe.encode() + _GAP + rb"\(" + _GAP + rb"(?:" + _NAME + rb"|(\w*))")
-        found, wrappers, computed = [], [], False
-        for line in re.findall(rb"(?m)^[ \t]*#(?:.*\\\r?\n)*.*", content):
-            definition = _DEFINITION.search(line)
-            for angled, quoted, word in call.findall(line):
-                if angled or quoted:
-                    found.append((angled, quoted))
-                elif definition and word == definition[2]:
-                    wrappers.append(definition[1].decode())
-                else:
-                    computed = True
+        text = re.sub(r"\\\r?\n", " ", content.decode("utf-8-sig", errors="surrogateescape"))
+        plain, found, wrappers, computed = without_comments(text), [], [], False
+        for use in re.finditer(rf"\b{probe}\b", without_literals(text)):
+            before = plain[plain.rfind("\n", 0, use.start()) + 1 : use.start()]
+            if _NAMING_A_MACRO.search(before):
+                continue
+            call, macro = _ARGUMENT.match(plain, use.end()), _DEFINITION.search(before)
+            parameters = re.findall(r"\w+", macro[2]) if macro else []
+            angled, quoted, word = call.groups("") if call else ("", "", "")
+            if macro and parameters == [word]:
+                wrappers.append(macro[1])
+            elif quoted or (angled and set(parameters).isdisjoint(re.findall(r"\w+", angled))):
+                found.append((os.fsencode(angled), os.fsencode(quoted)))
+            else:
+                computed = True
         return _names(found, computed, wrappers)
 
     def _read(self, path: str) -> tuple[bytes, bytes]:
@@ -184,24 +204,23 @@ class Includes:
             raise _UnknownError
         with open(path, "rb") as file:  # noqa: PTH123 - pathlib is slow for thousands of headers
             content = file.read()
-        self._check_time(path, os.stat(path))  # noqa: PTH116
-        self.consulted.add(os.path.realpath(path))
+        self._check_time(path)
+        self._is_file(os.path.realpath(path))
+        if b".inc" in content and _ASSEMBLER_INCLUDE.search(content):
+            raise _UnknownError
         return content, hashlib.sha256(content).digest()
 
     def _look_for(self, path: str) -> bool:
-        self.consulted.add(path)
-        try:
-            status = os.stat(path)  # noqa: PTH116
-        except (OSError, ValueError):
-            return False
-        if not stat.S_ISREG(status.st_mode):
-            return False
-        self._check_time(path, status)
-        return True
+        is_file = os.path.isfile(path)  # noqa: PTH113
+        if not path.startswith(self._own):
+            self.consulted[path] = is_file or os.path.exists(path)  # noqa: PTH110
+        if is_file:
+            self._check_time(path)
+        return is_file
 
-    def _check_time(self, path: str, status: os.stat_result) -> None:
+    def _check_time(self, path: str) -> None:
         """A file that was saved during the run may not be the one that the compiler saw."""
-        if status.st_ctime_ns > self.started and not path.startswith(self._own):
+        if not path.startswith(self._own) and last_change(path) > self._started:
             raise _UnknownError
 
 

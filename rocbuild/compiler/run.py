@@ -100,6 +100,7 @@ class _Run:
         self._priority = {unit: cost + (0 if unit.archs else _HOST_ONLY) for unit, cost in self._cost.items()}
         self._settings = settings
         self._dry_run = cache(lambda what: fork(self._bundling(what, "a dry run", None)))
+        self._unwitnessed: set[Unit] = set()
         self._tally = tally
         self._progress = progress
         self._slots = Slots(settings.jobs, pool, progress.note)
@@ -174,6 +175,8 @@ class _Run:
     async def _device(self, unit: Unit, arch: str, cache: CompileCache) -> process.Result:
         backend = codegen.Backend.read((await self._dry_run(codegen.dry_run(unit, arch))()).output)
         result, compiled = await self._pass(unit.bitcode(arch) if backend else unit.device(arch), cache)
+        if result.ok and unit in self._unwitnessed:
+            return process.Result(1, "")  # what follows is keyed by the bitcode, which may not tell all
         if backend and result.ok:
 
             async def run(job: Job, kind: str) -> process.Result:
@@ -223,6 +226,7 @@ class _Run:
         fingerprint = frontend and includes.fingerprint(frontend, read_depfile(build / step.depfile))
         if not fingerprint:
             includes.complete = False
+            self._unwitnessed.add(step.unit)
             return None
         output = f"{step.output}.witness"
         key = f"{fingerprint} {sha256_of(build / step.output)}"

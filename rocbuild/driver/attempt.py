@@ -23,7 +23,6 @@ from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.cxx_standard import with_torchs_standard
 from rocbuild.driver.flags import describe, include_folders, mend_flags
 from rocbuild.driver.hipified import original_source, with_generated
-from rocbuild.driver.inputs import saved_since
 from rocbuild.driver.leaving_out import Absent, Selection
 from rocbuild.driver.native import NativeBuild, NothingNative, unit_macros
 from rocbuild.driver.python_part import python_part
@@ -153,9 +152,10 @@ class Attempt:
             failures = self._compile_needed(settings, tally)
         jobs = json.dumps([vars(job) for job in settings.timeline.jobs])
         atomic_write(workspace.log.with_name("jobs.json"), jobs.encode())
-        consulted = list(filter(workspace.inputs.is_outside, settings.includes.consulted))
-        workspace.inputs.add(Trace(set(map(Use, consulted))) if settings.includes.complete else None)
-        self.saved_meanwhile = saved_since(consulted, settings.includes.started)
+        includes = settings.includes
+        workspace.inputs.add(Trace(set(map(Use, includes.consulted)), set(includes.consulted.items())))
+        workspace.inputs.complete &= includes.complete
+        self.saved_meanwhile = includes.changed()
         return failures
 
     def _compile_needed(self, settings: Settings, tally: Tally) -> list[Failure]:

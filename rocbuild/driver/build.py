@@ -108,12 +108,12 @@ def _build(request: Request, plan: Plan, options: Options, store: Store, progres
             if options.compile_only:
                 return outcome
 
-            if not wheels:
-                wheels = attempt.package()
-                unasked = Dropped() if drops.is_asked else drops.dropped
-                remember(workspace, asked, attempt.key, attempt.configured, unasked, wheels)
+            is_new, wheels = not wheels, wheels or attempt.package()
             report = _verify(wheels, attempt)
             if report.ok:
+                if is_new:
+                    unasked = Dropped() if drops.is_asked else drops.dropped
+                    remember(workspace, asked, attempt.key, attempt.configured, unasked, wheels)
                 return _delivered(outcome, wheels, report, attempt, options)
             plan = _unbind(report, attempt, drops, _rejection(report, wheels, drops))
 

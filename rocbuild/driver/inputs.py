@@ -4,11 +4,11 @@ import os
 import posixpath
 import stat
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocbuild.base.files import last_change
 from rocbuild.driver.tracing import Trace, Use
 from rocbuild.store import Store
 
@@ -31,7 +31,7 @@ class Inputs:
     def __init__(self, store: Store) -> None:
         # The cache's entries are known by their pins and seals.
         folders = (store.home, (store.home / "toolchains").resolve().parent)
-        self._known = (*_NOT_FILES, *(f"{folder}/" for folder in folders))
+        self._known = tuple(f"{folder}/" for folder in folders)
         self._started = time.time_ns()
         self._used: set[Use] = set()
         self._existed: set[tuple[str, bool]] = set()
@@ -47,21 +47,21 @@ class Inputs:
         self._existed.update(each for each in trace.existed if self.is_outside(each[0]))
 
     def is_outside(self, path: str) -> bool:
-        return not f"{posixpath.normpath(path)}/".startswith(self._known)
+        folder = f"{posixpath.normpath(path)}/"
+        return not folder.startswith(self._known) and (
+            folder.startswith("/dev/shm/") or not folder.startswith(_NOT_FILES)
+        )
 
     def observed(self) -> Observed | None:
         """None unless all inputs are known, and none has changed since the start."""
         states = {use: _state(use) for use in self._used}
         if not self.complete or any(_has_come_or_gone(*each) for each in self._existed):
             return None
-        if any(_change_time(use) > self._started for use, state in states.items() if state is not None):
+        present = (use for use, state in states.items() if state is not None)
+        times = (last_change(use.path, own=use.opened or not Path(use.path).is_dir()) for use in present)
+        if any(moment > self._started for moment in times):
             return None
         return Observed(states)
-
-
-def saved_since(paths: Iterable[str], moment: int) -> list[str]:
-    now = time.time_ns()
-    return sorted(path for path in paths if _state(Use(path)) and moment < _change_time(Use(path)) <= now)
 
 
 def _has_come_or_gone(path: str, existed: bool) -> bool:
@@ -76,13 +76,3 @@ def _state(use: Use) -> State:
     if stat.S_ISDIR(status.st_mode) and not use.opened:
         return (status.st_dev, status.st_ino)
     return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-def _change_time(use: Use) -> int:
-    """The latest of the file's own, and those of the links that lead to it."""
-    path, times = Path(use.path), [0]
-    with suppress(OSError):
-        times += (each.lstat().st_ctime_ns for each in (path, *path.parents) if each.is_symlink())
-        if use.opened or not path.is_dir():
-            times.append(path.stat().st_ctime_ns)
-    return max(times)

@@ -29,7 +29,6 @@ _Manifest = Mapping[str, _Entry]
 
 @dataclass(frozen=True)
 class _Step:
-    key: str
     inside: Mapping[Use, object]
     outside: Observed
     written: Mapping[str, tuple[int, bytes] | None]
@@ -43,10 +42,10 @@ def run_or_replay(
     if workspace.strace is None:
         return workspace.run(*command, cwd=cwd, **env)
     store, entry = workspace.store, f"{workspace.root.name}-{name}"
-    key = digest(command, cwd, workspace.settings, env, own_code())
+    key = digest(command, cwd, workspace.settings, env, own_code()).encode()
     before = _manifest(workspace.root)
-    kept: _Step | None = pickle.loads(data) if (data := store.read(_AREA, entry)) else None
-    if kept and kept.key == key and _still_holds(kept, before):
+    kept_key, _, data = store.read(_AREA, entry).partition(b" ")
+    if kept_key == key and _still_holds(kept := pickle.loads(data), before):
         store.mark_used(_AREA, entry)
         workspace.inputs.add(Trace(set(kept.outside.states)))
         _write(kept.written)
@@ -59,7 +58,7 @@ def run_or_replay(
         uses = {Use(posixpath.normpath(use.path), use.opened) for use in trace.used}
         inside = {use: _seen(use, before) for use in uses if use.path.startswith(f"{workspace.root}/")}
         written = {path: file for top in (workspace.source, output) for path, file in _changes(top, before)}
-        store.write(_AREA, entry, pickle.dumps(_Step(key, inside, outside, written)))
+        store.write(_AREA, entry, key + b" " + pickle.dumps(_Step(inside, outside, written)))
     return result
 
 
@@ -71,7 +70,8 @@ def _still_holds(step: _Step, manifest: _Manifest) -> bool:
 
 def _seen(use: Use, manifest: _Manifest) -> object:
     entry = manifest.get(use.path)
-    return entry if use.opened or entry is None else entry.mode
+    # Python does not open a module whose bytecode it has.
+    return entry if use.opened or use.path.endswith(".py") or entry is None else entry.mode
 
 
 def _manifest(top: Path) -> _Manifest:

@@ -1,10 +1,12 @@
 """Whatever can change an object is never served from the cache."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.compiler.bench import ALL, HEADER, answer
+from tests.store.support import write_tree
 from tests.toolchains import managed
 
 pytestmark = pytest.mark.compiler
@@ -67,6 +69,10 @@ NEW_FILES = {
     "probed_above": (either('__has_include("../above.h")'), "above.h"),
     "probed_outside": (either("__has_include(<deep/er.h>)"), "OUTSIDE/deep/er.h"),
     "wrapped": ('#include "has.h"\n' + either("ALSO(<wrapped.h>)"), "source/near/wrapped.h"),
+    "probed_after_a_mark": ("\ufeff" + either('__has_include("marked.h")'), "source/marked.h"),
+    "probed_over_lines": (either('/* a\n b */ __has_include("long.h")'), "source/long.h"),
+    "probed_by_alias": ("#define HAS __has_include\n" + either('HAS("alias.h")'), "source/alias.h"),
+    "probed_by_part": ("#define HAS(x) __has_include(<x>)\n" + either("HAS(part.h)"), "source/near/part.h"),
     "probed_by_macro": ("#define NAME <named.h>\n" + either("__has_include(NAME)"), "source/near/named.h"),
 }
 
@@ -85,7 +91,7 @@ def test_a_new_file_reaches_the_sources_that_would_find_it_and_no_others(bench, 
     bench.file("near/keep", "")
     bench.compile()
     assert {bench.answer(f"{name}.cpp") for name in NEW_FILES} == {1}
-    assert bench.compile().host == 1  # no name can be told from a macro
+    assert bench.compile().host == 3  # no name can be told from a macro
 
     added = [bench.build.parent / path.replace("OUTSIDE", str(outside)) for _, path in NEW_FILES.values()]
     for path in added:
@@ -110,6 +116,30 @@ def test_a_header_that_is_saved_just_after_it_was_read_leaves_no_result(bench, t
     for expected in (1, 2):
         bench.compile()
         assert bench.answer("a.cpp") == expected
+
+
+@pytest.mark.parametrize("change", ["rm value/value.h", "mv value old && mv new value", "ln -sfn new link"])
+def test_a_header_that_is_taken_away_during_the_run_is_named(bench, tmp_path_factory, change):
+    outside = write_tree(tmp_path_factory.mktemp("outside"), {"value/value.h": "", "new/value.h": ""})
+    (outside / "link").symlink_to("value")
+    bench.unit("a.cpp", "#include <value.h>\n", f"-I{outside}/link")
+    bench.compile()
+    assert bench.settings.includes.changed() == []
+    subprocess.run(change, shell=True, cwd=outside, check=True)
+    assert bench.settings.includes.changed()
+
+
+def test_a_file_that_only_the_assembler_reads_reaches_the_gpu_code(bench):
+    kernel = (
+        "struct dim3 { unsigned x, y, z; };\n"
+        'extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);\n'
+        '__attribute__((global)) void f() { asm(".incbin \\"../source/blob\\""); }'
+    )
+    bench.unit("a.hip", kernel, "-nogpuinc", archs=("gfx906",))
+    for text in ("before..", "after..."):
+        bench.file("blob", text)
+        bench.compile()
+        assert text.encode() in bench.object("a.hip")
 
 
 def test_another_compiler_shares_nothing(built):

@@ -48,6 +48,7 @@ USES = {
     "read through a link of the build's": ('ln -s "$O" mine && cat mine/file', 'echo 2 > "$O/file"'),
     "missed": ('test ! -e "$O/new"', 'touch "$O/new"'),
     "listed": ('ls "$O/sub"', 'touch "$O/sub/two"'),
+    "swapped": ('cat "$O/sub/one"', 'cd "$O" && mv sub old && mv other sub'),
     "repointed": ('cat "$O/link/one"', 'ln -sfn other "$O/link"'),
 }
 
@@ -72,8 +73,8 @@ def test_a_download_leaves_the_inputs_unknown(fresh):
 
 
 def test_a_step_is_replayed_until_something_that_it_used_changes(fresh, outside):
-    script = 'echo ran; test -f kernel && cat used "$O/file" > ../tmp/out; ls data >> ../tmp/out; mv old new'
-    files = {"kernel": "1", "used": "1", "old": "", "data/a": ""}
+    script = 'echo ran; test -f kernel -a -f a.py; (cat used "$O/file"; ls data) > ../tmp/out; mv old new'
+    files = {"a.py": "", "kernel": "1", "used": "1", "old": "", "data/a": ""}
 
     def run(**changed):
         workspace = fresh(files | changed)
@@ -85,6 +86,7 @@ def test_a_step_is_replayed_until_something_that_it_used_changes(fresh, outside)
     assert run()[:2] == (True, "11a\n")
     ran, text, observed = run(kernel="edited")
     assert (ran, text) == (False, "11a\n")
+    assert run(**{"a.py": "as if its bytecode had been read"})[0]
     assert run(used="2")[:2] == (True, "21a\n")
     assert run(used="2", **{"data/b": ""})[:2] == (True, "21a\nb\n")
     (outside / "file").write_text("3")
