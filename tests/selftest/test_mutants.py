@@ -1,7 +1,7 @@
 """Faults planted in the example's kernels: selftest catches each one that changes a result.
 
 Whether it does is decided without selftest's cases or references, by running it beside the original on
-random inputs. Set ROCBUILD_TEST_MUTANTS to a number to try more of them; there are some 250.
+random inputs. Set ROCBUILD_TEST_MUTANTS to a number to try more of them; there are about 170.
 """
 
 import os

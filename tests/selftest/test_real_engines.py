@@ -41,7 +41,7 @@ def build(tmp_path_factory):
     [
         ("aphrodite", "0.10.0", "gfx906", 33),
         ("aphrodite", "0.10.0", "gfx1100", 34),
-        ("vllm", "0.26.0", "gfx1151", 29),
+        ("vllm", "0.26.0", "gfx1151", 30),
         ("vllm", "0.7.3", "gfx908", 32),
         ("causal-conv1d", "1.7.0", "gfx906,gfx1100", 6),
         ("mamba-ssm", "2.3.2.post1", "gfx906,gfx1100", 4),
