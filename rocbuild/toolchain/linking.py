@@ -18,7 +18,7 @@ def link_stub(
 
 def compile_file(compiler: Path, source: Path, output: Path, *flags: str, env: Mapping[str, str]) -> None:
     """The source is removed. It is named without its folder, which must not reach the output."""
-    command = (compiler, *flags, source.name, "-o", output)
+    command: process.Command = (compiler, *flags, source.name, "-o", output)
     result = process.run(command, env={**env, "TMPDIR": str(source.parent)}, cwd=source.parent)
     if not result.ok:
         raise UnavailableError(
