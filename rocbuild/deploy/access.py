@@ -4,7 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import platformdirs
+
 from rocbuild.base.errors import InputError
+from rocbuild.base.files import atomic_write
+from rocbuild.base.resources import own_code
 from rocbuild.base.text import redact_variables
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy import site
@@ -45,8 +49,21 @@ def access_settings(policy: Policy, profile: Profile) -> Iterator[Setting]:
 
 
 def guard_variables(policy: Policy, python_path: str) -> dict[str, str]:
-    paths = filter(None, (str(SITE), python_path))
+    paths = filter(None, (str(_lasting_site()), python_path))
     return {"PYTHONPATH": os.pathsep.join(paths), "ROCBUILD_ENGINE_PREFIX": policy.prefix}
+
+
+def _lasting_site() -> Path:
+    """A copy that outlives this rocbuild, as a command in a service's file does. Python would not miss it."""
+    copy = platformdirs.user_state_path("rocbuild") / "guards" / own_code("deploy/site")[:16]
+    try:
+        for file in SITE.rglob("*.py"):
+            kept = copy / file.relative_to(SITE)
+            if not (kept.is_file() and kept.read_bytes() == file.read_bytes()):
+                atomic_write(kept, file.read_bytes())
+    except OSError:  # a read-only home
+        return SITE
+    return copy
 
 
 def holds_secret(setting: Setting) -> bool:

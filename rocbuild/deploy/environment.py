@@ -115,8 +115,10 @@ class _Install:
         self.stack = stack_of(engine.record, engine.needs)
         self.pythons = engine.python & (self.stack.pair.python if self.stack.pair else "")
         self.has_compiler = options.lock_only or not self.stack.torch or lending.has_compiler(scratch)
-        is_needed = self.stack.torch and not options.emulate
-        self.mirror = _mirror(self.stack, options, self.earlier) if is_needed else self.earlier.mirror()
+        self.uses_mirror = bool(self.stack.torch) and not options.emulate
+        self.mirror = (
+            _mirror(self.stack, options, self.earlier) if self.uses_mirror else self.earlier.mirror()
+        )
         self.uv = uv.Uv(load_settings(), scratch, store.offline)
 
     def run(self) -> Installed:
@@ -138,7 +140,7 @@ class _Install:
         public = lock.public(folder.root, self.uv.secrets)
         if self.options.lock_only:
             file = folder.next_lock if old else folder.lock
-            torch_index.remember(folder, self.mirror)
+            self._remember_mirror()
             atomic_write(file, public)
             return Installed(folder, lock, file, worst_first(findings), before)
 
@@ -164,11 +166,15 @@ class _Install:
             archs=record.archs,
             emulated=self.options.emulate,
         )
-        torch_index.remember(folder, self.mirror)
+        self._remember_mirror()
         folder.switch_to(venv, manifest, public)
         with self.progress.stage("Clearing up"):
             findings += [*proof.findings, *users_files.retire_earlier(folder)]
         return Installed(folder, lock, folder.lock, worst_first(findings), before, proof)
+
+    def _remember_mirror(self) -> None:
+        if self.uses_mirror:  # Otherwise only its public form is at hand.
+            torch_index.remember(self.folder, self.mirror)
 
     def _supplies(self) -> Supplies:
         if not self.stack.torch:

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from packaging.utils import canonicalize_version
+
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
 from rocbuild.binary.distribution import Distribution, metadata_folders
@@ -91,9 +93,9 @@ class Inventory:
         return [path for path in self._walk() if path not in listed]
 
     def damage(self, records: Mapping[str, Record]) -> list[Damage]:
-        """Two packages may hold one file, and then either's content will do."""
+        """Two of these packages may hold one file, and then either's content will do."""
         allowed = defaultdict(set)
-        for record in (self.own, *self.records.values()):
+        for record in (self.own, *records.values()):
             for path, digest in record.items():
                 allowed[path].add(digest)
 
@@ -114,7 +116,7 @@ class Inventory:
         for name, version in locked.items():
             if name not in self.packages:
                 yield _broken(f"{name} is in the lock, and is not installed.")
-            elif version not in ("", self.versions[name]):
+            elif version and canonicalize_version(version) != canonicalize_version(self.versions[name]):
                 yield _broken(f"{name} is {self.versions[name] or 'damaged'}, and the lock has {version}.")
             elif not self.records[name]:
                 yield _broken(f"{name} has no RECORD.")

@@ -21,6 +21,8 @@ def carry(old: Inventory, lock: Lock | None, new: Inventory) -> list[str]:
     is_site_known = not lock or all(old.records.get(name) for name in lock.packages)
     carried = []
     for path in old.strays():
+        if ".dist-info/" in path:
+            continue  # An interrupted pip left it, and it would speak for a package of the new environment.
         place = _place_in(new, old, path)
         has_room = all(each.is_dir() or not os.path.lexists(each) for each in place.parents)
         if has_room and not os.path.lexists(place) and (is_site_known or not place.is_relative_to(new.site)):

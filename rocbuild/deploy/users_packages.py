@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from rocbuild.base.errors import InputError
 from rocbuild.base.findings import Finding
@@ -37,10 +37,8 @@ def packages_to_keep(earlier: Earlier, lock: Lock, excluded: Collection[str], in
         if name in wheels or name in taken or not old.records.get(name):
             continue
         if not (is_cuda_only(name) or _overwrites(name, old, resolved)):
-            # A wheel from before also brings back the files that the package has lost since.
-            kept = last.wheels.get(name) if last and last.packages.get(name) == old.versions[name] else None
-            is_broken = any(not (old.venv / path).exists() for path in old.records[name])
-            wheels[name] = kept if kept and is_broken and kept.is_file() else repack(name, old, into)
+            wheels[name] = _sound_wheel(name, old, last, into)
+            _require_torch(name, old, lock)
             _require_python(name, wheels[name], lock.origin.python)
             waiting += (canonicalize_name(need.name) for need in _needs(old.packages[name], old.series))
     return dict(sorted(wheels.items()))
@@ -66,6 +64,36 @@ def doubts(lock: Lock, dropped: Collection[str]) -> Iterator[Finding]:
     for name in sorted({*dropped} & {*lock.packages}):
         message = f"{name} stays in spite of --without, since the engine or a package beside it needs it."
         yield Finding("package-kept", "warning", message, "A profile's [install.exclude] leaves it out.")
+
+
+def _sound_wheel(name: str, old: Inventory, last: Lock | None, into: Path) -> Path:
+    """A wheel from before brings back the files that the package has lost since."""
+    lost = [path for path in old.records[name] if not (old.venv / path).exists()]
+    if not lost:
+        return repack(name, old, into)
+    if last and canonicalize_version(last.packages.get(name, "")) == canonicalize_version(old.versions[name]):
+        kept = last.wheels.get(name)
+        if kept and kept.is_file():
+            return kept
+    raise InputError(
+        f"{name}, which you added by hand, has lost {lost[0].rpartition('/site-packages/')[2]}.",
+        fix=f"Install it again, or pass --without {name}.",
+    )
+
+
+def _require_torch(name: str, old: Inventory, lock: Lock) -> None:
+    """An extension suits only the torch that it was compiled against."""
+    before, now = old.versions.get("torch"), lock.packages.get("torch")
+    libraries = (old.venv / path for path in old.records[name] if path.endswith(".so"))
+    if (
+        before
+        and now != before
+        and any(each.is_file() and b"libtorch" in each.read_bytes() for each in libraries)
+    ):
+        raise InputError(
+            f"{name}, which you added by hand, is compiled for torch {before}, and the new lock has {now}.",
+            fix=f"Pass --without {name}, and build it again afterwards.",
+        )
 
 
 def _require_python(name: str, wheel: Path, series: str) -> None:

@@ -43,7 +43,7 @@ def work(pipe):
     any_port = torch.distributed.TCPStore("localhost", 0, 1, True)
     for store in (shared, any_port):
         store.set("key", "value")
-    with zmq.Context().socket(zmq.PUB) as events, socket.create_server(("", 9003)):
+    with zmq.Context().socket(zmq.PUB) as events, socket.create_server(("0.0.0.0", 9003)):
         events.bind("tcp://*:9002")
         pipe.send("ready")
         pipe.poll(None)

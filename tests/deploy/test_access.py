@@ -104,7 +104,7 @@ def test_no_web_page_can_call_the_default_server(serving, log):
 
 
 def test_the_key_guards_every_route_but_the_health_check(serving, network, log):
-    own = ("--host", "0.0.0.0", "--api-key", KEY, "second", "--hf-token", "hf_s3cret")
+    own = ("--host", "0.0.0.0", "--api-key", KEY, "second", "--hf-token", "hf_s3cret", "--workers")
     with serving(*own, "--allowed-origins", json.dumps([PAGE])) as status:
         assert network.exposed() == {("0.0.0.0", PORT)}
         for at in (HERE, ADDRESS):

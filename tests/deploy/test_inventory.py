@@ -3,6 +3,7 @@
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import audit
 from rocbuild.deploy.lock import read_lock
+from tests.deploy.standins import wheel
 
 
 def test_an_audit_finds_each_kind_of_damage_and_lists_only_the_locked_files(cli, site):
@@ -28,3 +29,13 @@ def test_an_audit_finds_each_kind_of_damage_and_lists_only_the_locked_files(cli,
         "kernels is 1.0+rocm63, and the lock has 2.",
         "torch lacks files that its RECORD lists: torch/version.py.",
     ]
+
+
+def test_a_package_outside_the_lock_cannot_vouch_for_a_locked_file(cli, site, tmp_path):
+    assert cli(*site.arguments()).code == 0
+    folder = Folder(site.into)
+    fork, data = wheel("triton_fork", "1.0", files={"triton/__init__.py": "ROCM = 'fork'"})
+    (tmp_path / fork).write_bytes(data)
+    site.add_by_hand(tmp_path / fork)
+    (found,) = audit(folder.venv, read_lock(folder.lock).packages | {"kernels": "01.0+rocm63"}).findings
+    assert "differ from its RECORD: triton/__init__.py" in found.message

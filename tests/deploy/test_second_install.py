@@ -11,7 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from rocbuild.base.errors import InputError
 from rocbuild.base.files import sha256_of
+from rocbuild.deploy import users_packages
 from rocbuild.deploy.companions import Fit, remembered
 from rocbuild.deploy.engine import read_engine
 from rocbuild.deploy.folder import Folder
@@ -96,6 +98,20 @@ def test_the_files_of_a_package_that_lost_its_record_do_not_pass_for_the_users(c
     (site.packages / "torch/of_the_old_release.py").touch()
     assert cli(*site.arguments()).code == 0
     assert [path.parts[len(site.into.parts)] for path in site.into.rglob("of_the_old*")] == ["saved"]
+
+
+def test_a_package_added_by_hand_that_cannot_work_is_not_called_sound(cli, site, tmp_path):
+    assert cli(*site.arguments()).code == 0
+    name, data = wheel("mine", "1.0", files={"mine/a.py": "", "mine/b.py": "", "mine/_C.so": "libtorch.so"})
+    (tmp_path / name).write_bytes(data)
+    site.add_by_hand(tmp_path / name)
+    lock = SimpleNamespace(packages={"torch": "2.10.0+rocm7.0"})
+    with pytest.raises(InputError, match=r"compiled for torch 2\.9\.1"):
+        users_packages._require_torch("mine", Inventory(Folder(site.into).venv), lock)
+
+    next(site.into.glob("lib/*/site-packages/mine/b.py")).unlink()
+    refused = cli(*site.arguments())
+    assert (refused.code, "has lost mine/b.py" in refused.err) == (2, True)
 
 
 def test_with_and_the_torch_index_are_remembered_and_no_token_is_kept(cli, site, extra, monkeypatch):

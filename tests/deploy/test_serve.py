@@ -6,8 +6,11 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import ANY
 
+import platformdirs
 import pytest
 
 from rocbuild.advice.models.check import Settings
@@ -17,9 +20,11 @@ from rocbuild.base.progress import SILENT
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import serve as serve_command
 from rocbuild.deploy import serve
-from rocbuild.deploy.access import SITE
+from rocbuild.deploy.access import SITE, guard_variables
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.serve import Launch, Request, prepare
+from rocbuild.deploy.site.rocbuild_guard.policy import Policy
+from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.host.cards import Card
 from rocbuild.host.python import probe_python
 from rocbuild.selftest.engines import find_engine
@@ -39,7 +44,7 @@ PRIVATE = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
-    "PYTHONPATH": str(SITE),
+    "PYTHONPATH": ANY,
     "ROCBUILD_ENGINE_PREFIX": "VLLM",
 }
 
@@ -330,3 +335,24 @@ def test_other_known_packages_beside_an_engine_do_not_make_it_ambiguous(tmp_path
     (installed.python.parent / "vllm").touch()
     assert prepare(Request("org/model", installed.python, check=False), {}, [MI50]).title.startswith("vllm")
     assert [*find_engine(probe_python(installed.python), None).versions] == ["vllm"]
+
+
+def test_the_guard_of_a_printed_command_does_not_go_with_rocbuild():
+    copy = Path(guard_variables(Policy("VLLM", {}), "")["PYTHONPATH"])
+    assert copy.is_relative_to(platformdirs.user_state_path())
+    assert (copy / "rocbuild_guard/policy.py").read_bytes() == (
+        SITE / "rocbuild_guard/policy.py"
+    ).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ('--extra {"s3_secret_access_key":"S","n":"1"}', '--extra {"s3_secret_access_key":"***","n":"1"}'),
+        ("--extra.s3_access_key_id S --other 1", "--extra.s3_access_key_id *** --other 1"),
+        ("--endpoint=https://u:p@h.test/v1?token=S&a=1", "--endpoint=https://***@h.test/v1?token=***&a=1"),
+        ('--max-num-batched-tokens 8 --config {"eos_token":"</s>"}', None),
+    ],
+)
+def test_a_secret_inside_another_option_is_not_shown(typed, shown):
+    assert without_secrets(typed.split()) == (shown or typed).split()

@@ -11,7 +11,6 @@ from typing import Any
 from rocbuild.base import process
 from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.pins import AREA, entry_name, load_pins
 from rocbuild.store import Store
 from rocbuild.toolchain import packages
 
@@ -34,12 +33,7 @@ class Crane:
 
     @classmethod
     def fetch(cls, store: Store, progress: Progress) -> "Crane":
-        pins = load_pins().tools["crane"]
-
-        def fill(prefix: Path) -> None:
-            packages.install(pins, prefix, store, progress)
-
-        return cls(store.ensure(AREA, entry_name("crane", pins), fill, progress) / "bin/crane")
+        return cls(packages.ensure_tool("crane", store, progress))
 
     def pin(self, reference: str) -> str:
         """The x86-64 image that a tag means now, by its digest."""

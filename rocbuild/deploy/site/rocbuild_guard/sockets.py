@@ -71,7 +71,7 @@ def _granted(host: str, port: int, policy: Policy, loopback: str) -> str:
     grant = policy.grant
     if not grant.host:  # a server whose options the guard does not know
         return host if policy.is_open else _private(host, loopback)
-    if is_loopback(grant.host) or (port != grant.port and host != grant.host):
+    if is_loopback(grant.host) or (port != grant.port and not (policy.is_open and host == grant.host)):
         return _private(host, loopback)
     # Some releases pass over --host.
     return grant.host if host in _EVERY_ADDRESS and grant.host not in _EVERY_ADDRESS else host
