@@ -17,7 +17,11 @@ INTERFACE, ADDRESS = "outer0", "192.0.2.1"
 
 # A socket stays in the namespace in which it was made, whoever holds it.
 _KEEPER = f"""
-import socket, pyroute2
+import socket, subprocess, tempfile, pyroute2
+# torch asks for the name of this spelling of loopback, which would otherwise be a query to the resolver.
+with tempfile.NamedTemporaryFile("w", buffering=1) as hosts:
+    hosts.write("127.0.0.1 localhost\\n::1 localhost\\n::ffff:127.0.0.1 mapped\\n")
+    subprocess.run(["mount", "--bind", hosts.name, "/etc/hosts"], check=True)
 with pyroute2.IPRoute() as links:
     links.link("add", ifname={INTERFACE!r}, kind="veth", peer="outer1")
     links.addr("add", index=links.link_lookup(ifname={INTERFACE!r})[0], address={ADDRESS!r}, prefixlen=24)
@@ -34,7 +38,7 @@ _LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 @contextmanager
 def own_network():
     ours, theirs = socket.socketpair()
-    command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", _KEEPER]
+    command = ["unshare", "--map-root-user", "--net", "--mount", sys.executable, "-c", _KEEPER]
     with theirs:
         keeper = subprocess.Popen(command, stdin=theirs)
     with keeper, ours:
@@ -46,7 +50,15 @@ def own_network():
 class Network:
     def __init__(self, pid, keeper):
         self._keeper, self._tables = keeper, Path(f"/proc/{pid}/net")
-        self.enter = ["nsenter", f"--target={pid}", "--user", "--net", "--preserve-credentials"]
+        self.enter = [
+            "nsenter",
+            f"--target={pid}",
+            "--user",
+            "--net",
+            "--mount",
+            "--wd",
+            "--preserve-credentials",
+        ]
 
     def new_socket(self):
         self._keeper.send(b".")

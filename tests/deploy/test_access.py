@@ -74,7 +74,7 @@ def test_nothing_listens_beyond_loopback_whatever_the_shell_exports(vllm, networ
     options = ("model", "--python", vllm.python, "--arch", "MI50", "--no-check")
     with network.serving([*ROCBUILD, "serve", *options, "--", "--workers"], PORT, log, os.environ | shell):
         ports = {port for _, port in network.listening()}
-        assert network.exposed() == set()
+        assert (network.exposed(), network.attempts_to_leave()) == (set(), 0)
         assert {PORT, 9001, 9002, 9003} < ports
         assert len(ports) >= 6  # with gloo's, and the store that took any port
 

@@ -43,7 +43,8 @@ def routes(network, headers):
 
 
 def answer(network, address, route, headers=None):
-    answered = network.ask(address, PORT, route, headers, QUESTION)
+    (served,) = json.loads(network.ask(address, PORT, "GET /v1/models", headers).body)["data"]
+    answered = network.ask(address, PORT, route, headers, QUESTION | {"model": served["id"]})
     assert answered.status == 200, answered.body
     return json.loads(answered.body)["choices"][0]["message"]["content"]
 
@@ -52,10 +53,10 @@ def test_the_default_server_answers_only_programs_on_its_machine(folder, model, 
     command = [*ROCBUILD, "serve", model, "--python", folder, "--emulate", "--", "--port", str(PORT)]
     with own_network() as network, network.serving(command, PORT, tmp_path / "log"):
         assert "Paris" in answer(network, HERE, "POST /v1/chat/completions")
-        assert (network.exposed(), network.attempts_to_leave()) == (set(), 0)
         for route in routes(network, {}):
             for headers in ({"Origin": "https://page.example"}, {"Host": f"page.example:{PORT}"}):
                 assert network.ask(HERE, PORT, route, headers).status == 403, route
+        assert (network.exposed(), network.attempts_to_leave()) == (set(), 0)
 
 
 def test_another_address_has_the_key_on_every_route_but_the_health_check(folder, model, tmp_path):
