@@ -16,7 +16,6 @@ import pytest
 from rocbuild.advice.models.check import Settings
 from rocbuild.base.errors import CheckError, InputError
 from rocbuild.base.findings import Finding
-from rocbuild.base.progress import SILENT
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import serve as serve_command
 from rocbuild.deploy import serve
@@ -261,8 +260,8 @@ def test_a_server_keeps_its_environment_through_a_second_install(cli, site):
         succeeded(cli(*site.arguments()))
         assert site.evaluate("engine.BUILD") == "second"
         assert server.communicate("\n")[0] == "first\n"
-    with Folder(site.into).claimed(SILENT):
-        assert not first.exists()
+    succeeded(cli(*site.arguments()))
+    assert not first.exists()
 
 
 def test_the_cache_is_not_pruned_under_an_emulated_server(cli, vllm, tmp_path, monkeypatch):
