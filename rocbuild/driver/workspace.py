@@ -108,7 +108,8 @@ def open_workspace(plan: Plan, toolchain: Toolchain, store: Store, progress: Pro
     with store.lock(AREA, name, progress), store.lend("bytecode", "default"):
         workspace = Workspace(root, store, _environment(plan, toolchain, root, store), progress)
         remove(workspace.drafts)
-        atomic_write(workspace.log, b"")
+        root.mkdir(parents=True, exist_ok=True)
+        workspace.log.write_text("")
         yield workspace
 
 

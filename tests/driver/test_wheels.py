@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import shutil
+import tempfile
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +15,12 @@ from pathlib import Path
 import pytest
 from packaging.metadata import Metadata
 
-from rocbuild.store import remove
+from rocbuild.base.progress import SILENT
+from rocbuild.driver.python_part import build_requirements
+from rocbuild.plan.gather import make_plan
+from rocbuild.plan.model import Request
+from rocbuild.store import Store, remove
+from rocbuild.toolchain.prepare import prepare_toolchain
 from tests.builds import Run, Site, finish
 from tests.driver.support import REAL_BUILDS, listing, member, members, record_of, succeeded
 from tests.store.support import Server, read_tree, tarball
@@ -70,6 +76,16 @@ class Release:
         return sorted(map(Path, self.built.json["wheels"]), reverse=True)
 
 
+def fetch_build_requirements(site, archive):
+    """From the real index, as listed and as `--locked` pins them. The test's index has only the release."""
+    request = Request(str(site.profile), ("gfx906",), source=str(archive), toolchain="managed")
+    with tempfile.TemporaryDirectory() as folder:
+        plan = make_plan(request, Store(Path(folder)))
+        needs = build_requirements(plan)
+    toolchain = prepare_toolchain(plan.toolchain, needs, site.store, SILENT)
+    prepare_toolchain(plan.toolchain, list(toolchain.requirements), site.store, SILENT)
+
+
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
@@ -79,6 +95,8 @@ def release(tmp_path_factory):
     files = {f"kernels/{name}": content for name, content in read_tree(site.engine).items()}
     files |= {name: text.encode() for name, text in SERVER_PROJECT.items()}
     archive = tarball({f"tiny_server-1.0.0/{name}": content for name, content in files.items()})
+    (folder / "release.tar.gz").write_bytes(archive)
+    fetch_build_requirements(site, folder / "release.tar.gz")
     site.edit(site.profile, 'path = "engine"', 'package = "tiny-server"')
     with Server() as server:
         server.login = f"builder:{SECRET}"

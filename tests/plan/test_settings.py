@@ -9,6 +9,7 @@ from rocbuild.catalog.profiles import load_profile
 from rocbuild.plan.facts import Notes
 from rocbuild.plan.model import Request
 from rocbuild.plan.selection import choose_archs
+from rocbuild.source.tree import Listing
 from tests.plan.situations import LAYOUT, SOURCE, findings, host, own_profile, plan
 
 
@@ -166,5 +167,6 @@ def test_debug_follows_plain_unless_told(plain, debug, expected):
 
 def test_a_loss_is_reported_only_where_the_source_has_the_part():
     assert plan(profile="vllm").left_out == ()
-    (loss,) = plan(profile="vllm", source=replace(SOURCE, listed=("rust/Cargo.toml",))).left_out
+    snapshot = replace(SOURCE.snapshot, listing=Listing(("rust/Cargo.toml",), ()))
+    (loss,) = plan(profile="vllm", source=replace(SOURCE, snapshot=snapshot)).left_out
     assert "Rust" in loss

@@ -50,7 +50,7 @@ def test_features_and_generic_targets(samples, arch, expected):
 
 
 def test_a_source_file_that_was_compiled_for_another_card(samples, tmp_path):
-    stale = samples.bare("gfx908", flags=["-c"])
+    stale = samples.bare("gfx908", flags=["-c", "-DNO_OP"])
     linked = tmp_path / "stale.o"
     linked.symlink_to(stale)
     library = samples.bare(flags=["-DKERNEL=other_kernel", f"-Wl,{linked}"])

@@ -27,7 +27,7 @@ __attribute__((global)) void KERNEL(float* x) { BODY; }
 __attribute__((global)) void other_kernel(float* x) { BODY; }
 #endif
 
-#ifndef __HIP_DEVICE_COMPILE__
+#if !defined(__HIP_DEVICE_COMPILE__) && !defined(NO_OP)
 ON_LOAD {
   define("_C", SCHEMA);
   implement("_C", "scale", KEY);
