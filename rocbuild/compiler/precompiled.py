@@ -89,8 +89,8 @@ class PrecompiledHeaders:
         torch = next((path.removesuffix(base) for path in moved if path.endswith(f"/{base}")), moved[0])
         if not all(path.startswith(torch) or self.surveyor.includes.is_toolchain(path) for path in passed):
             return False
-        if len(files) == len(moved):
-            return own.lines == ordinary.lines
+        if own.lines == ordinary.lines:
+            return True
         together = await self._surveyed(replace(headers, names=(*headers.names, *preamble.includes)))()
         return together is not None and together.lines == ordinary.lines
 

@@ -11,7 +11,7 @@ from rocbuild.base.schema import read_bytes
 from rocbuild.base.text import did_you_mean
 
 MAX_PATCH_BYTES = 16 << 20
-RENAMED = {"warp-mask": "warp-32", "cuda-type-names": "cuda-headers"}
+RENAMED = {"warp-mask": "warp-32", "exllamav2-norm-waves": "warp-32", "cuda-type-names": "cuda-headers"}
 """Stored profiles and patch files name these patches by their earlier ids."""
 _NOT_BY_ID = "--patch takes a file. A bundled patch applies by itself where the source has its fault."
 

@@ -76,7 +76,7 @@ class Store:
 
     def has(self, area: str, name: str) -> bool:
         """Whether the entry exists, and still holds what it was made with."""
-        return seals.is_intact(self.path(area, name))
+        return seals.is_intact(self.path(area, name).resolve())
 
     def ensure(self, area: str, name: str, fill: Callable[[Path], None], progress: Progress = SILENT) -> Path:
         """The entry's folder. If need be, `fill` writes it under another name, once among all comers."""

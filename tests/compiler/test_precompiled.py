@@ -83,7 +83,9 @@ def test_a_source_that_the_header_would_alter_goes_without(bench, tmp_path_facto
 
 def test_the_header_may_pass_others_of_its_library_that_it_leaves_alone(bench):
     bench.header("torch/other.h", "#pragma once\nconstexpr int other = 5;\n")
-    add_users(bench, "#include <torch/other.h>\n" + ALL + answer("width + other"))
+    bench.header("again.h", "#undef AGAIN\n#define AGAIN 1\n")
+    bench.header("torch/all.h", "#include <again.h>\n" + HEADER)
+    add_users(bench, "#include <again.h>\n#include <torch/other.h>\n" + ALL + answer("width + other"))
     assert (bench.compile().without_header, bench.answer("user0.cpp")) == ([], 6)
 
 

@@ -221,7 +221,7 @@ def test_the_managed_torch_serves_the_imports_of_torch_2_14():
 def test_exllamav2_is_planned_with_its_patches(cli):
     planned = cli("patches", "exllamav2", "--arch", "gfx906", "--toolchain", "managed", "--diff")
     added = [line for line in planned.out.splitlines() if line.startswith("+ ")]
-    assert sum("offset = WARP_SIZE / 2" in line for line in added) == 2
+    assert sum("offset = 32 / 2" in line for line in added) == 2
     assert sum("if (clear) cudaMemsetAsync(c, 0," in line for line in added) == 1
     assert planned.out.count("-    if (clear && blockIdx.z == 0)") == 2
 
