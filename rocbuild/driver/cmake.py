@@ -145,7 +145,8 @@ class CMakeBuild(NativeBuild):
         for name, variable in _FLAG_VARIABLES.items():  # The user's flags add to the toolchain's.
             given = [each for each in arguments if re.match(rf"-D{name}(:\w+)?=", each)]
             own = (plan.env.get(variable, ""), *(each.partition("=")[2] for each in given[-1:]))
-            settings[name] = " ".join([str(settings[name]), *filter(None, own)])
+            # CMake would take the quotes off a value that begins and ends with one.
+            settings[name] = " ".join(["", str(settings[name]), *filter(None, own)])
             arguments = [each for each in arguments if each not in given]
         return [*(f"-D{name}={value}" for name, value in settings.items()), *arguments]
 
