@@ -34,6 +34,7 @@ VARIABLES = {
     "ROCBUILD_DATA_DIR": "A folder whose files replace those of the same name in `rocbuild/data`.",
     "ROCBUILD_DEBIAN_MIRROR": "The URL of a Debian archive, in place of apt's sources.",
     "ROCBUILD_DEBIAN_SNAPSHOT": "The URL for a package that the mirrors lack, with `{sha1}` and `{name}`.",
+    "ROCBUILD_ENGINE_PREFIX": "Set by `serve`: how the engine's variables begin, for the server's guard.",
     "ROCBUILD_NO_HEARTBEAT": "Set to 1, a step that is silent for two seconds shows no sign of life.",
     "ROCBUILD_NO_TRACE": "Set to 1, build scripts do not run under strace, so no finished wheel is reused.",
     "ROCBUILD_OFFLINE": "Set to 1, it acts as `--offline`.",

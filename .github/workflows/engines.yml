@@ -16,7 +16,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [tests/compiler, --ignore=tests/compiler] # together they can outlast a job's six hours
+        part: # together they can outlast a job's six hours
+          - tests/compiler
+          - tests/driver
+          - --ignore=tests/compiler --ignore=tests/driver
     steps:
       - &check-out
         uses: actions/checkout@v6
@@ -29,7 +32,7 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - env:
           PART: ${{ matrix.part }}
-        run: bin/test -m engine --durations 0 "$PART"
+        run: xargs bin/test -m engine --durations 0 <<< "$PART"
 
   releases:
     runs-on: ubuntu-24.04
