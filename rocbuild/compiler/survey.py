@@ -22,7 +22,7 @@ _AREA = "surveys"
 _ON_DEVICE = re.compile(rb"__attribute__\(\((?:device|constant|managed)\)\)")
 _ATTRIBUTE = re.compile(rb"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)|\[\[.*?\]\]")
 _FUNCTION = re.compile(rb"[^;=({\[]*(?:\boperator\b|\((?!\s*[*&\d]))")
-_CONSTANT = re.compile(rb"[^;=(*&]*\bconst(?:expr)?\b[^;=(*&]*[;=]")
+_CONSTANT = re.compile(rb"[^;=(*&]*\bconst(?:expr)?\b[^;=(*&]*[;={]")
 
 
 @dataclass(frozen=True)

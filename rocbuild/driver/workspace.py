@@ -34,7 +34,10 @@ class Workspace:
     progress: Progress
     inputs: Inputs = field(init=False)
     """Of what has run here since it was last cleared."""
-    strace: Path | None = field(init=False)
+    strace: Path | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = Inputs(self.store)
 
     @property
     def settings(self) -> dict[str, str]:

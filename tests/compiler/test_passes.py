@@ -45,9 +45,11 @@ def test_an_added_arch_compiles_alone_and_the_object_is_that_of_an_ordinary_comp
 @pytest.mark.parametrize("rocm", [(), ("7.2", "2.13.0")], ids=["ROCm 6", "ROCm 7"])
 def test_an_edit_that_only_the_device_pass_sees_reaches_the_object(tmp_path, rocm):
     bench = Bench(tmp_path, rocm=rocm)
+    bench.header("torch/all.h", "#pragma once\n#include <hip/hip_runtime.h>\n")  # with its device constants
     add_kernel(bench, "gfx906")
     bench.unit("other.hip", ALL, archs=["gfx906"])
-    assert bench.compile().precompiled_headers == 2
+    tally = bench.compile()
+    assert (tally.precompiled_headers, tally.without_header) == (2, [])
     assert bench.compile().cached == 4
     before = code(bench)
     add_kernel(bench, "gfx906", step=77)

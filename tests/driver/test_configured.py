@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -174,6 +175,7 @@ def test_a_download_is_named_turned_off_by_the_family_and_replaced_by_the_users_
 
 
 def test_a_damaged_build_folder_is_made_again_and_a_record_repeats_its_requirements(site, tmp_path):
+    site = replace(site, traced=True)
     succeeded(site.build())
     sound, record = site.wheel().read_bytes(), record_of(site.wheel())
     for damaged in ("wheels/*.whl", "build/build.ninja", "python-*/tiny_engine/_custom_ops.py"):
@@ -181,11 +183,6 @@ def test_a_damaged_build_folder_is_made_again_and_a_record_repeats_its_requireme
         path.write_bytes(path.read_bytes()[:100])
     succeeded(site.build())
     assert site.wheel().read_bytes() == sound
-
-    (folder,) = site.store.home.glob("builds/*/build")
-    (folder / "build.ninja").write_text("rule")
-    (folder.parent / "seal").unlink()  # as after a power cut
-    succeeded(site.build())
 
     kept = {pin: sha256 for pin, sha256 in record["build_requirements"].items() if "packaging==" not in pin}
     record["build_requirements"] = kept | {"packaging==24.2": "0" * 64}

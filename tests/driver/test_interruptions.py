@@ -21,13 +21,13 @@ from rocbuild.cli import main
 gates = sys.argv.pop(1)
 marks = {
     "patch": lambda event, path: event == "open" and path.endswith("/source/csrc/ops.h"),
-    "package": lambda event, path: event == "open" and path.endswith("/wheel-0/pyproject.toml"),
+    "package": lambda event, path: event == "os.mkdir" and path.endswith("/wheels"),
     "verify": lambda event, path: event == "open" and "/wheels/" in path and path.endswith(".whl"),
     "deliver": lambda event, path: event == "os.link",
 }
 
 def hook(event, arguments):
-    for stage, is_reached in marks.items() if event in ("open", "os.link") else ():
+    for stage, is_reached in marks.items() if event in ("open", "os.link", "os.mkdir") else ():
         if is_reached(event, str(arguments[0])):
             with open(f"{gates}/{stage}") as gate:
                 gate.read()

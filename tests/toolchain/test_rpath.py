@@ -2,9 +2,11 @@
 
 import pytest
 
+from rocbuild.base.progress import SILENT
 from rocbuild.binary import read_linkage
 from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.workspace import Workspace
+from rocbuild.store import Store
 from tests.toolchains import clang
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
@@ -27,7 +29,7 @@ def test_only_paths_below_origin_stay(tmp_path, tag, linked, kept):
     assert made.ok, made.output
     before = read_linkage(library)
 
-    strip_outside_rpaths(tmp_path / "build", Workspace(tmp_path, tmp_path, {}))
+    strip_outside_rpaths(tmp_path / "build", Workspace(tmp_path, Store(tmp_path), {}, SILENT))
 
     after = read_linkage(library)
     assert (before.rpaths, after.rpaths) == (tuple(linked.split(":")), kept)
