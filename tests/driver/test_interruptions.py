@@ -109,7 +109,7 @@ def test_builds_at_once_and_a_prune_among_them(site, gates, tmp_path):
 
     first, same = succeeded(finish(first)), succeeded(finish(same))
     assert waited
-    assert "up to date" in same.out
+    assert "(0 compiles" in same.out  # not reused whole: the gate that the first one read has changed
     assert listing(site.dist) == [site.wheel().name]
     succeeded(unrelated)
     assert other.wheel().read_bytes() == reference().content
