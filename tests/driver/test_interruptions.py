@@ -15,6 +15,7 @@ pytestmark = REAL_BUILDS
 
 # rocbuild itself, reading the stage's gate whenever it is about to do what marks that stage.
 GATED = """
+import select
 import sys
 from rocbuild.cli import main
 
@@ -30,7 +31,9 @@ def hook(event, arguments):
     for stage, is_reached in marks.items() if event in ("open", "os.link", "os.mkdir") else ():
         if is_reached(event, str(arguments[0])):
             with open(f"{gates}/{stage}") as gate:
-                gate.read()
+                # A signal that came just before a blocking read would wait for its end.
+                while not select.select([gate], [], [], 0.05)[0]:
+                    pass
 
 sys.addaudithook(hook)
 main()
