@@ -75,7 +75,7 @@ def test_a_wheel_is_unchecked_without_an_emulator_and_passes_once_with_one(tmp_p
 
     verdict = succeeded(site.build(*options)).json["repairs"]
     assert (verdict["status"], verdict["patches"]) == ("passed", ["repair"])
-    assert verdict["passed"] == ["_C::silu_and_mul"]
+    assert verdict["passed"] == ["_C::silu_and_mul", "_C::soft_cap"]
     assert json.loads(site.wheel().with_suffix(".selftest.json").read_text())["status"] == "passed"
     with without_emulator():
         assert succeeded(site.build(*options)).json["repairs"] == verdict
