@@ -24,7 +24,7 @@ from benchmarks.schedule import Schedule
 from benchmarks.turns import Timed, take_turns
 from rocbuild.base.progress import SILENT
 from rocbuild.binary import read_library
-from rocbuild.driver.python_part import build_requirements
+from rocbuild.driver.pure_wheel import build_requirements
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from rocbuild.store import Store

@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from rocbuild.advice.models import Question, check_model
-from tests.advice.models.setups import SETUPS, config_of
+from rocbuild.engines.vllm.check import Question, check_model
+from tests.models.setups import SETUPS, config_of
 
 
 def verdict(setup, folder):

@@ -15,14 +15,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from rocbuild.base.errors import RocbuildError
-from rocbuild.base.findings import Finding
 from rocbuild.base.schema import Model
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.record import RECORD_NAME, BuildRecord
 from rocbuild.cli import output
 from rocbuild.cli.application import COMMANDS, function_of, load_command
+from rocbuild.errors import RocbuildError
 from rocbuild.explain.kinds import kinds
+from rocbuild.findings import Finding
 from rocbuild.patching.model import Patch
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import errors_name
 from rocbuild.base.text import redact
+from rocbuild.errors import UnavailableError
 
 Command = Sequence[str | Path]
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.text import decode, did_you_mean
+from rocbuild.errors import InputError
 
 MAX_FILE_BYTES = 4 << 20
 _MAX_PROBLEMS = 10

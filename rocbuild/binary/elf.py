@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 
 MAGIC = b"\x7fELF"
 X86_64, AMDGPU = 62, 224

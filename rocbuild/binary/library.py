@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from rocbuild.binary.bundles import SPIRV, Bundle, CodeObject, read_bundles
+from rocbuild.binary.corruption import check_sound
 from rocbuild.binary.elf import Elf, open_library
 from rocbuild.binary.linkage import Linkage, linkage_of
 from rocbuild.binary.ops import Op, collect_ops, redefined_ops
-from rocbuild.binary.soundness import check_sound
 from rocbuild.binary.targets import runs_on
 
 _CUDA_LIBRARIES = ("libcudart.so", "libcuda.so", "libc10_cuda.so", "libtorch_cuda.so")

@@ -8,11 +8,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, OneOrMany, read_toml, validate
 from rocbuild.base.text import did_you_mean
 from rocbuild.base.versions import Specifier
+from rocbuild.errors import InputError
 
 MAX_LIST_LENGTH = 2000
 

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from rocbuild.base import schema
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model
+from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 
 AREA = "toolchains"

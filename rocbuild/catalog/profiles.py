@@ -9,12 +9,12 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.resources import bundled, data_file, profile_names
 from rocbuild.base.schema import read_toml, validate
 from rocbuild.base.text import did_you_mean
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.profile import Layer, Profile
+from rocbuild.errors import InputError
 
 MAX_PARENTS = 32
 

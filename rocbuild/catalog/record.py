@@ -4,8 +4,8 @@ import json
 import shlex
 from typing import Literal
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.schema import Model, validate
+from rocbuild.errors import InputError
 
 RECORD_NAME = "rocbuild.json"
 """The record's name, somewhere below the wheel's `.dist-info` folder."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from rocbuild.base import schema
-from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
 from rocbuild.catalog import pairs
@@ -15,6 +14,7 @@ from rocbuild.catalog.arches import gpu, processor
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.pins import Package
 from rocbuild.catalog.profile import BuildSettings
+from rocbuild.findings import Finding
 
 Evidence = Literal["checked", "reported", "untried"]
 """Checked by this project without a card, reported by users of the card, or neither."""
@@ -53,7 +53,7 @@ class RocblasKernels(schema.Model):
     package: Package
 
 
-class Runtime(schema.Model):
+class RuntimePackages(schema.Model):
     """For an engine that has no torch to bring ROCm's libraries."""
 
     version: VersionText
@@ -74,7 +74,7 @@ class StackTable(schema.Model):
     tritons: tuple[str, ...]
     stock_triton: StockTriton
     rocblas: dict[VersionText, RocblasKernels]
-    runtimes: dict[VersionText, Runtime] = {}
+    runtimes: dict[VersionText, RuntimePackages] = {}
     amdsmi: Amdsmi
 
 

@@ -13,7 +13,10 @@ from typing import NoReturn
 
 import typer
 
-from rocbuild.base.errors import (
+from rocbuild.cli import output, streams
+from rocbuild.cli.application import application
+from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.errors import (
     InputError,
     InternalError,
     ReaderGoneError,
@@ -21,9 +24,6 @@ from rocbuild.base.errors import (
     StoppedError,
     UnavailableError,
 )
-from rocbuild.cli import output, streams
-from rocbuild.cli.application import application
-from rocbuild.cli.silence import heartbeat
 
 
 def main() -> NoReturn:

@@ -12,11 +12,11 @@ from typer.core import TyperGroup
 from typer.main import get_command
 
 from rocbuild import __version__
-from rocbuild.base.errors import InputError
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import did_you_mean
 from rocbuild.cli import output
-from rocbuild.cli.silence import heartbeat
+from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.errors import InputError
 
 if TYPE_CHECKING:
     from typer._click import Command, Context

@@ -10,8 +10,6 @@ from typing import Annotated
 
 from typer import Option
 
-from rocbuild.base.errors import CheckError, InputError, RocbuildError, UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
@@ -19,9 +17,11 @@ from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import on_github, reporting
 from rocbuild.cli.selftest import report_fields, selftest_build
 from rocbuild.cli.summary import show_summary
-from rocbuild.deploy import existing
+from rocbuild.deploy import existing_environment
 from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
+from rocbuild.errors import CheckError, InputError, RocbuildError, UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.plan.model import Plan, Request
 from rocbuild.publish import github
 from rocbuild.store import Store
@@ -116,11 +116,11 @@ def _run(request: Request, options: Options, store: Store, install: bool) -> Out
     with store.in_use(), reporting() as progress:
         plan = announce_plan(request, store, progress)
         if install:
-            existing.check_target(plan.toolchain)
+            existing_environment.check_target(plan.toolchain)
         outcome = build(request, plan, options, store, progress)
         if not install:
             return outcome
-        report = existing.install(outcome.wheels, outcome.plan, progress)
+        report = existing_environment.install(outcome.wheels, outcome.plan, progress)
         if not report.ok:
             raise CheckError("The installed engine failed verification.", findings=report.findings)
         return replace(outcome, report=report)

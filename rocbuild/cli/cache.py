@@ -8,13 +8,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.cli import output
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.store import Store
 from rocbuild.store.cache import CACHE_FORMAT
+from rocbuild.store.pruning import Entry, Pruned, entries, prune
 from rocbuild.store.units import format_size, parse_age, parse_size
-from rocbuild.store.upkeep import Entry, Pruned, entries, prune
 
 _DEFAULT_AGE = "30d"
 _BUSY = Finding(

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.advice.models import Answer, Question, check_model
-from rocbuild.advice.models.target import GIB
-from rocbuild.base.errors import CheckError
 from rocbuild.cli import output
+from rocbuild.engines.vllm.check import Answer, Question, check_model
+from rocbuild.engines.vllm.target import GIB
+from rocbuild.errors import CheckError
 
 _VERDICTS = {
     "ok": "the engine's source takes it, and no known fault applies",

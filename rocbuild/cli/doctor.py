@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from rocbuild.advice.doctor import Diagnosis, Survey, examine, survey_machine, survey_report
-from rocbuild.base.errors import CheckError, InputError
 from rocbuild.base.text import count
 from rocbuild.cli import output
-from rocbuild.cli.silence import heartbeat
+from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.doctor import Diagnosis, Survey, examine, survey_machine, survey_report
+from rocbuild.errors import CheckError, InputError
 from rocbuild.host.cards import Card
 from rocbuild.host.machine import GB
 from rocbuild.host.python import TorchFacts

@@ -5,10 +5,10 @@ import sys
 
 import typer
 
-from rocbuild.base.findings import Finding
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.options import build_options
-from rocbuild.cli.silence import heartbeat
+from rocbuild.findings import Finding
 from rocbuild.plan.exports import shell_lines, shell_variables
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request

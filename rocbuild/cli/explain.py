@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rocbuild.cli import output
-from rocbuild.cli.silence import heartbeat
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.explain import explain_file, explain_stream
 
 

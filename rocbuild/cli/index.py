@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.base.errors import InputError
 from rocbuild.cli import output
+from rocbuild.errors import InputError
 from rocbuild.publish.site import write_site
 
 

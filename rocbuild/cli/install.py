@@ -13,7 +13,6 @@ from typing import Annotated
 from packaging.utils import canonicalize_name
 from typer import Option
 
-from rocbuild.base.errors import InputError, RocbuildError
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import count
 from rocbuild.catalog.arches import parse_archs
@@ -30,6 +29,7 @@ from rocbuild.deploy.engine import Engine, find_wheels, read_engine
 from rocbuild.deploy.environment import Installed, Options
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
+from rocbuild.errors import InputError, RocbuildError
 from rocbuild.host.cards import find_cards, native_archs
 from rocbuild.plan.model import Request
 from rocbuild.store import Store

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rocbuild.base.errors import InputError
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_arch
+from rocbuild.errors import InputError
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
 from rocbuild.publish.matrix import job_matrices

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.base.errors import RocbuildError
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import printable, redact
-from rocbuild.cli.silence import heartbeat
+from rocbuild.cli.heartbeat import heartbeat
+from rocbuild.errors import RocbuildError
+from rocbuild.findings import Finding
 
 SCHEMA = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

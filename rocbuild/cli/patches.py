@@ -9,8 +9,8 @@ import typer
 
 from rocbuild.base.text import count
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.options import build_options
-from rocbuild.cli.silence import heartbeat
 from rocbuild.patching import PatchSet
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request

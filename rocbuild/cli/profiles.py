@@ -5,11 +5,11 @@ from typing import Annotated
 import tomli_w
 import typer
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_profile
+from rocbuild.errors import InputError
 
 
 def command(

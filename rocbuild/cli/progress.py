@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rocbuild.base.progress import Progress
 from rocbuild.base.text import printable
 from rocbuild.cli import output
-from rocbuild.cli.silence import heartbeat
+from rocbuild.cli.heartbeat import heartbeat
 
 if TYPE_CHECKING:
     import rich.progress

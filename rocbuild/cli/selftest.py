@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.base.errors import CheckError, InputError, UnavailableError
-from rocbuild.base.findings import has_errors
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.cli import output
+from rocbuild.errors import CheckError, InputError, UnavailableError
+from rocbuild.findings import has_errors
 from rocbuild.host.python import probe_python
 from rocbuild.plan.model import Plan
 from rocbuild.selftest import DEFAULT_TIMEOUT, EMULATED_TIMEOUT, Outcome, Report, emulate, selftest

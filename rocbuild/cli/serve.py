@@ -13,14 +13,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rocbuild.base import process
-from rocbuild.base.errors import CheckError, InputError
 from rocbuild.base.text import redact_variables
 from rocbuild.cli import output
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
-from rocbuild.cli.silence import heartbeat
 from rocbuild.deploy.serve import Launch, Request, holding, prepare
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.emulator.host import journal
+from rocbuild.errors import CheckError, InputError
 from rocbuild.store import Store
 
 _COLUMN = 48

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-from rocbuild.base.errors import InputError, ReaderGoneError, UnavailableError
+from rocbuild.errors import InputError, ReaderGoneError, UnavailableError
 
 
 def guard() -> None:

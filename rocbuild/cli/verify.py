@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from rocbuild.base.errors import CheckError, InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
 from rocbuild.binary import Library
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import output
+from rocbuild.errors import CheckError, InputError
+from rocbuild.findings import Finding
 from rocbuild.host.cards import find_cards, native_archs
 from rocbuild.verify import Difference, Report, compare, verify
 from rocbuild.verify.wording import some, some_symbols

@@ -14,8 +14,8 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.binary.names import dtype_of
 from rocbuild.compiler.cache import CompileCache, Recipe
-from rocbuild.compiler.parts import Module, has_functions, part_count
-from rocbuild.compiler.slots import Job
+from rocbuild.compiler.codegen_units import Module, has_functions, part_count
+from rocbuild.compiler.scheduler import Job
 from rocbuild.compiler.timeline import together
 from rocbuild.compiler.unit import Unit
 from rocbuild.store import sha256_of

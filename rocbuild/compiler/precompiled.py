@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from rocbuild.base import process
+from rocbuild.compiler.common_headers import SharedHeaders, assign_headers, defined_by
+from rocbuild.compiler.header_effects import Headers, Survey, Surveyor
 from rocbuild.compiler.includes import Frontend
 from rocbuild.compiler.preamble import Outline, Preamble
 from rocbuild.compiler.precompiler import PrecompileError, Precompiler
-from rocbuild.compiler.sharing import SharedHeaders, assign_headers, defined_by
-from rocbuild.compiler.slots import Job
-from rocbuild.compiler.survey import Headers, Survey, Surveyor
+from rocbuild.compiler.scheduler import Job
 from rocbuild.compiler.timeline import fork
 from rocbuild.compiler.unit import Pass, Unit
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.compiler.deferred_checks import forget_deferred_checks
-from rocbuild.compiler.slots import ran_out_of_memory
-from rocbuild.compiler.survey import Headers
+from rocbuild.compiler.header_effects import Headers
+from rocbuild.compiler.scheduler import ran_out_of_memory
 from rocbuild.store import Store
 
 AREA = "precompiled"

@@ -14,12 +14,12 @@ from rocbuild.base.progress import Progress
 from rocbuild.compiler import bundle, codegen
 from rocbuild.compiler.cache import CompileCache, Recipe
 from rocbuild.compiler.depfile import read_depfile
+from rocbuild.compiler.header_effects import Surveyor
 from rocbuild.compiler.includes import Frontend, Includes
 from rocbuild.compiler.preamble import Outliner
 from rocbuild.compiler.precompiled import PrecompiledHeaders
 from rocbuild.compiler.precompiler import Precompiler
-from rocbuild.compiler.slots import Job, Slots, ran_out_of_memory
-from rocbuild.compiler.survey import Surveyor
+from rocbuild.compiler.scheduler import Job, Slots, ran_out_of_memory
 from rocbuild.compiler.timeline import Timeline, fork, together
 from rocbuild.compiler.unit import Pass, Unit
 from rocbuild.store import sha256_of

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import platformdirs
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import atomic_write
 from rocbuild.base.resources import own_code
 from rocbuild.base.text import redact_variables
@@ -20,6 +19,7 @@ from rocbuild.deploy.site.rocbuild_guard.policy import (
     Policy,
 )
 from rocbuild.deploy.site.rocbuild_guard.spelling import option_of, without_secrets
+from rocbuild.errors import InputError
 
 SITE = Path(site.__file__).parent
 GUARD = SITE / "rocbuild_guard"

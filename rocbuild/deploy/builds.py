@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rocbuild.base.errors import CheckError
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
-from rocbuild.deploy.earlier import Earlier
 from rocbuild.deploy.engine import Engine, read_engine
 from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
 from rocbuild.deploy.folder import Folder
-from rocbuild.deploy.next_stack import is_unserved, next_stack
-from rocbuild.deploy.supplies import require_runtime
+from rocbuild.deploy.previous_install import Earlier
+from rocbuild.deploy.stack_fallback import is_unserved, next_stack
 from rocbuild.deploy.torch_archs import LACKING
 from rocbuild.deploy.torch_index import for_rocm
+from rocbuild.deploy.torch_requirements import require_runtime
 from rocbuild.driver import build
+from rocbuild.errors import CheckError
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.engine import Engine, read_engine
 from rocbuild.deploy.lock import Added, Lock
+from rocbuild.errors import InputError
 from rocbuild.plan.model import Plan
 
 

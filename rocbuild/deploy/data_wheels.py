@@ -6,16 +6,16 @@ from functools import partial
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
 from rocbuild.binary.elf import Elf, Span, Tag
 from rocbuild.catalog.pins import AREA, Package, entry_name
-from rocbuild.catalog.stack import Amdsmi, RocblasKernels, Runtime, Stack, table
+from rocbuild.catalog.stack import Amdsmi, RocblasKernels, RuntimePackages, Stack, table
 from rocbuild.deploy.older_glibc import PLATFORM, Patchelf, for_older_glibc, without_link
-from rocbuild.deploy.wheel_files import pack
+from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 from rocbuild.toolchain.packages import contents, ensure_tool
+from rocbuild.wheels.writing import pack
 
 _RECIPE = "2"
 """Raise this when the wheels' content changes, so that caches are filled again."""
@@ -78,7 +78,7 @@ def _write_kernels(folder: Path, kernels: RocblasKernels, arch: str, found: File
 
 
 def _runtime(
-    runtime: Runtime,
+    runtime: RuntimePackages,
     kernels: RocblasKernels,
     cards: Sequence[str],
     beside: str,

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rocbuild.advice.doctor.override import OVERRIDE, forced_arch
-from rocbuild.base.errors import CheckError
 from rocbuild.catalog.arches import known_gpus, override_for
 from rocbuild.deploy.settings import Setting
+from rocbuild.doctor.override import OVERRIDE, forced_arch
+from rocbuild.errors import CheckError
 from rocbuild.host.cards import Card
 
 _VISIBLE = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")

@@ -3,18 +3,18 @@
 import os
 from dataclasses import replace
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
-from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Part, Stack
-from rocbuild.deploy.supplies import Supplies, find_supplies
+from rocbuild.deploy.torch_requirements import Supplies, find_supplies
 from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
 from rocbuild.emulator.host.cpu_torch import cpu_index
 from rocbuild.emulator.runtime import ARCHS
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.host.python import PythonFacts
 from rocbuild.store import Store
+from rocbuild.wheels.distribution import Distribution, metadata_folders
 
 
 def emulated_supplies(

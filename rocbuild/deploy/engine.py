@@ -10,13 +10,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError
-from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import BuildSettings, InstallSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.errors import InputError
 from rocbuild.verify.wheels import check_archive
+from rocbuild.wheels.distribution import Distribution
 
 
 @dataclass(frozen=True)

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from rocbuild.base.errors import CheckError, InputError
 from rocbuild.base.files import atomic_write
-from rocbuild.base.findings import Finding, has_errors, worst_first
 from rocbuild.base.progress import Progress
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.catalog.stack import Stack, table
-from rocbuild.deploy import lending, torch_index, users_files, users_packages, uv
-from rocbuild.deploy.earlier import Earlier
+from rocbuild.deploy import bundled_tools, torch_index, users_files, users_packages, uv
+from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
+from rocbuild.deploy.disk_space import require_room, size_beside_torch
 from rocbuild.deploy.emulated import emulated_supplies
 from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.inventory import Inventory
-from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.lock import Added, Lock, today
-from rocbuild.deploy.proof import Proof, prove
+from rocbuild.deploy.previous_install import Earlier
 from rocbuild.deploy.resolution import Wanted, release_date, resolve, with_fresh_links
-from rocbuild.deploy.room import require_room, size_beside_torch
-from rocbuild.deploy.supplies import Supplies, find_supplies, runtime_supplies, stack_of
+from rocbuild.deploy.smoke_test import Proof, prove
+from rocbuild.deploy.torch_requirements import Supplies, find_supplies, runtime_supplies, stack_of
 from rocbuild.deploy.venv import Venv, as_published
+from rocbuild.errors import CheckError, InputError
+from rocbuild.findings import Finding, has_errors, worst_first
 from rocbuild.host.python import probe_python
 from rocbuild.index import Index
 from rocbuild.store import Store
@@ -114,7 +114,7 @@ class _Install:
         self.earlier = Earlier(folder, options.without)
         self.stack = stack_of(engine.record, engine.needs)
         self.pythons = engine.python & (self.stack.pair.python if self.stack.pair else "")
-        self.has_compiler = options.lock_only or not self.stack.torch or lending.has_compiler(scratch)
+        self.has_compiler = options.lock_only or not self.stack.torch or bundled_tools.has_compiler(scratch)
         self.uses_mirror = bool(self.stack.torch) and not options.emulate
         self.mirror = (
             _mirror(self.stack, options, self.earlier) if self.uses_mirror else self.earlier.mirror()
@@ -216,15 +216,15 @@ class _Install:
         store, progress, rocm = self.store, self.progress, self.engine.record.toolchain.rocm
         python = base.python
         if base.lent:
-            python = lending.lend_python(base.series, path / LENT_PYTHON, store, progress)
+            python = bundled_tools.lend_python(base.series, path / LENT_PYTHON, store, progress)
         if not self.has_compiler:
             progress.note("Lending the managed compiler to Triton: this machine has none that works")
-            lending.lend_compiler(rocm, path / LENT_COMPILER, store, progress)
+            bundled_tools.lend_compiler(rocm, path / LENT_COMPILER, store, progress)
         venv, old = Venv(path, python, self.uv), self.earlier.inventory
         misrecorded = venv.fill(lock, old.own.items() if old else (), progress)
         venv.finish(supplies.variables)
         inventory = Inventory(path)
-        lending.lend_libatomic(inventory.site / "torch/lib", store, progress)
+        bundled_tools.lend_libatomic(inventory.site / "torch/lib", store, progress)
         inventory.write_own_record({each.path: each.found for each in misrecorded})
         return as_published(misrecorded)
 

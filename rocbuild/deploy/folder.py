@@ -15,10 +15,10 @@ from pathlib import Path
 
 import tomli_w
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import atomic_write, errors_name, flock, remove, sha256_of
 from rocbuild.base.progress import Progress
 from rocbuild.base.schema import Model, load
+from rocbuild.errors import InputError
 
 MANIFEST = "rocbuild.toml"
 LOCK = "pylock.toml"

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_version
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
-from rocbuild.binary.distribution import Distribution, metadata_folders
+from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.folder import LOCK, MANIFEST
-from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.verify.wording import some
+from rocbuild.wheels.distribution import Distribution, metadata_folders
 
 _OWN_RECORD = "lib/rocbuild.RECORD"
 """Lists, as a package's RECORD does, the files that `install` made and that belong to no package."""

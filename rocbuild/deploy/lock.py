@@ -12,9 +12,9 @@ import tomli_w
 from packaging.pylock import Pylock, PylockValidationError
 
 from rocbuild.base import schema
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import sha256_of
-from rocbuild.base.findings import Finding
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.store.urls import Secrets, without_credentials
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.binary.elf import Elf, SectionType, Span
 from rocbuild.binary.linkage import read_linkage
+from rocbuild.errors import UnavailableError
 
 PLATFORM = "manylinux_2_34_x86_64"
 

@@ -4,9 +4,9 @@ import math
 import shlex
 from collections.abc import Mapping
 
-from rocbuild.base.errors import CheckError, InputError
 from rocbuild.deploy.settings import value_of
 from rocbuild.deploy.torch_archs import rocm_for_several_ranks, serves_several_ranks
+from rocbuild.errors import CheckError, InputError
 from rocbuild.host.python import TorchFacts
 
 _SIZES = {

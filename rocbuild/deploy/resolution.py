@@ -13,17 +13,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rocbuild.base import process, schema
-from rocbuild.base.errors import UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog import stack
 from rocbuild.deploy import torch_index, uv
+from rocbuild.deploy.constraints import NO_SOLUTION, Limits
 from rocbuild.deploy.engine import Engine
-from rocbuild.deploy.limits import NO_SOLUTION, Limits
 from rocbuild.deploy.lock import Lock, Origin, today, with_absolute_paths
 from rocbuild.deploy.network_facing import network_facing
-from rocbuild.deploy.supplies import Supplies
+from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.errors import UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.index import Index
 
 _REFUSED = "could not be queried"

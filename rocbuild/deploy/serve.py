@@ -10,11 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.advice.models import Answer, Question, check_model
-from rocbuild.base.errors import CheckError, InputError, UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
-from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, foremost, load_profile
@@ -32,10 +28,14 @@ from rocbuild.deploy.settings import (
     read_flags,
     variables_of,
 )
-from rocbuild.deploy.supplies import stack_of
+from rocbuild.deploy.torch_requirements import stack_of
+from rocbuild.engines.vllm.check import Answer, Question, check_model
+from rocbuild.errors import CheckError, InputError, UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.host.cards import Card, offered_cards
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.store.units import format_size
+from rocbuild.wheels.distribution import Distribution, metadata_folders
 
 _GGUF = b"GGUF"
 

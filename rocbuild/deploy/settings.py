@@ -8,12 +8,12 @@ from pathlib import Path
 
 import yaml
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.schema import read_text
 from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.profile import Profile, ServeSetting
 from rocbuild.deploy.site.rocbuild_guard.policy import Policy
 from rocbuild.deploy.site.rocbuild_guard.spelling import abbreviates
+from rocbuild.errors import InputError
 
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:[.\w-]*=(.*)|\..*)?", re.DOTALL)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rocbuild.base.findings import Finding
 from rocbuild.base.versions import in_range
 from rocbuild.binary.bundles import bundled_targets
 from rocbuild.binary.elf import FormatError, open_library
@@ -12,6 +11,7 @@ from rocbuild.binary.targets import runs_on
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu, processor
 from rocbuild.catalog.stack import cannot_multiply
+from rocbuild.findings import Finding
 from rocbuild.host.python import TorchFacts
 
 LACKING = "tensile-missing"

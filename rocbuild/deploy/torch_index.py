@@ -12,11 +12,11 @@ import platformdirs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import atomic_write
 from rocbuild.catalog import pairs
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.uv import Uv
+from rocbuild.errors import UnavailableError
 from rocbuild.index.listing import IndexFile, files_of, read_local
 from rocbuild.index.ranges import RangeFile
 from rocbuild.store.settings import Settings

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocbuild.base.files import remove
-from rocbuild.base.findings import Finding
 from rocbuild.deploy.folder import MANIFEST, Folder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.users_packages import irreplaceable, repack
+from rocbuild.findings import Finding
 from rocbuild.verify.wording import some
 
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
-from rocbuild.binary.distribution import Distribution
-from rocbuild.deploy.earlier import Earlier
 from rocbuild.deploy.engine import pythons_of
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
+from rocbuild.deploy.previous_install import Earlier
 from rocbuild.deploy.resolution import is_cuda_only
-from rocbuild.deploy.wheel_files import pack
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
+from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.writing import pack
 
 _INSTALLERS_NOTES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
 _CODE = re.compile(r"(?!(tests?|docs?|examples?)/).*\.(py|so)")

@@ -9,7 +9,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 from rocbuild.store.settings import DEFAULT_INDEX, Settings
 from rocbuild.store.urls import Secrets, local_path
 

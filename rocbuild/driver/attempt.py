@@ -8,7 +8,6 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
-from rocbuild.base.errors import CompileError
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code, replaced_data
 from rocbuild.catalog.record import BuildRecord
@@ -19,21 +18,22 @@ from rocbuild.compiler.precompiler import Precompiler
 from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
+from rocbuild.driver.backend import NativeBuild, NothingNative, unit_macros
 from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.cxx_standard import with_torchs_standard
 from rocbuild.driver.flags import describe, include_folders, mend_flags
 from rocbuild.driver.hipified import original_source, with_generated
-from rocbuild.driver.leaving_out import Absent, Selection
-from rocbuild.driver.native import NativeBuild, NothingNative, unit_macros
-from rocbuild.driver.python_part import python_part
+from rocbuild.driver.partial_build import Absent, Selection
+from rocbuild.driver.pure_wheel import python_part
 from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
-from rocbuild.driver.stand_ins import StandIns
+from rocbuild.driver.stubs import StandIns
 from rocbuild.driver.tracing import Trace, Use
 from rocbuild.driver.wheel import Part, write_wheels
 from rocbuild.driver.workspace import Workspace, digest
+from rocbuild.errors import CompileError
 from rocbuild.fallbacks import add_fallbacks
 from rocbuild.plan.model import Plan
 from rocbuild.project.cpp.directives import Reach

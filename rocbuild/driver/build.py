@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocbuild.base.errors import CheckError, CompileError, InputError, PatchError, UnavailableError
 from rocbuild.base.files import errors_name
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.arches import parse_archs
@@ -16,13 +15,14 @@ from rocbuild.driver.cuda_only import cuda_only_cause, why_needed
 from rocbuild.driver.delivery import check_writable, deliver
 from rocbuild.driver.dropping import CUDA_ONLY, Dropped, Drops, undefined_functions
 from rocbuild.driver.failures import compile_error, is_source_fault, reason
-from rocbuild.driver.finished import recall, remember
 from rocbuild.driver.fixes import Fixer, drop_or_patch
 from rocbuild.driver.hipified import original_source
-from rocbuild.driver.python_part import build_requirements
+from rocbuild.driver.pure_wheel import build_requirements
 from rocbuild.driver.records import check_locked
 from rocbuild.driver.selftest_gate import Verdict, check_repairs
+from rocbuild.driver.wheel_cache import recall, remember
 from rocbuild.driver.workspace import open_workspace
+from rocbuild.errors import CheckError, CompileError, InputError, PatchError, UnavailableError
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store

@@ -11,12 +11,12 @@ from scikit_build_core.file_api.model.codemodel import Target
 from scikit_build_core.file_api.query import stateless_query
 from scikit_build_core.file_api.reply import load_reply_dir
 
-from rocbuild.base.errors import CompileError
 from rocbuild.compiler.unit import Unit, moves_into, parse_unit
 from rocbuild.driver import tools
+from rocbuild.driver.backend import NativeBuild, supplied_folders
 from rocbuild.driver.failures import require
 from rocbuild.driver.hipified import original_source, with_generated
-from rocbuild.driver.native import NativeBuild, supplied_folders
+from rocbuild.errors import CompileError
 from rocbuild.project.paths import leaves_tree
 from rocbuild.store import atomic_write
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.errors import InputError, UnavailableError
 
 _OWN_FILES = Path("/proc/self/fd")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocbuild.base.errors import CompileError
-from rocbuild.base.findings import Finding
 from rocbuild.binary.names import readable
 from rocbuild.driver.cuda_only import why_needed
+from rocbuild.errors import CompileError
+from rocbuild.findings import Finding
 from rocbuild.patching import drop_sources_patch
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import CompileError, RocbuildError, UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.compiler.run import Failure
-from rocbuild.compiler.slots import ran_out_of_memory
+from rocbuild.compiler.scheduler import ran_out_of_memory
+from rocbuild.errors import CompileError, RocbuildError, UnavailableError
 from rocbuild.explain import explain_text, first_error, known_faults
 from rocbuild.explain.kinds import blames_source
+from rocbuild.findings import Finding
 from rocbuild.store.units import format_size
 
 _DISK_FULL = ("No space left on device", "Disk quota exceeded")

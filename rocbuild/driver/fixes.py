@@ -9,12 +9,12 @@ from typing import Literal
 
 from packaging.version import Version
 
-from rocbuild.base.errors import RocbuildError
-from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, Strings, load
 from rocbuild.catalog import pairs
+from rocbuild.errors import RocbuildError
 from rocbuild.fallbacks import replaceable
+from rocbuild.findings import Finding
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request

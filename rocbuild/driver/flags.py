@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, load
 from rocbuild.compiler.unit import Unit
+from rocbuild.findings import Finding
 from rocbuild.patching.compatibility import FOLDER, HIP_FLAGS
 from rocbuild.project.tree import Changes
 

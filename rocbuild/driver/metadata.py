@@ -11,7 +11,7 @@ from packaging.metadata import RawMetadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocbuild.binary.distribution import Distribution
+from rocbuild.wheels.distribution import Distribution
 
 _EXTRA = re.compile(r'(?:;| and) extra == "([^"]+)"$')
 _SCRIPT_TABLES = {"console_scripts": "scripts", "gui_scripts": "gui-scripts"}

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild import __version__
-from rocbuild.base.errors import InputError
 from rocbuild.base.schema import read_text
 from rocbuild.base.text import redact, redact_variables
-from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import (
     BuildRecord,
     RecordedPatch,
@@ -16,9 +14,11 @@ from rocbuild.catalog.record import (
     RecordedToolchain,
     parse_record,
 )
+from rocbuild.errors import InputError
 from rocbuild.fallbacks import replaceable
 from rocbuild.plan.model import Plan, Request
 from rocbuild.toolchain.model import Toolchain
+from rocbuild.wheels.distribution import Distribution
 
 _LATER_KEYS = {"env", "cmake_args", "build_requirements"}
 

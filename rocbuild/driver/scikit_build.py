@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rocbuild.base.errors import InputError
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.failures import require
-from rocbuild.driver.python_part import SCRIPTS
+from rocbuild.driver.pure_wheel import SCRIPTS
+from rocbuild.errors import InputError
 
 _FOR_THIS_CPU = re.compile(r"-m(arch|tune|cpu)=native")
 # The back end installs into a temporary folder that stands for the wheel.

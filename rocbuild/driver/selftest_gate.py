@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from rocbuild.base.errors import CheckError, InputError, UnavailableError
 from rocbuild.base.files import remembered
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
 from rocbuild.driver.workspace import digest
+from rocbuild.errors import CheckError, InputError, UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.plan.model import Plan
 from rocbuild.selftest import Report, emulate
 from rocbuild.store import Store, atomic_write, sha256_of

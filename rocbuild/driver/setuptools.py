@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError
 from rocbuild.base.schema import Model
 from rocbuild.compiler.unit import Unit, moves_into, parse_unit
+from rocbuild.driver.backend import NativeBuild
 from rocbuild.driver.failures import reason, require
-from rocbuild.driver.native import NativeBuild
-from rocbuild.driver.python_part import SCRIPTS
+from rocbuild.driver.pure_wheel import SCRIPTS
+from rocbuild.errors import InputError
 from rocbuild.source import copy_source
 from rocbuild.store import remove
 

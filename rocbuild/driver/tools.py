@@ -4,7 +4,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 
 
 @cache

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 from rocbuild.toolchain.packages import ensure_tool
 

@@ -13,7 +13,6 @@ from packaging.specifiers import SpecifierSet
 
 from rocbuild.base import process
 from rocbuild.binary import Library, read_library
-from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import RECORD_NAME, BuildRecord
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver.failures import require
@@ -21,6 +20,7 @@ from rocbuild.driver.metadata import project_table
 from rocbuild.driver.workspace import EPOCH, Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.verify.baseline import lowest_manylinux
+from rocbuild.wheels.distribution import Distribution
 
 _BUILD_WHEEL = (
     "import sys; from scikit_build_core.build import build_wheel;"

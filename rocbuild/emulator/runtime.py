@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import InternalError, UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import data_file, own_code
 from rocbuild.base.schema import read_toml
 from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.pins import AREA, entry_name, load_pins
+from rocbuild.errors import InternalError, UnavailableError
 from rocbuild.host import files
 from rocbuild.host.machine import probe_machine
 from rocbuild.store import Store
@@ -34,7 +34,7 @@ _FLAGS = (
 
 
 @dataclass(frozen=True)
-class Runtime:
+class EmulatedHip:
     library: Path
     """Has the real library's soname, symbols and symbol versions."""
     rocm_root: Path
@@ -52,7 +52,7 @@ class Runtime:
         }
 
 
-def ensure_runtime(rocm: str, store: Store, progress: Progress) -> Runtime:
+def ensure_runtime(rocm: str, store: Store, progress: Progress) -> EmulatedHip:
     """The stand-in for this ROCm version's `libamdhip64`, compiled for this CPU on first use."""
     root = ensure_rocm(rocm, store, progress)
     line = load_pins().line(rocm)
@@ -65,7 +65,7 @@ def ensure_runtime(rocm: str, store: Store, progress: Progress) -> Runtime:
         _link(root, rocm, sorted(core.glob("*.o")), real, folder)
 
     name = entry_name(f"emulator-rocm{rocm}", line.packages(rocm), core_name)
-    return Runtime(store.ensure(AREA, name, link, progress) / real.name, root)
+    return EmulatedHip(store.ensure(AREA, name, link, progress) / real.name, root)
 
 
 def _cpu_features() -> str:

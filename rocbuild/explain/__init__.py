@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
+from rocbuild.errors import InputError
 from rocbuild.explain.diagnosis import diagnose
 from rocbuild.explain.grammar import grammar
 from rocbuild.explain.reading import check_size, plain_pieces, read_log
 from rocbuild.explain.roots import root_of
 from rocbuild.explain.scanning import blocks
 from rocbuild.explain.structure import FailureReader
+from rocbuild.findings import Finding
 
 
 def explain_text(text: str) -> tuple[Finding, ...]:

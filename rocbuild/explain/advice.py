@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 
-from rocbuild.base.findings import Finding, Severity
 from rocbuild.explain.evidence import Evidence
 from rocbuild.explain.grammar import grammar
 from rocbuild.explain.kinds import kinds
@@ -11,6 +10,7 @@ from rocbuild.explain.roots import Root, components_of, frames_of, is_in_own_sou
 from rocbuild.explain.scanning import Hit, shown
 from rocbuild.explain.signatures import Case, Signature, any_of, faults
 from rocbuild.explain.structure import Failure
+from rocbuild.findings import Finding, Severity
 
 _UNEXPLAINED = ("unrecognised", "crashed", "gpu-fault", "hung", "garbled-output")
 _INSTALLED = re.compile(r"\S*/(?:site|dist)-packages/")

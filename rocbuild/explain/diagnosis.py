@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from rocbuild.base.findings import Finding, has_errors, worst_first
 from rocbuild.explain.advice import known_fault, unexplained
 from rocbuild.explain.evidence import Evidence, Match, gather, hit_of
 from rocbuild.explain.kinds import kinds
 from rocbuild.explain.roots import Root, components_of
 from rocbuild.explain.signatures import FAILURE, faults
+from rocbuild.findings import Finding, has_errors, worst_first
 
 
 def diagnose(pieces: Iterable[str]) -> tuple[Finding, ...]:

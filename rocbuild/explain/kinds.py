@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-from rocbuild.base.findings import Finding
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, Strings, load
+from rocbuild.findings import Finding
 
 Blame = Literal["source", "toolchain", "machine", "install", "model", "input", "unknown"]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO, cast
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 
 MAX_LOG_BYTES = 1 << 30
 PIECE = 1 << 20

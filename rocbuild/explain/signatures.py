@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from rocbuild.base.findings import Severity
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, Strings, load
 from rocbuild.explain.kinds import kinds
+from rocbuild.findings import Severity
 
 # A space, or something in which a space must stay: an escape, a class, a look-behind, a repeated space.
 _SPACE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<[=!][^)]*\)| [?*+{]| ")

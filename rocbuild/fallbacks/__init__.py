@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rocbuild.base.errors import CheckError
+from rocbuild.errors import CheckError
 from rocbuild.fallbacks.signatures import understood
 
 MODULE_NAME = "_rocbuild_fallbacks"

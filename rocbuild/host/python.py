@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Literal
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError
 from rocbuild.base.versions import parse_version, series
-from rocbuild.binary.distribution import metadata_folders
+from rocbuild.errors import InputError
 from rocbuild.host import files
+from rocbuild.wheels.distribution import metadata_folders
 
 _MARK = "rocbuild-probe:"
 _PROBE = f"""

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.index.listing import IndexFile, Link, files_of, read_local
 from rocbuild.index.ranges import RangeFile, Wheel
 from rocbuild.store import Store, sha256_of

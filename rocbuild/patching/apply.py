@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocbuild.base.errors import InputError, PatchError
-from rocbuild.base.findings import Finding
 from rocbuild.base.schema import parse_toml, validate
 from rocbuild.base.text import decode
+from rocbuild.errors import InputError, PatchError
+from rocbuild.findings import Finding
 from rocbuild.patching import diffs
 from rocbuild.patching.catalogue import RENAMED, PatchFile
 from rocbuild.patching.conditions import judge

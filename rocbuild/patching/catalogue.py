@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.resources import bundled
 from rocbuild.base.schema import read_bytes
 from rocbuild.base.text import did_you_mean
+from rocbuild.errors import InputError
 
 MAX_PATCH_BYTES = 16 << 20
 RENAMED = {"warp-mask": "warp-32", "exllamav2-norm-waves": "warp-32", "cuda-type-names": "cuda-headers"}

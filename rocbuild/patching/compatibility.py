@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.base.errors import PatchError
 from rocbuild.base.text import did_you_mean
+from rocbuild.errors import PatchError
 from rocbuild.patching.workspace import Workspace
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.directives import Reach

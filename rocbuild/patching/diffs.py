@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError, PatchError
 from rocbuild.base.files import atomic_write
 from rocbuild.base.text import decode
+from rocbuild.errors import InputError, PatchError
 from rocbuild.project.paths import leaves_tree
 from rocbuild.project.tree import Tree
 

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.schema import Model, Strings
 from rocbuild.base.versions import Specifier
 from rocbuild.catalog.arches import parse_archs
+from rocbuild.errors import InputError
 from rocbuild.project.paths import leaves_tree
 
 _ARCH_GLOB = re.compile(r"(?i)(?<![^\s,;])(?:g[\w:+-]*)?[*?\[][^\s,;]*")

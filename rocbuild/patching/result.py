@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from rocbuild.base.findings import Finding
+from rocbuild.findings import Finding
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from rocbuild.base.findings import Finding
 from rocbuild.catalog.arches import gpu
+from rocbuild.findings import Finding
 from rocbuild.project.build import Build, cmake_files
 from rocbuild.project.cmake import place
 from rocbuild.project.layout import Layout

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from rocbuild.base import schema
-from rocbuild.base.errors import InputError
 from rocbuild.base.resources import data_file
 from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import overridden
+from rocbuild.errors import InputError
 from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
 from rocbuild.plan.model import ARCHS, ToolchainChoice
 from rocbuild.project.cpp.directives import Reach

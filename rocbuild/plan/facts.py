@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from rocbuild.base.findings import Finding
 from rocbuild.catalog.profile import Profile
+from rocbuild.findings import Finding
 from rocbuild.host.cards import Card
 from rocbuild.host.machine import Machine
 from rocbuild.host.python import PythonFacts

@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rocbuild.base.errors import InputError, UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.catalog import pairs
 from rocbuild.catalog.pins import load_pins, managed_rocm_root
@@ -20,6 +18,8 @@ from rocbuild.catalog.profiles import (
     profile_for_distribution,
     split_patches,
 )
+from rocbuild.errors import InputError, UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.host.cards import find_cards
 from rocbuild.host.machine import probe_machine
 from rocbuild.host.python import probe_python
@@ -33,7 +33,7 @@ from rocbuild.plan.release import ReleaseChoice, choose_release, is_open, newer_
 from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.plan.runtime import read_flags
 from rocbuild.plan.selection import choose_archs
-from rocbuild.plan.situation import ANY_TORCH, Situation, TorchNeed, torch_need
+from rocbuild.plan.stack_query import ANY_TORCH, StackQuery, TorchNeed, torch_need
 from rocbuild.project.layout import Layout, detect_layout
 from rocbuild.project.listing import Configured
 from rocbuild.source import Source, fetch_source
@@ -111,10 +111,10 @@ def probe_host(
     python: Path | None, store: Store, environ: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> Host:
     target = probe_python(python, environ)
-    held = [target.torch.rocm] if target.torch and target.torch.rocm else []
+    installed = [target.torch.rocm] if target.torch and target.torch.rocm else []
     managed = {}
     is_supported = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    for rocm in (*pairs.table().amdsmi, *held) if is_supported else ():
+    for rocm in (*pairs.table().amdsmi, *installed) if is_supported else ():
         with suppress(UnavailableError):
             managed[rocm] = Managed(managed_rocm_root(store, rocm), load_pins().line(rocm).clang)
     installs = find_installs(environ, root, target)
@@ -147,7 +147,7 @@ def _choose_release(
         return torch_need(detect_layout(source, for_release(profile, version).build))
 
     archs = choose_archs(request, for_release(profile, versions[0]), host, Notes())
-    return choose_release(Situation(request, profile, host, archs, ANY_TORCH), versions, read_need)
+    return choose_release(StackQuery(request, profile, host, archs, ANY_TORCH), versions, read_need)
 
 
 def _fetch(request: Request, profile: Profile, store: Store, progress: Progress) -> Source:

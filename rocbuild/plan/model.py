@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 from rocbuild.catalog.pairs import local_version
 
 if TYPE_CHECKING:
-    from rocbuild.base.findings import Finding
     from rocbuild.catalog.profile import AbortingOps, Profile
     from rocbuild.catalog.record import ModelNeeds
     from rocbuild.catalog.stack import Stack
+    from rocbuild.findings import Finding
     from rocbuild.host.python import PythonFacts, TorchFacts
     from rocbuild.host.rocm import RocmInstall
     from rocbuild.patching import PatchSet
@@ -89,8 +89,12 @@ class ToolchainChoice:
     @property
     def torch_requirement(self) -> str:
         """The local version is what stops pip from taking a CUDA torch of the same number."""
-        held = self.installed_torch
-        return f"torch=={held.full_version}" if held else f"torch=={self.torch}+{local_version(self.rocm)}"
+        installed = self.installed_torch
+        return (
+            f"torch=={installed.full_version}"
+            if installed
+            else f"torch=={self.torch}+{local_version(self.rocm)}"
+        )
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from itertools import groupby
 
 from packaging.version import Version
 
-from rocbuild.base.errors import UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.profile import Profile
+from rocbuild.errors import UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.index import Index
-from rocbuild.plan.faults import faults_in
 from rocbuild.plan.model import Request
-from rocbuild.plan.situation import Situation, TorchNeed, recorded_need
+from rocbuild.plan.stack_faults import faults_in
+from rocbuild.plan.stack_query import StackQuery, TorchNeed, recorded_need
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,14 @@ def newer_releases(profile: Profile, taken: str, index: Index) -> Iterator[Findi
 
 
 def choose_release(
-    situation: Situation, versions: Sequence[str], read_need: Callable[[str], TorchNeed]
+    query: StackQuery, versions: Sequence[str], read_need: Callable[[str], TorchNeed]
 ) -> ReleaseChoice:
     """At most the newest source is read. It stands for all that are newer than the profile's memory."""
-    newest = recorded_need(situation.profile, versions[0]) or read_need(versions[0])
+    newest = recorded_need(query.profile, versions[0]) or read_need(versions[0])
     verdicts: list[tuple[list[str], list[Finding]]] = []
-    for need, group in groupby(versions, lambda each: recorded_need(situation.profile, each) or newest):
+    for need, group in groupby(versions, lambda each: recorded_need(query.profile, each) or newest):
         alike = list(group)
-        verdicts.append((alike, faults_in(situation.for_release(alike[0], need))))
+        verdicts.append((alike, faults_in(query.for_release(alike[0], need))))
         if not verdicts[-1][1]:
             break
     best = min(range(len(verdicts)), key=lambda number: len(verdicts[number][1]))
@@ -79,7 +79,7 @@ def choose_release(
     origin = "the newest with a complete stack"
     if left:
         origin = f"none has a complete stack; {'this comes nearest' if best else 'the newest'}"
-    return ReleaseChoice(version, origin, tuple(_passed_over(situation.profile, verdicts[:best], left)))
+    return ReleaseChoice(version, origin, tuple(_passed_over(query.profile, verdicts[:best], left)))
 
 
 def _passed_over(

@@ -6,21 +6,21 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from rocbuild.base.findings import Finding
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu, override_for, parse_archs, processor
+from rocbuild.findings import Finding
 from rocbuild.plan.commands import command_line
-from rocbuild.plan.faults import faults_in
-from rocbuild.plan.situation import Situation, recorded_need
+from rocbuild.plan.stack_faults import faults_in
+from rocbuild.plan.stack_query import StackQuery, recorded_need
 
-Way = Sequence[Situation]
+Way = Sequence[StackQuery]
 """The builds that together replace one."""
 Mark = tuple[str, str | None]
 
 
 class Remedies:
-    def __init__(self, situation: Situation, faults: Iterable[Finding]) -> None:
-        self._situation = situation
+    def __init__(self, query: StackQuery, faults: Iterable[Finding]) -> None:
+        self._query = query
         self._marks = set(map(_mark, faults))
 
     def fix(self, fault: Finding) -> str:
@@ -34,7 +34,7 @@ class Remedies:
     @cached_property
     def _tried(self) -> list[tuple[Way, set[Mark]]]:
         tried = []
-        for way in _ways(self._situation, {arch for _, arch in self._marks if arch}):
+        for way in _ways(self._query, {arch for _, arch in self._marks if arch}):
             left = {mark for each in way for mark in _marks(each)}
             if left < self._marks:
                 tried.append((way, left))
@@ -42,21 +42,21 @@ class Remedies:
                 break
         return tried
 
-    def _line(self, situation: Situation) -> str:
-        line = command_line(situation.request, situation.archs)
-        cards = set(map(processor, self._situation.archs))
-        kin = [arch for arch in situation.archs if processor(arch) not in cards]
+    def _line(self, query: StackQuery) -> str:
+        line = command_line(query.request, query.archs)
+        cards = set(map(processor, self._query.archs))
+        kin = [arch for arch in query.archs if processor(arch) not in cards]
         return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={override_for(kin[0])}" if kin else line
 
 
-def split(situation: Situation) -> list[Situation]:
+def split(query: StackQuery) -> list[StackQuery]:
     """As few builds as it takes for each card to be served as well as it would be alone."""
 
-    def cards(*archs: str) -> Situation:
-        return replace(situation, archs=archs)
+    def cards(*archs: str) -> StackQuery:
+        return replace(query, archs=archs)
 
-    groups: list[Situation] = []
-    for arch in situation.archs:
+    groups: list[StackQuery] = []
+    for arch in query.archs:
         alone = _marks(cards(arch))
         for number, group in enumerate(groups):
             if _marks(cards(*group.archs, arch)) <= _marks(group) | alone:
@@ -67,23 +67,23 @@ def split(situation: Situation) -> list[Situation]:
     return groups
 
 
-def _ways(situation: Situation, unserved: set[str]) -> Iterator[Way]:
+def _ways(query: StackQuery, unserved: set[str]) -> Iterator[Way]:
     """Those that depart least from the request come first."""
-    plain = situation.asking(torch=None, rocm=None)
-    yield [situation.asking(rocm=None)]
+    plain = query.asking(torch=None, rocm=None)
+    yield [query.asking(rocm=None)]
     yield [plain]
-    if situation.held:
+    if query.installed_torch:
         yield from ([release] for release in _other_releases(plain))
-        yield [situation.in_new_environment()]
+        yield [query.in_new_environment()]
         plain = plain.in_new_environment()
     yield from _other_stacks(plain)
-    kin = [(processor(a) in unserved and gpu(a).runs_as) or a for a in situation.archs]
+    kin = [(processor(a) in unserved and gpu(a).runs_as) or a for a in query.archs]
     # The override is one variable for all cards.
-    if tuple(kin) != situation.archs and len({gpu(arch).family for arch in kin}) == 1:
+    if tuple(kin) != query.archs and len({gpu(arch).family for arch in kin}) == 1:
         yield from _other_stacks(replace(plain, archs=parse_archs(set(map(processor, kin)))))
 
 
-def _other_stacks(plain: Situation) -> Iterator[Way]:
+def _other_stacks(plain: StackQuery) -> Iterator[Way]:
     yield [plain]
     if len(plain.archs) > 1:
         # Each environment holds one stack.
@@ -95,21 +95,21 @@ def _other_stacks(plain: Situation) -> Iterator[Way]:
             yield [plain.asking(torch=pair.torch, rocm=pair.rocm)]
 
 
-def _other_releases(situation: Situation) -> Iterator[Situation]:
-    request, profile = situation.request, situation.profile
+def _other_releases(query: StackQuery) -> Iterator[StackQuery]:
+    request, profile = query.request, query.profile
     if request.version and not (request.source or request.ref or profile.source.path):
         for version in sorted(profile.source.torch, key=Version, reverse=True):
             if need := recorded_need(profile, version):
-                yield situation.for_release(version, need)
+                yield query.for_release(version, need)
 
 
-def _own_folder(group: Situation) -> Situation:
+def _own_folder(group: StackQuery) -> StackQuery:
     *words, folder = group.request.command
     return group.asking(command=(*words, f"{folder}-{processor(group.archs[0])}")) if words else group
 
 
-def _marks(situation: Situation) -> set[Mark]:
-    return set(map(_mark, faults_in(situation)))
+def _marks(query: StackQuery) -> set[Mark]:
+    return set(map(_mark, faults_in(query)))
 
 
 def _mark(fault: Finding) -> Mark:

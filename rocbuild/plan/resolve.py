@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding, worst_first
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding, worst_first
 from rocbuild.patching import PatchSet
 from rocbuild.plan import environment
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Notes, file_of
 from rocbuild.plan.model import ARCHS, Plan, ToolchainChoice
 from rocbuild.plan.naming import local_version
-from rocbuild.plan.outlook import left_out, outlook
+from rocbuild.plan.preflight import left_out, outlook
 from rocbuild.plan.remedies import split
-from rocbuild.plan.runtime import Runtime, choose_runtime
+from rocbuild.plan.runtime import TorchRuntime, choose_runtime
 from rocbuild.plan.selection import aborting_ops, choose_archs, choose_extensions, choose_jobs, choose_needs
-from rocbuild.plan.situation import Situation
+from rocbuild.plan.stack_query import StackQuery
 from rocbuild.plan.toolchain import choose_toolchain
 from rocbuild.project.layout import Layout
 
@@ -27,26 +27,26 @@ _SHAPING_KEYS = {"driver", "variable_prefix", "target_device", "extensions", "pa
 
 
 @dataclass(frozen=True)
-class Target:
+class BuildTarget:
     """What the wheels are for, and what compiles them."""
 
     archs: tuple[str, ...]
     arch_groups: tuple[tuple[str, ...], ...]
-    runtime: Runtime
+    runtime: TorchRuntime
     toolchain: ToolchainChoice
     origins: Mapping[str, str]
     findings: tuple[Finding, ...]
 
 
-def choose_target(facts: Facts) -> Target:
+def choose_target(facts: Facts) -> BuildTarget:
     notes = Notes()
     archs = choose_archs(facts.request, facts.profile, facts.host, notes)
-    situation = Situation.of(facts, archs)
-    runtime = choose_runtime(situation, notes)
+    query = StackQuery.of(facts, archs)
+    runtime = choose_runtime(query, notes)
     toolchain = choose_toolchain(facts, archs, runtime, notes)
-    notes.findings += outlook(facts, situation, runtime, toolchain.python_versions)
-    groups = [situation] if runtime.stack.complete else split(situation)
-    return Target(
+    notes.findings += outlook(facts, query, runtime, toolchain.python_versions)
+    groups = [query] if runtime.stack.complete else split(query)
+    return BuildTarget(
         archs,
         tuple(group.archs for group in groups),
         runtime,
@@ -56,7 +56,7 @@ def choose_target(facts: Facts) -> Target:
     )
 
 
-def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) -> Plan:
+def resolve(facts: Facts, target: BuildTarget, patches: PatchSet, patched: Layout) -> Plan:
     request = facts.request
     notes = Notes({**_plain_origins(facts), **target.origins}, [*target.findings, *patches.findings])
     _keep_every_arch(facts.layout, patched, target.archs, notes)
@@ -113,11 +113,11 @@ def resolve(facts: Facts, target: Target, patches: PatchSet, patched: Layout) ->
     )
 
 
-def _install_commands(facts: Facts, target: Target) -> tuple[str, ...]:
-    pair, situation = target.runtime.pair, Situation.of(facts, target.archs)
+def _install_commands(facts: Facts, target: BuildTarget) -> tuple[str, ...]:
+    pair, query = target.runtime.pair, StackQuery.of(facts, target.archs)
     if pair is None and (target.runtime.torch or not target.runtime.stack.parts):
         return ()
-    same = situation.asking(torch=pair.torch, rocm=pair.rocm) if pair and situation.held else situation
+    same = query.asking(torch=pair.torch, rocm=pair.rocm) if pair and query.installed_torch else query
     return (command_line(same.in_new_environment().request, target.archs),)
 
 
@@ -139,7 +139,7 @@ def _keep_every_arch(original: Layout, patched: Layout, archs: Sequence[str], no
 
 
 def _differences(
-    facts: Facts, target: Target, patches: PatchSet, env: Mapping[str, str], cmake_args: tuple[str, ...]
+    facts: Facts, target: BuildTarget, patches: PatchSet, env: Mapping[str, str], cmake_args: tuple[str, ...]
 ) -> dict[str, object]:
     """Whatever sets this build apart from the stock profile's build of the index release. No paths."""
     source, stock, install = facts.source, facts.stock, target.toolchain.install

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.stack import Stack, stack_for, table
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.plan.facts import Notes, file_of
 from rocbuild.plan.model import Request
-from rocbuild.plan.situation import Situation
+from rocbuild.plan.stack_query import StackQuery
 
 _STEPS = {"tensile-missing": 1, "rocm-too-old": 2}
 """How many minor releases of torch a gap is worth. ROCm moves on only with every second one."""
 
 
 @dataclass(frozen=True)
-class Runtime:
+class TorchRuntime:
     torch: str
     """Empty for an engine that needs none."""
     rocm: str
@@ -33,23 +33,28 @@ class Runtime:
     stack: Stack
 
 
-def choose_runtime(situation: Situation, notes: Notes) -> Runtime:
-    asked_torch, asked_rocm = read_flags(situation.request)
-    held, build = situation.held, situation.profile.build
+def choose_runtime(query: StackQuery, notes: Notes) -> TorchRuntime:
+    asked_torch, asked_rocm = read_flags(query.request)
+    installed, build = query.installed_torch, query.profile.build
     if not build.needs_torch:
-        rocm = notes.chose("rocm", *_rocm_alone(situation, asked_rocm))
-        notes.origins["torch"] = file_of(situation.profile, "needs_torch")
-        return Runtime("", rocm, True, None, False, stack_for("", rocm, situation.archs, build))
-    torch = notes.chose("torch", *_torch(situation, asked_torch, asked_rocm, notes))
-    if held and held.rocm and torch == held.version and _is_within(held.rocm, series(asked_rocm)):
-        rocm = notes.chose("rocm", held.rocm, f"the torch of {situation.host.python.executable}")
-        stack = stack_for(torch, rocm, situation.archs, build)
-        published = stack.pair and held.full_version == f"{stack.pair.torch}+rocm{stack.pair.rocm}"
-        return Runtime(torch, rocm, held.cxx11_abi, stack.pair if published else None, True, stack)
-    rocm = notes.chose("rocm", *_rocm(situation, torch, asked_rocm))
-    stack = stack_for(torch, rocm, situation.archs, build)
+        rocm = notes.chose("rocm", *_rocm_alone(query, asked_rocm))
+        notes.origins["torch"] = file_of(query.profile, "needs_torch")
+        return TorchRuntime("", rocm, True, None, False, stack_for("", rocm, query.archs, build))
+    torch = notes.chose("torch", *_torch(query, asked_torch, asked_rocm, notes))
+    if (
+        installed
+        and installed.rocm
+        and torch == installed.version
+        and _is_within(installed.rocm, series(asked_rocm))
+    ):
+        rocm = notes.chose("rocm", installed.rocm, f"the torch of {query.host.python.executable}")
+        stack = stack_for(torch, rocm, query.archs, build)
+        published = stack.pair and installed.full_version == f"{stack.pair.torch}+rocm{stack.pair.rocm}"
+        return TorchRuntime(torch, rocm, installed.cxx11_abi, stack.pair if published else None, True, stack)
+    rocm = notes.chose("rocm", *_rocm(query, torch, asked_rocm))
+    stack = stack_for(torch, rocm, query.archs, build)
     abi = stack.pair.cxx11_abi if stack.pair else _usual_abi(torch, rocm)
-    return Runtime(torch, rocm, abi, stack.pair, False, stack)
+    return TorchRuntime(torch, rocm, abi, stack.pair, False, stack)
 
 
 def read_flags(request: Request) -> tuple[str, str]:
@@ -72,16 +77,16 @@ def read_flags(request: Request) -> tuple[str, str]:
     return torch.public, tagged[1]
 
 
-def _torch(situation: Situation, asked: str, asked_rocm: str, notes: Notes) -> tuple[str, str]:
-    held, profile, need = situation.held, situation.profile, situation.need
-    if held and _is_within(held.version, asked):
-        return held.version, "--torch" if asked else f"installed in {situation.host.python.executable}"
+def _torch(query: StackQuery, asked: str, asked_rocm: str, notes: Notes) -> tuple[str, str]:
+    installed, profile, need = query.installed_torch, query.profile, query.need
+    if installed and _is_within(installed.version, asked):
+        return installed.version, "--torch" if asked else f"installed in {query.host.python.executable}"
     if asked or profile.build.torch:
         return _in_full(asked or profile.build.torch), "--torch" if asked else file_of(profile, "torch")
     rocm = series(asked_rocm or profile.build.rocm)
     if need.pin:
         torch = next((pair.torch for pair in pairs.pairs_for(need.pin)), need.pin)
-        if rocm or not (step := _step_up(situation, torch)):
+        if rocm or not (step := _step_up(query, torch)):
             return torch, need.origin
         later, card = step
         message = (
@@ -95,50 +100,50 @@ def _torch(situation: Situation, asked: str, asked_rocm: str, notes: Notes) -> t
         message = f"No known ROCm torch meets torch{need.specifier} in {need.origin}."
         raise InputError(message, fix="Pass --torch.")
     narrowed = [pair for pair in fitting if _is_within(pair.rocm, rocm)]
-    return _best(narrowed or fitting, situation).torch, need.origin
+    return _best(narrowed or fitting, query).torch, need.origin
 
 
-def _step_up(situation: Situation, torch: str) -> tuple[str, str] | None:
+def _step_up(query: StackQuery, torch: str) -> tuple[str, str] | None:
     """A later minor release and the card that it gains, if it completes a stack that could not run at all.
 
     An engine follows torch's changes one release at a time, so a longer step is left to the user.
     """
     if not (own := pairs.pairs_for(torch)):
         return None
-    gaps = [gap for gap in _stack(_best(own, situation), situation).gaps if gap.kind in _STEPS]
+    gaps = [gap for gap in _stack(_best(own, query), query).gaps if gap.kind in _STEPS]
     major, minor = Version(torch).release[:2]
     for step in range(1, max((_STEPS[gap.kind] for gap in gaps), default=0) + 1):
         later = [p for p in pairs.all_pairs() if series(p.torch) == f"{major}.{minor + step}" and p.confirmed]
-        if later and _stack(best := _best(later, situation), situation).complete:
+        if later and _stack(best := _best(later, query), query).complete:
             return best.torch, gaps[0].arch
     return None
 
 
-def _rocm(situation: Situation, torch: str, asked: str) -> tuple[str, str]:
-    published, held = pairs.pairs_for(torch), situation.held
-    if not asked and held and held.rocm and (pair := pairs.find_pair(torch, held.rocm)):
-        return pair.rocm, f"the torch of {situation.host.python.executable}"
-    if wanted := asked or situation.profile.build.rocm:
-        origin = "--rocm" if asked else file_of(situation.profile, "rocm")
+def _rocm(query: StackQuery, torch: str, asked: str) -> tuple[str, str]:
+    published, installed = pairs.pairs_for(torch), query.installed_torch
+    if not asked and installed and installed.rocm and (pair := pairs.find_pair(torch, installed.rocm)):
+        return pair.rocm, f"the torch of {query.host.python.executable}"
+    if wanted := asked or query.profile.build.rocm:
+        origin = "--rocm" if asked else file_of(query.profile, "rocm")
         fitting = [pair for pair in published if _is_within(pair.rocm, series(wanted))]
-        return _best(fitting, situation).rocm if fitting else _known_rocm(wanted, origin), origin
+        return _best(fitting, query).rocm if fitting else _known_rocm(wanted, origin), origin
     if not published:
         known = ", ".join(dict.fromkeys(pair.torch for pair in pairs.all_pairs()))
         raise InputError(
             f"No ROCm build of torch {torch} is known.",
             fix=f"Pass --torch with one of {known}; or name its ROCm version with --rocm.",
         )
-    best = _best(published, situation)
-    return best.rocm, _why(best, published, situation.archs)
+    best = _best(published, query)
+    return best.rocm, _why(best, published, query.archs)
 
 
-def _rocm_alone(situation: Situation, asked: str) -> tuple[str, str]:
+def _rocm_alone(query: StackQuery, asked: str) -> tuple[str, str]:
     """With no torch, the wheels load the machine's own ROCm, or the one that `install` brings."""
-    own = situation.host.own_rocm
-    if wanted := asked or situation.profile.build.rocm:
-        origin = "--rocm" if asked else file_of(situation.profile, "rocm")
+    own = query.host.own_rocm
+    if wanted := asked or query.profile.build.rocm:
+        origin = "--rocm" if asked else file_of(query.profile, "rocm")
         return _known_rocm(wanted, origin), origin
-    if own and not situation.request.installs and series(own.version) in pairs.table().amdsmi:
+    if own and not query.request.installs and series(own.version) in pairs.table().amdsmi:
         return series(own.version), f"installed at {own.root}"
     return max(table().runtimes, key=Version), "the runtime that install brings"
 
@@ -155,18 +160,18 @@ def _why(best: Pair, published: Sequence[Pair], archs: Sequence[str]) -> str:
     return f"there is no managed toolchain for {newest.rocm}"
 
 
-def _best(candidates: Sequence[Pair], situation: Situation) -> Pair:
+def _best(candidates: Sequence[Pair], query: StackQuery) -> Pair:
     def merit(pair: Pair) -> tuple[int, int, bool, bool, bool, Version, Version]:
-        stack = _stack(pair, situation)
+        stack = _stack(pair, query)
         borrowed = sum(part.name == "rocBLAS" for part in stack.stand_ins())
-        usual = pair.rocm in situation.host.managed, pair.confirmed, pair.bundles_rocm
+        usual = pair.rocm in query.host.managed, pair.confirmed, pair.bundles_rocm
         return -len(stack.gaps), -borrowed, *usual, Version(pair.torch), Version(pair.rocm)
 
     return max(candidates, key=merit)
 
 
-def _stack(pair: Pair, situation: Situation) -> Stack:
-    return stack_for(pair.torch, pair.rocm, situation.archs, situation.profile.build)
+def _stack(pair: Pair, query: StackQuery) -> Stack:
+    return stack_for(pair.torch, pair.rocm, query.archs, query.profile.build)
 
 
 def _known_rocm(wanted: str, origin: str) -> str:

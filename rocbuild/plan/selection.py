@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import sha256_of
 from rocbuild.base.text import count, did_you_mean
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profile import AbortingOps, Profile
 from rocbuild.catalog.profiles import split_patches
 from rocbuild.catalog.record import ModelNeeds
+from rocbuild.errors import InputError
 from rocbuild.host.cards import native_archs
 from rocbuild.host.machine import GB, JOB_BYTES
 from rocbuild.plan.facts import Facts, Host, Notes, file_of, is_users, variable

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.versions import in_range, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Managed, Notes
 from rocbuild.plan.model import ToolchainChoice
-from rocbuild.plan.runtime import Runtime
+from rocbuild.plan.runtime import TorchRuntime
 
 _ANY_PYTHON = ">=3.9"
 
 
-def choose_toolchain(facts: Facts, archs: Sequence[str], runtime: Runtime, notes: Notes) -> ToolchainChoice:
+def choose_toolchain(
+    facts: Facts, archs: Sequence[str], runtime: TorchRuntime, notes: Notes
+) -> ToolchainChoice:
     """`auto` takes the system's ROCm when nothing stands in the way."""
     asked = facts.request.toolchain
     pythons = facts.profile.build.python or facts.layout.python or _ANY_PYTHON
@@ -56,7 +58,7 @@ def choose_toolchain(facts: Facts, archs: Sequence[str], runtime: Runtime, notes
     )
 
 
-def _best_install(facts: Facts, runtime: Runtime) -> RocmInstall | None:
+def _best_install(facts: Facts, runtime: TorchRuntime) -> RocmInstall | None:
     """Of the usable installs: one that a variable names, else the nearest to torch's own ROCm."""
 
     def merit(install: RocmInstall) -> tuple[bool, ...]:
@@ -72,11 +74,11 @@ def _best_install(facts: Facts, runtime: Runtime) -> RocmInstall | None:
     return max(facts.host.installs, key=merit, default=None)
 
 
-def _same_line(install: RocmInstall, runtime: Runtime) -> bool:
+def _same_line(install: RocmInstall, runtime: TorchRuntime) -> bool:
     return series(install.version, 1) == series(runtime.rocm, 1)
 
 
-def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: Runtime) -> list[str]:
+def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: TorchRuntime) -> list[str]:
     if install is None:
         named = facts.host.environ.get("ROCM_PATH")
         return [f"no ROCm is installed, not even at ROCM_PATH={named}" if named else "no ROCm is installed"]
@@ -91,7 +93,7 @@ def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: Runti
     return []
 
 
-def _python_obstacles(facts: Facts, runtime: Runtime, pythons: str) -> list[str]:
+def _python_obstacles(facts: Facts, runtime: TorchRuntime, pythons: str) -> list[str]:
     python = facts.host.python
     obstacles = []
     if not runtime.torch:
@@ -112,7 +114,7 @@ def _python_obstacles(facts: Facts, runtime: Runtime, pythons: str) -> list[str]
     return obstacles
 
 
-def _managed(facts: Facts, archs: Sequence[str], runtime: Runtime, obstacles: Sequence[str]) -> Managed:
+def _managed(facts: Facts, archs: Sequence[str], runtime: TorchRuntime, obstacles: Sequence[str]) -> Managed:
     managed = facts.host.managed.get(runtime.rocm)
     if not facts.host.managed:
         raise UnavailableError(

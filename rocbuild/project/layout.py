@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.catalog.profile import BuildSettings
+from rocbuild.errors import UnavailableError
 from rocbuild.project import requirements
 from rocbuild.project.cmake import Script
 from rocbuild.project.listing import SOURCE_SUFFIXES, Listing, cmake_listing, follow_cmake, setup_listing

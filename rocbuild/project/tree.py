@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from rocbuild.project.paths import leaves_tree
 
 Changes = Mapping[str, bytes | None]

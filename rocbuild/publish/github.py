@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import printable, redact
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.findings import Finding
 from rocbuild.publish.wheels import read_wheel
 from rocbuild.store.units import format_size
 

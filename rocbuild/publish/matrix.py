@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.publish.site import arch_name, plain_name
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.publish.wheels import BuiltWheel, read_wheel
 from rocbuild.store import atomic_write
 

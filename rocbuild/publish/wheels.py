@@ -5,10 +5,10 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from rocbuild.base.errors import InputError
-from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.errors import InputError
 from rocbuild.store import sha256_of
+from rocbuild.wheels.distribution import Distribution
 
 
 @dataclass(frozen=True)

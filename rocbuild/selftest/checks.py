@@ -5,12 +5,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
 from rocbuild.base.text import did_you_mean
 from rocbuild.catalog.arches import processor
+from rocbuild.errors import InputError
 from rocbuild.fallbacks import MODULE_NAME
+from rocbuild.findings import Finding
 from rocbuild.selftest.engines import Engine
 from rocbuild.selftest.report import Outcome, Report
 from rocbuild.selftest.runner import Answer, Worker

@@ -10,16 +10,15 @@ from tempfile import TemporaryDirectory
 from packaging.utils import canonicalize_name
 
 from rocbuild import __version__
-from rocbuild.base.errors import InputError, UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import in_range
-from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.arches import processor
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.profile import Profile
 from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
 from rocbuild.emulator.runtime import ARCHS
+from rocbuild.errors import InputError, UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.selftest.checks import check_ops
 from rocbuild.selftest.engines import Engine, find_engine, no_engine
@@ -30,6 +29,7 @@ from rocbuild.store.archive import unpack
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.verify.wheels import check_archive
+from rocbuild.wheels.distribution import Distribution
 
 EMULATED_TIMEOUT = 900.0
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import did_you_mean
-from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.profile import OpsSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, foremost, load_profile
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
 from rocbuild.verify.records import wrongly_absent
+from rocbuild.wheels.distribution import Distribution, metadata_folders
 
 
 @dataclass(frozen=True)

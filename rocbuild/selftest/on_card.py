@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from rocbuild import __version__
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT, Progress
+from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
 from rocbuild.selftest.checks import check_ops
 from rocbuild.selftest.engines import Engine, find_engine, no_engine

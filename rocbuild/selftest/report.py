@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rocbuild.base.findings import Finding, has_errors
+from rocbuild.findings import Finding, has_errors
 
 Status = Literal["passed", "failed", "unchecked", "absent", "unused"]
 

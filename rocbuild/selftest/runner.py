@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rocbuild.base import process
-from rocbuild.base.findings import Finding
 from rocbuild.explain import known_faults
+from rocbuild.findings import Finding
 
 _PACKAGE = "rocbuild_selftest"
 _MARK = "rocbuild-selftest: "

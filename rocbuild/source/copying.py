@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import errors_name
+from rocbuild.errors import InputError
 from rocbuild.source.model import Source
 
 

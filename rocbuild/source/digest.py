@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.store import Store, sha256_of
 
 MAX_TREE_BYTES = 4 << 30

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.catalog.profile import SourceSettings
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.source.digest import file_digest
 from rocbuild.source.git import fetch_git
 from rocbuild.source.model import Source

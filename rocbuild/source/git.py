@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.source.git_command import Remote
 from rocbuild.source.model import Source
 from rocbuild.source.version import describe, detect_version, from_tag, undetected

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 from rocbuild.store.settings import load_settings
 from rocbuild.store.urls import local_path, shown, without_credentials
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.profile import SourceSettings
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.index import Index, IndexFile
 from rocbuild.source.digest import file_digest
 from rocbuild.source.model import Source

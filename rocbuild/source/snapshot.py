@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import finalize
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import flock
+from rocbuild.errors import UnavailableError
 from rocbuild.source.digest import tree_digest
 from rocbuild.source.tree import Listing, list_folder
 from rocbuild.store import Store

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.source.git_command import ignored_paths, tracked_paths
 
 MAX_FILES = 200_000

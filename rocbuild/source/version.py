@@ -8,8 +8,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.text import decode
+from rocbuild.errors import InputError
 from rocbuild.source.git_command import ask
 
 _VERSION_FILES = ("*/_version.py", "src/*/_version.py", "*/version.py", "*/__init__.py", "src/*/__init__.py")

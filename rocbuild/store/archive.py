@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import errors_name
+from rocbuild.errors import InputError
 
 MAX_BYTES = 8 << 30
 MAX_MEMBERS = 500_000

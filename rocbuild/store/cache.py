@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.files import atomic_write, errors_name, flock, remove, sha256_of
 from rocbuild.base.progress import SILENT, Progress
-from rocbuild.store import seals
+from rocbuild.errors import InputError, UnavailableError
+from rocbuild.store import integrity
 
 CACHE_FORMAT = 1
 
@@ -76,7 +76,7 @@ class Store:
 
     def has(self, area: str, name: str) -> bool:
         """Whether the entry exists, and still holds what it was made with."""
-        return seals.is_intact(self.path(area, name).resolve())
+        return integrity.is_intact(self.path(area, name).resolve())
 
     def ensure(self, area: str, name: str, fill: Callable[[Path], None], progress: Progress = SILENT) -> Path:
         """The entry's folder. If need be, `fill` writes it under another name, once among all comers."""
@@ -95,12 +95,12 @@ class Store:
         """A folder for another program's cache, less the files that have changed since it was last lent."""
         entry = self.path(area, name)
         self.mark_used(area, name)
-        seals.remove_damaged_files(entry)
+        integrity.remove_damaged_files(entry)
         try:
             yield entry
         finally:
             if entry.is_dir():
-                seals.seal(entry)
+                integrity.seal(entry)
 
     def forget(self, area: str, name: str) -> None:
         """Delete an entry that nobody is using."""
@@ -122,7 +122,7 @@ class Store:
             if entry.is_dir():
                 remove(entry)
             atomic_write(entry, data)
-            seals.seal(entry)
+            integrity.seal(entry)
 
     def downloaded(self, sha256: str, name: str) -> Path | None:
         """The file, if an earlier download left it and it is still intact."""
@@ -182,11 +182,11 @@ def _create(entry: Path, fill: Callable[[Path], None]) -> None:
     try:
         with errors_name(entry):
             fill(partial)
-        listing = seals.describe(partial)
+        listing = integrity.describe(partial)
         if not (partial.exists() and os.path.samestat(os.fstat(held), partial.stat())):
             raise UnavailableError(f"{partial} was deleted while it was being filled.", fix="Run it again.")
         discard(entry)
-        seals.save(entry, listing)
+        integrity.save(entry, listing)
         partial.rename(entry)
     finally:
         os.close(held)
@@ -197,7 +197,7 @@ def discard(entry: Path) -> None:
     """Renamed first, so that an interruption leaves no half of an entry."""
     if os.path.lexists(entry):
         remove(entry.rename(entry.with_name(f".{os.urandom(8).hex()}.partial")))
-    remove(seals.seal_of(entry))
+    remove(integrity.seal_of(entry))
 
 
 def _download_entry(sha256: str, name: str) -> str:

@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import Progress
+from rocbuild.errors import UnavailableError
 from rocbuild.store.http import Client, TransferError
 from rocbuild.store.settings import load_settings
 from rocbuild.store.urls import local_path

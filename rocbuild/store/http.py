@@ -15,9 +15,9 @@ from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
 from rocbuild import __version__
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.text import count
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.store.settings import Settings
 from rocbuild.store.urls import Secrets, shown
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.text import decode
+from rocbuild.errors import InputError
 
 DEFAULT_INDEX = "the default package index"
 """Stands for the index that pip uses when it is told of none."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 
 _DAY = 86400
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}

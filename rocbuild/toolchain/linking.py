@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 
 
 def link_stub(

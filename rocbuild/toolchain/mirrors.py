@@ -9,8 +9,8 @@ from string import Template
 import yaml
 
 from rocbuild.base import schema
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.pins import Package, load_pins
+from rocbuild.errors import InputError
 
 _APT_URIS = re.compile(r"(?im)^[ \t]*(?:deb[ \t]+(?:\[[^\]]*\][ \t]*)?(\S+)|URIs:(.+))")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.pins import load_pins
+from rocbuild.errors import UnavailableError
 from rocbuild.host import files
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.store import Store

@@ -13,10 +13,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.pins import AREA, entry_name, load_pins
+from rocbuild.errors import UnavailableError
 from rocbuild.host.python import PythonFacts
 from rocbuild.store import Store
 from rocbuild.toolchain import packages

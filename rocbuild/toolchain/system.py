@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 from rocbuild.store import sha256_of
 
 _USE_MANAGED = "pass --toolchain managed, which needs nothing from the system"

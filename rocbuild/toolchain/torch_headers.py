@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.errors import UnavailableError
 from rocbuild.index import Index, IndexFile
 from rocbuild.toolchain.template import render
 

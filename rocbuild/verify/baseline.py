@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.resources import data_file
 from rocbuild.binary import Linkage
+from rocbuild.findings import Finding, Severity
 from rocbuild.verify.package import Package
 
 _VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d{1,4}(?:\.\d{1,4})+)")

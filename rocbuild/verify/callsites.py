@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from rocbuild.base.text import decode
-from rocbuild.binary.distribution import Files
 from rocbuild.verify.syntax import Module, Site, read_module
+from rocbuild.wheels.distribution import Files
 
 _ATTRIBUTE = re.compile(rb"ops\.(\w+)(?:\s*\.(\w+))?")
 _QUOTED = re.compile(rb"""["'](\w+)(?:::(\w+)|["'],\s*["'](?:DEF|FRAGMENT|IMPL)["'])""")

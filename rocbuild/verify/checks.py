@@ -7,13 +7,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding, worst_first
 from rocbuild.binary import read_linkage
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.profile import OpsSettings, Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding, worst_first
 from rocbuild.verify.expected import Expectations, check_ops
 from rocbuild.verify.gpu import check_gpu_code, common_archs
 from rocbuild.verify.libraries import check_libraries

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rocbuild.base import process
-from rocbuild.base.findings import Finding
 from rocbuild.binary import Library, Op
+from rocbuild.findings import Finding
 
 IMPORT_SECONDS = 120
 LOAD_SECONDS = 30

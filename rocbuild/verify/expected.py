@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.text import count, did_you_mean
 from rocbuild.binary import Library
-from rocbuild.binary.distribution import Files
 from rocbuild.catalog.profile import OpsSettings, OptionalOps
+from rocbuild.findings import Finding, Severity
 from rocbuild.verify.callsites import CallSites
 from rocbuild.verify.syntax import Site
 from rocbuild.verify.wording import some
+from rocbuild.wheels.distribution import Files
 
 _REBUILD = "Build the op, or guard the call."
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rocbuild.base.findings import Finding
 from rocbuild.binary import Library
 from rocbuild.binary.bundles import SPIRV
 from rocbuild.binary.targets import runs_on
+from rocbuild.findings import Finding
 from rocbuild.verify.expected import Expectations
 from rocbuild.verify.kernels import check_kernels
 from rocbuild.verify.wording import some

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from rocbuild.binary.distribution import Files
+from rocbuild.wheels.distribution import Files
 
 _STATEMENT = rb"(?:from +(\.*[\w.]*) +import\b *(\([^)]*\)|.*)|import +(.+))"
 _AT_MARGIN = re.compile(rb"\n" + _STATEMENT)

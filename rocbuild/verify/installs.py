@@ -14,13 +14,13 @@ from urllib.parse import unquote, urlsplit
 
 from installer.records import RecordEntry
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.schema import read_text
-from rocbuild.binary.distribution import MAX_TEXT_BYTES, Distribution, read_file
 from rocbuild.binary.elf import FormatError, SectionType, open_library
-from rocbuild.verify.listing import check_listing, damaged
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
+from rocbuild.verify.file_hashes import check_listing, damaged
 from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
+from rocbuild.wheels.distribution import MAX_TEXT_BYTES, Distribution, read_file
 
 _EXTENSION = re.compile(r"(.*?[^/.]+)(?:\.(abi3)|\.cpython-(\d+)[^/.]*)?\.so")
 _MAPPED_PATH = re.compile(r"""['"]\w+['"]: ['"](/[^'"]+)['"]""")

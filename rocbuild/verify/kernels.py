@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, get_args
 
-from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.text import count
 from rocbuild.binary import Library
 from rocbuild.binary.descriptors import Misfit
+from rocbuild.findings import Finding, Severity
 from rocbuild.verify.expected import Expectations
-from rocbuild.verify.ties import Patterns, by_dtype, kernels_of, matching, templates
+from rocbuild.verify.op_kernels import Patterns, by_dtype, kernels_of, matching, templates
 from rocbuild.verify.wording import some, some_symbols
 
 OpState = Literal[

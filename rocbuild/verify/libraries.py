@@ -5,9 +5,9 @@ from fnmatch import filter as matches
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from rocbuild.base.findings import Finding
 from rocbuild.binary import Library
 from rocbuild.catalog.profile import LibraryNeeds
+from rocbuild.findings import Finding
 from rocbuild.verify.kernels import check_named_kernels
 from rocbuild.verify.wording import some
 

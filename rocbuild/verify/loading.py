@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.binary import Library, Linkage
+from rocbuild.findings import Finding, Severity
 from rocbuild.host.python import TorchFacts
 from rocbuild.verify.baseline import newest, spell
 from rocbuild.verify.package import Package

@@ -12,9 +12,9 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from rocbuild.base.findings import Finding, Severity
 from rocbuild.base.versions import series
 from rocbuild.binary import Library
+from rocbuild.findings import Finding, Severity
 from rocbuild.verify.package import Package, pinned_torch
 from rocbuild.verify.wording import some
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.tags import Tag, parse_tag
 
-from rocbuild.base.findings import Finding
-from rocbuild.binary.distribution import Distribution, Files
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.findings import Finding
+from rocbuild.wheels.distribution import Distribution, Files
 
 MAX_FILES = 200_000
 _TAG = re.compile(r"\w+(\.\w+){0,15}(-\w+(\.\w+){0,15}){2}")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from rocbuild.base.findings import Finding
 from rocbuild.binary import Library
 from rocbuild.fallbacks import MODULE_NAME
+from rocbuild.findings import Finding
 from rocbuild.verify.expected import Expectations
 from rocbuild.verify.imports import Breach, Import, Modules, extension_module
 from rocbuild.verify.metadata import supports

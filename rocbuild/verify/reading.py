@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rocbuild.base.findings import Finding, Severity, has_errors
 from rocbuild.binary import FormatError, Library, Linkage, read_library
+from rocbuild.findings import Finding, Severity, has_errors
 from rocbuild.host.python import TorchFacts
 from rocbuild.verify import loading
 from rocbuild.verify.baseline import check_tag

@@ -5,13 +5,13 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.binary import Library
 from rocbuild.catalog.profile import OpsSettings
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.fallbacks import MODULE_NAME, SCHEMAS_FILE
+from rocbuild.findings import Finding
 from rocbuild.verify.package import Package, pinned_torch
 from rocbuild.verify.wording import some
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rocbuild.base.findings import Finding, has_errors
 from rocbuild.binary import Library
 from rocbuild.catalog.record import BuildRecord
+from rocbuild.findings import Finding, has_errors
 from rocbuild.verify.kernels import OpState, op_state
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from rocbuild.base.findings import Finding
 from rocbuild.binary import Library
+from rocbuild.findings import Finding
 
 _TYPE_NAMES = (
     "Tensor|int|SymInt|float|SymFloat|bool|SymBool|complex|str|Scalar|ScalarType|Layout|Device|DeviceIndex"

@@ -11,16 +11,16 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.text import did_you_mean
 from rocbuild.binary import read_linkage
-from rocbuild.binary.distribution import Distribution, metadata_folders
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
+from rocbuild.errors import InputError
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.verify.installs import open_distribution, open_folder
 from rocbuild.verify.package import Package
 from rocbuild.verify.wheels import open_wheel
+from rocbuild.wheels.distribution import Distribution, metadata_folders
 
 _DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(?<!\.whl)(?<!\.so)")
 

@@ -23,13 +23,13 @@ from packaging.utils import (
     parse_wheel_filename,
 )
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import errors_name
-from rocbuild.base.findings import Finding
-from rocbuild.binary.distribution import read_member, wheel_errors
-from rocbuild.verify.listing import check_listing, damaged
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
+from rocbuild.verify.file_hashes import check_listing, damaged
 from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 from rocbuild.verify.wording import some
+from rocbuild.wheels.distribution import read_member, wheel_errors
 
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_RATIO = 100

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from rocbuild.base.findings import Finding
 from rocbuild.binary.names import readable
+from rocbuild.findings import Finding
 
 
 def some(items: Iterable[str], limit: int = 4) -> str:

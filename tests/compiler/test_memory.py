@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.compiler.slots import ran_out_of_memory
+from rocbuild.compiler.scheduler import ran_out_of_memory
 from tests.compiler.bench import answer
 from tests.toolchains import managed
 

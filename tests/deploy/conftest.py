@@ -6,10 +6,10 @@ import pytest
 import uv
 
 from rocbuild.base.progress import SILENT
-from rocbuild.binary.distribution import Distribution
-from rocbuild.deploy import proof
+from rocbuild.deploy import smoke_test
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.verify import Report
+from rocbuild.wheels.distribution import Distribution
 from tests.deploy.sites import Site
 from tests.deploy.standins import CUDA_TORCH, TORCH_PIN, Environment, publish, wheel
 from tests.store.support import isolated, server  # noqa: F401
@@ -52,7 +52,7 @@ def environment(request, index, tmp_path, monkeypatch):
 def site(index, tmp_path, monkeypatch):
     """Wheels, their profile and both indexes, ready for `rocbuild install`."""
     # The stand-in wheels hold no library, so `verify` is told to find no fault in them.
-    monkeypatch.setattr(proof, "verify", lambda *_, **__: Report(True, (), ("_C::op",), (), ()))
+    monkeypatch.setattr(smoke_test, "verify", lambda *_, **__: Report(True, (), ("_C::op",), (), ()))
     return Site(index, tmp_path)
 
 

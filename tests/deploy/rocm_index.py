@@ -18,7 +18,7 @@ from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import entry_name
 from rocbuild.deploy.engine import read_engine
-from rocbuild.deploy.supplies import stack_of
+from rocbuild.deploy.torch_requirements import stack_of
 from rocbuild.emulator.host.cpu_torch import cpu_torch, libraries_in
 from rocbuild.emulator.host.repacking import publish
 from rocbuild.emulator.host.stubs import GPU_LIBRARY, write_stubs

@@ -12,7 +12,6 @@ import msgpack
 import pytest
 from uv import find_uv_bin
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.base.resources import data_file
 from rocbuild.binary import read_linkage
@@ -20,6 +19,7 @@ from rocbuild.binary.elf import open_library
 from rocbuild.catalog.profile import BuildSettings
 from rocbuild.catalog.stack import stack_for, table
 from rocbuild.deploy.data_wheels import make_data_wheels, portable
+from rocbuild.errors import UnavailableError
 from rocbuild.host.python import rocblas_archs
 from rocbuild.store import Store
 from rocbuild.toolchain.packages import contents

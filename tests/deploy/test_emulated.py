@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.emulated import emulated_arch
 from rocbuild.deploy.settings import choose
 from rocbuild.emulator.host.journal import read_journal
+from rocbuild.errors import InputError, UnavailableError
 
 
 def test_the_emulator_adds_settings_and_keeps_the_cards_own():

@@ -12,7 +12,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-from rocbuild.advice.doctor import examine, survey_machine
+from rocbuild.doctor import examine, survey_machine
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from tests.deploy.rocm_index import rocm_index, serving

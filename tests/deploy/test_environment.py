@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.base.errors import UnavailableError
-from rocbuild.deploy import lending, proof
+from rocbuild.deploy import bundled_tools, smoke_test
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import audit
 from rocbuild.deploy.uv import Uv
+from rocbuild.errors import UnavailableError
 from rocbuild.verify import verify
 from tests import builds
 from tests.deploy.standins import publish, wheel
@@ -73,7 +73,7 @@ def test_a_failed_proof_leaves_the_earlier_environment(cli, site, code, cause, m
     before = site.lock()
     site.build(name="second", code=code)
     if not code:
-        monkeypatch.setattr(proof, "verify", verify)
+        monkeypatch.setattr(smoke_test, "verify", verify)
     outcome = cli(*site.arguments())
     assert (outcome.code, cause in outcome.err) == (1, True), outcome.err
     assert (site.evaluate("engine.BUILD"), site.lock(), len(site.environments())) == ("first", before, 1)
@@ -182,10 +182,10 @@ def test_a_full_disk_while_lending_is_one_short_line(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     write_tree(tmp_path / "python", {f"lib/{number}.py": "" for number in range(300)})
-    monkeypatch.setattr(lending, "ensure_managed_python", lambda *_: tmp_path / "python/bin/python")
+    monkeypatch.setattr(bundled_tools, "ensure_managed_python", lambda *_: tmp_path / "python/bin/python")
     monkeypatch.setattr(shutil, "copyfile", refuse)
     with pytest.raises(UnavailableError, match="No space left") as caught:
-        lending.lend_python("3.12", tmp_path / "env", None, None)
+        bundled_tools.lend_python("3.12", tmp_path / "env", None, None)
     assert len(caught.value.message) < 300
 
 
@@ -226,7 +226,7 @@ def test_a_machine_without_a_suitable_python_or_a_compiler_is_lent_both(
 
 
 def test_a_compiler_that_cannot_link_counts_as_none(tmp_path):
-    assert not lending.has_compiler(tmp_path, {"CC": "false", "PATH": os.defpath})
+    assert not bundled_tools.has_compiler(tmp_path, {"CC": "false", "PATH": os.defpath})
 
 
 @pytest.mark.network

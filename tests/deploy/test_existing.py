@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocbuild.base.errors import CheckError, UnavailableError
 from rocbuild.catalog.profile import BuildSettings, Profile
-from rocbuild.deploy.existing import check_target, install
+from rocbuild.deploy.existing_environment import check_target, install
+from rocbuild.errors import CheckError, UnavailableError
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.plan.model import ToolchainChoice
 from tests.deploy.standins import CUDA_TORCH, VERSION, Environment, engine_wheels, publish

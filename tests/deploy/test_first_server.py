@@ -7,18 +7,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocbuild.base.errors import CheckError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import SILENT
-from rocbuild.deploy import builds, proof
+from rocbuild.deploy import builds, smoke_test
 from rocbuild.deploy.environment import Options
-from rocbuild.deploy.next_stack import next_stack
+from rocbuild.deploy.stack_fallback import next_stack
 from rocbuild.deploy.torch_archs import LACKING, check_archs
+from rocbuild.errors import CheckError
+from rocbuild.findings import Finding
 from rocbuild.host.python import read_torch
 from rocbuild.plan.model import Request
 from tests.deploy.standins import ROCM_TORCH, publish
 from tests.host.machines import add_cards
-from tests.plan.situations import plan
+from tests.plan.support import plan
 from tests.store.support import write_tree
 from tests.toolchains import managed_rocm, share_downloads
 
@@ -113,7 +113,7 @@ def test_libatomic_is_supplied_and_hip_must_see_a_card_that_the_driver_lists(
     del index.files["/rocm/torch/"]
     publish(index, "torch", "2.9.1+rocm6.3", files=files, index="rocm")
     machine = write_tree(add_cards(tmp_path / "machine", 110000), {"dev/kfd": ""})
-    monkeypatch.setattr(proof, "MACHINE", machine)
+    monkeypatch.setattr(smoke_test, "MACHINE", machine)
 
     assert {"HIP sees 1 card", "found gfx1100 code in torch, RCCL"} <= {
         *cli(*site.arguments("--json")).json["proven"]
@@ -137,17 +137,17 @@ def test_libatomic_is_supplied_and_hip_must_see_a_card_that_the_driver_lists(
 def test_amdsmi_must_see_the_card_too(handles, expected, tmp_path):
     lines = ["class AmdSmiException(Exception): pass", "def amdsmi_init(): pass"]
     (tmp_path / "amdsmi.py").write_text("\n".join([*lines, f"def amdsmi_get_processor_handles(): {handles}"]))
-    answer = proof._ask(sys.executable, ("amdsmi",), {"PYTHONPATH": str(tmp_path)}, tmp_path)
-    assert summary(proof._judge(("amdsmi",), answer)) == [expected]
+    answer = smoke_test._ask(sys.executable, ("amdsmi",), {"PYTHONPATH": str(tmp_path)}, tmp_path)
+    assert summary(smoke_test._judge(("amdsmi",), answer)) == [expected]
 
 
 def test_strix_halo_needs_a_kernel_that_exports_cwsr_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(proof, "MACHINE", add_cards(tmp_path, 110501))
-    cards = proof.offered_cards(tmp_path)
-    assert summary(proof._machines_faults(cards, can_ask=True)) == [("gpu-fault", "warning")]
+    monkeypatch.setattr(smoke_test, "MACHINE", add_cards(tmp_path, 110501))
+    cards = smoke_test.offered_cards(tmp_path)
+    assert summary(smoke_test._machines_faults(cards, can_ask=True)) == [("gpu-fault", "warning")]
     with (tmp_path / "sys/class/kfd/kfd/topology/nodes/1/properties").open("a") as file:
         file.write("cwsr_size 19185664\n")
-    assert summary(proof._machines_faults(cards, can_ask=False)) == [("unchecked", "warning")]
+    assert summary(smoke_test._machines_faults(cards, can_ask=False)) == [("unchecked", "warning")]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_strix_halo_needs_a_kernel_that_exports_cwsr_size(tmp_path, monkeypatch)
     ],
 )
 def test_only_a_mismatch_of_packages_is_blamed_on_their_date(error, advice):
-    (finding,) = proof._judge(("imports", "engine"), {"step": "engine", "failure": error})
+    (finding,) = smoke_test._judge(("imports", "engine"), {"step": "engine", "failure": error})
     assert (advice in finding.fix, "--as-of" in finding.fix) == (True, advice == "--as-of")
 
 

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocbuild.base.errors import InputError
 from rocbuild.base.files import sha256_of
 from rocbuild.deploy import users_packages
 from rocbuild.deploy.companions import Fit, remembered
@@ -19,6 +18,7 @@ from rocbuild.deploy.engine import read_engine
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory, audit
 from rocbuild.deploy.lock import Added, read_lock
+from rocbuild.errors import InputError
 from tests.deploy.standins import publish, wheel
 from tests.store.support import read_tree, write_tree
 

@@ -13,9 +13,6 @@ from unittest.mock import ANY
 import platformdirs
 import pytest
 
-from rocbuild.advice.models.check import Settings
-from rocbuild.base.errors import CheckError, InputError
-from rocbuild.base.findings import Finding
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import serve as serve_command
 from rocbuild.deploy import serve
@@ -24,6 +21,9 @@ from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.serve import Launch, Request, prepare
 from rocbuild.deploy.site.rocbuild_guard.policy import Policy
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
+from rocbuild.engines.vllm.check import Settings
+from rocbuild.errors import CheckError, InputError
+from rocbuild.findings import Finding
 from rocbuild.host.cards import Card
 from rocbuild.host.python import probe_python
 from rocbuild.selftest.engines import find_engine

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.catalog.stack import stack_for
 from rocbuild.deploy.environment import Options, check_before_compiling
 from rocbuild.deploy.torch_index import for_rocm
+from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 from rocbuild.store.urls import Secrets
 from tests.deploy.standins import publish

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.driver import failures
 from rocbuild.driver.delivery import deliver
+from rocbuild.errors import UnavailableError
 from tests.builds import ACTIVATION, SOFT_CAP, Site, finish
 from tests.deploy.standins import Environment
 from tests.driver.support import REAL_BUILDS, ROCBUILD, UNPRIVILEGED, listing, member, succeeded

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from rocbuild.base.findings import Finding
 from rocbuild.driver.fixes import Fixer
 from rocbuild.explain.kinds import kinds
 from rocbuild.explain.signatures import faults
+from rocbuild.findings import Finding
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from tests.toolchains import EXAMPLES, STORE

@@ -3,8 +3,8 @@
 import json
 from unittest import mock
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.driver import selftest_gate
+from rocbuild.errors import UnavailableError
 from tests.builds import ACTIVATION, Site
 from tests.driver.support import REAL_BUILDS, listing, succeeded
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rocbuild.base.progress import SILENT
-from rocbuild.driver.replaying import run_or_replay
+from rocbuild.driver.step_cache import run_or_replay
 from rocbuild.driver.tracing import find_strace
 from rocbuild.driver.workspace import Workspace
 from rocbuild.store import Store

@@ -16,7 +16,7 @@ import pytest
 from packaging.metadata import Metadata
 
 from rocbuild.base.progress import SILENT
-from rocbuild.driver.python_part import build_requirements
+from rocbuild.driver.pure_wheel import build_requirements
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from rocbuild.store import Store, remove

@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.comparison import libraries
 from rocbuild.binary import read_library
-from rocbuild.binary.distribution import Distribution
 from rocbuild.verify import verify
+from rocbuild.wheels.distribution import Distribution
 from tests.builds import Site
 from tests.toolchains import share_downloads
 

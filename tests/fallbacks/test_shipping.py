@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import CheckError
+from rocbuild.errors import CheckError
 from rocbuild.fallbacks import SCHEMAS_FILE, add_fallbacks
 from tests.toolchains import clang, managed
 

@@ -11,10 +11,10 @@ import pytest
 
 import rocbuild
 from rocbuild import cli as command_line
-from rocbuild.base import errors
-from rocbuild.base.findings import Finding
+from rocbuild import errors
 from rocbuild.cli import output
 from rocbuild.cli.application import COMMANDS
+from rocbuild.findings import Finding
 
 HOSTILE = "[bold]a[/] {b} \x1b[2Jc\x1b]0;title\x07 https://me:secret@a.test"
 SHOWN = "[bold]a[/] {b} c https://***@a.test"

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
+from rocbuild.cli import heartbeat as module
 from rocbuild.cli import output
-from rocbuild.cli import silence as module
+from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
-from rocbuild.cli.silence import heartbeat
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import pytest
 
-from rocbuild.base.findings import Finding
+from rocbuild.findings import Finding
 from scripts import reference
 from tests.toolchains import EXAMPLES
 

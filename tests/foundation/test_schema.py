@@ -3,9 +3,9 @@
 import pytest
 
 from rocbuild.base import schema
-from rocbuild.base.errors import InputError
 from rocbuild.base.schema import Model, Strings
 from rocbuild.base.versions import Specifier, VersionText
+from rocbuild.errors import InputError
 
 
 class Part(Model):

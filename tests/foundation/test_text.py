@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocbuild.base.findings import Finding, has_errors, worst_first
 from rocbuild.base.text import count, decode, did_you_mean, printable, redact
 from rocbuild.base.versions import in_range, parse_version, series
+from rocbuild.findings import Finding, has_errors, worst_first
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])

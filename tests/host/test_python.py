@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.host.python import probe_python, read_torch
 from tests.host.machines import add_torch, add_venv, write
 

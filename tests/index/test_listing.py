@@ -4,7 +4,7 @@ import os
 import pytest
 from packaging.tags import Tag
 
-from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.index import Index
 from rocbuild.store import Store
 from tests.downloads import pinned

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 from rocbuild.index import Index
 from rocbuild.store import Store
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rocbuild.base.errors import InputError, PatchError
+from rocbuild.errors import InputError, PatchError
 from rocbuild.patching import diffs
 from rocbuild.project.tree import Tree
 from tests.patching.engines import Engine

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from rocbuild.patching import drop_sources_patch
 from tests.patching.compiling import clang
 from tests.patching.engines import Engine

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rocbuild.base.errors import PatchError
 from rocbuild.catalog.profile import BuildSettings
+from rocbuild.errors import PatchError
 from rocbuild.project.layout import detect_layout
 from tests.patching.engines import Engine
 from tests.patching.engines import select as select_in

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from rocbuild.patching.compatibility import HIP_FLAGS
 from tests.patching.engines import Engine
 

@@ -7,7 +7,7 @@ import cmake
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from tests.patching.compiling import compile_host, compile_kernel, undefined_functions
 from tests.patching.engines import Engine
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import PatchError
 from rocbuild.binary import read_library
+from rocbuild.errors import PatchError
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import blank
 from rocbuild.project.cpp.macros import Macros

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from tests.patching.engines import Engine, release, select
 
 pytestmark = pytest.mark.network

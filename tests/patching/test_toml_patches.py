@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from rocbuild.base.errors import InputError, PatchError
+from rocbuild.errors import InputError, PatchError
 from rocbuild.store import Store
 from tests.patching.engines import Engine
 

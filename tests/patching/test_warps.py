@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from tests.patching.engines import Engine
 
 PORTED = """\

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.arches import gpu, known_gpus, parse_archs, product
+from rocbuild.errors import InputError
 from tests.toolchains import clang, managed
 
 

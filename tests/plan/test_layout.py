@@ -1,7 +1,7 @@
 import pytest
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.catalog.profile import BuildSettings
+from rocbuild.errors import UnavailableError
 from rocbuild.project.layout import Project, TorchRequirement, detect_layout
 from rocbuild.source import Source
 from tests.host.machines import write

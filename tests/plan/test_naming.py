@@ -5,7 +5,7 @@ import pytest
 from packaging.version import Version
 
 from rocbuild.patching import AppliedPatch, PatchSet
-from tests.plan.situations import SOURCE, host, install, own_profile, plan, with_torch
+from tests.plan.support import SOURCE, host, install, own_profile, plan, with_torch
 
 
 def patched(digest):

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.profiles import (
     bundled_names,
     for_release,
@@ -11,6 +10,7 @@ from rocbuild.catalog.profiles import (
     profile_for_distribution,
     split_patches,
 )
+from rocbuild.errors import InputError
 from tests.host.machines import write
 
 BASE = """

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.catalog import pairs
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.project.layout import TorchRequirement
-from tests.plan.situations import LAYOUT, PYTHON, findings, host, install, own_profile, plan, with_torch
+from tests.plan.support import LAYOUT, PYTHON, findings, host, install, own_profile, plan, with_torch
 
 
 def test_torch_comes_from_flag_then_target_then_profile_then_requirements_then_pyproject(tmp_path):

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.profiles import load_profile
+from rocbuild.errors import InputError
 from rocbuild.plan.facts import Notes
 from rocbuild.plan.model import Request
 from rocbuild.plan.selection import choose_archs
 from rocbuild.source.tree import Listing
-from tests.plan.situations import LAYOUT, SOURCE, findings, host, own_profile, plan
+from tests.plan.support import LAYOUT, SOURCE, findings, host, own_profile, plan
 
 
 def test_archs_come_from_flag_then_own_profile_then_environment_then_cards(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.plan.situation import torch_need
+from rocbuild.plan.stack_query import torch_need
 from tests.plan.test_layout import layout_of
 
 CMAKE = """

@@ -8,19 +8,19 @@ from pathlib import Path
 import pytest
 import typer
 
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.arches import known_gpus
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.catalog.stack import stack_for
 from rocbuild.cli.options import build_options
+from rocbuild.errors import InputError
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts
 from rocbuild.plan.model import Request
 from rocbuild.plan.release import choose_release
 from rocbuild.plan.resolve import choose_target
-from rocbuild.plan.situation import ANY_TORCH, Situation, TorchNeed
+from rocbuild.plan.stack_query import ANY_TORCH, StackQuery, TorchNeed
 from rocbuild.project.layout import Project, TorchRequirement
-from tests.plan.situations import LAYOUT, PYTHON, SOURCE, findings, host, plan, with_torch
+from tests.plan.support import LAYOUT, PYTHON, SOURCE, findings, host, plan, with_torch
 
 VLLM = load_profile("vllm")
 TORCH_OF = {
@@ -252,8 +252,8 @@ def test_the_newest_release_with_a_complete_stack(arch, flags, python, version, 
         read.append(release)
         return TorchNeed("==2.14.1" if said is None else "==2.15.0", "the source", "2.14.0")
 
-    situation = Situation(Request("vllm", **flags), VLLM, host(python=python), (arch,), ANY_TORCH)
-    choice = choose_release(situation, RELEASES, read_need)
+    query = StackQuery(Request("vllm", **flags), VLLM, host(python=python), (arch,), ANY_TORCH)
+    choice = choose_release(query, RELEASES, read_need)
     assert (choice.version, read) == (version, ["0.38.0"])
     assert [said in finding.message for finding in choice.findings] == ([True] if said else [])
 

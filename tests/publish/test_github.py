@@ -1,4 +1,4 @@
-from rocbuild.base.findings import Finding
+from rocbuild.findings import Finding
 from rocbuild.publish.github import annotation, step_summary
 from tests.publish.wheels import make_wheel
 from tests.store.support import sha256

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.selftest.engines import find_engine
 from tests.selftest.installed import add_distribution
 

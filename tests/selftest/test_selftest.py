@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import rocbuild
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.process import Result
 from rocbuild.cli import selftest as command
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 from rocbuild.selftest import Outcome, Report, selftest
 from rocbuild.selftest.runner import Worker
 from tests.selftest.installed import add_distribution

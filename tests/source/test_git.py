@@ -1,7 +1,7 @@
 import pytest
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.catalog.profile import SourceSettings
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.source import fetch_source
 from rocbuild.source.version import from_tag
 from rocbuild.store import Store

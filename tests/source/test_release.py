@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.catalog.profile import SourceSettings
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.source import fetch_source
 from rocbuild.store import Store, remove
-from rocbuild.store.upkeep import entries
+from rocbuild.store.pruning import entries
 from tests.store.support import python, read_tree, sha256, tarball
 
 FILES = {

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.catalog.profile import SourceSettings
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.source import copy_source, digest, fetch_source
 from rocbuild.store import Store
 from tests.store.support import read_tree, write_tree

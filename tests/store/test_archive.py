@@ -8,7 +8,7 @@ from tarfile import FIFOTYPE, LNKTYPE, SYMTYPE
 import pytest
 import zstandard
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.store import unpack
 from tests.store.support import read_tree, tarball
 

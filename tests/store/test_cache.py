@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.store import Store, atomic_write
 from rocbuild.store.units import format_size, parse_age, parse_size
 from tests.store.support import Notes, python, write_tree

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profile import SourceSettings
+from rocbuild.errors import UnavailableError
 from rocbuild.source.release import fetch_release, unpacked
-from rocbuild.store import Store, remove, seals, sha256_of
-from rocbuild.store.upkeep import prune
+from rocbuild.store import Store, integrity, remove, sha256_of
+from rocbuild.store.pruning import prune
 from tests.store.support import Notes
 
 
@@ -23,7 +23,7 @@ def fill(folder):
     (folder / "bin/tool").write_text("right")
     (folder / "bin/tool").chmod(0o755)
     (folder / "link").symlink_to("bin/tool")
-    time.sleep(seals.SETTLED_NS / 1e9)
+    time.sleep(integrity.SETTLED_NS / 1e9)
 
 
 def never(_):
@@ -45,7 +45,7 @@ DAMAGES = {
     "link lost": lambda entry: (entry / "link").unlink(),
     "folder lost": lambda entry: (entry / "empty").rmdir(),
     "now a file": lambda entry: remove(entry) or entry.touch(),
-    "seal too": lambda entry: disguise(entry) or seals.seal_of(entry).write_text("{}"),
+    "seal too": lambda entry: disguise(entry) or integrity.seal_of(entry).write_text("{}"),
 }
 
 
@@ -61,7 +61,7 @@ def test_a_damaged_entry_is_made_again_once(store, damage):
 
 def test_an_untouched_entry_is_not_read(store, monkeypatch):
     store.ensure("toolchains", "one", fill)
-    monkeypatch.setattr(seals, "_checksum", never)
+    monkeypatch.setattr(integrity, "_checksum", never)
     assert store.has("toolchains", "one")
 
 
@@ -127,7 +127,7 @@ def test_another_programs_cache_loses_only_its_damaged_files(store):
 def test_a_prune_takes_the_seal_too(store):
     entry = store.ensure("toolchains", "one", fill)
     prune(store, max_age=0)
-    assert not seals.seal_of(entry).exists()
+    assert not integrity.seal_of(entry).exists()
 
 
 def test_a_pinned_release_is_unpacked_again(store, tmp_path, monkeypatch):

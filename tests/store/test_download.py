@@ -9,9 +9,9 @@ from unittest import mock
 
 import pytest
 
-from rocbuild.base.errors import InputError, UnavailableError
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.store import Store
-from rocbuild.store.upkeep import entries
+from rocbuild.store.pruning import entries
 from tests.store.support import Notes, Server, sha256
 
 DATA = random.Random(0).randbytes(200_000)

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.store.settings import DEFAULT_INDEX, Settings, load_settings
 from rocbuild.store.urls import shown
 from tests.store.support import write_tree

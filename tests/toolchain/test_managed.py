@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import AREA
+from rocbuild.errors import UnavailableError
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.plan.gather import make_plan, probe_host
 from rocbuild.plan.model import Request

@@ -6,9 +6,9 @@ import zipfile
 import pytest
 import zstandard
 
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import AREA, Package, load_pins
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.toolchain import mirrors, packages
 from rocbuild.toolchain.mirrors import conda_channels, debian_mirrors, package_urls
 from rocbuild.toolchain.rocm import ensure_rocm

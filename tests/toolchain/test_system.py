@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
 from rocbuild.driver import tools
+from rocbuild.errors import UnavailableError
 from rocbuild.host.python import probe_python
 from rocbuild.host.rocm import find_installs
 from rocbuild.plan.gather import make_plan, probe_host

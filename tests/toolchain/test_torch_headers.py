@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import SILENT
+from rocbuild.errors import UnavailableError
 from rocbuild.index import Index
 from rocbuild.toolchain.torch_headers import choose_wheel, copy_torch, fetch_torch
 from tests.store.support import read_tree, write_tree

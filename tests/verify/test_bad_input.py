@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from hypothesis import given
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.verify import verify, wheels
 from tests.binary.samples import write_wheel
 from tests.binary.test_damage import EDITS, damaged, seeded

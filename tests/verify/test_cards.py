@@ -4,7 +4,7 @@ import pytest
 
 from rocbuild.binary import read_library
 from rocbuild.verify import verify
-from rocbuild.verify.ties import kernels_of
+from rocbuild.verify.op_kernels import kernels_of
 from tests.binary.samples import newest, write_wheel
 from tests.verify.support import PROFILE, faults, only, profile
 

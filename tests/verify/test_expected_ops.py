@@ -1,6 +1,6 @@
 import pytest
 
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.verify import verify
 from tests.binary.samples import write_wheel
 from tests.verify.support import faults, only, profile, record

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError
+from rocbuild.errors import InputError
 from rocbuild.verify import verify
 from tests.binary.samples import write_wheel
 from tests.verify.support import faults, only, write

@@ -9,8 +9,8 @@ from random import Random
 import pytest
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError
 from rocbuild.catalog.profiles import load_profile
+from rocbuild.errors import InputError
 from rocbuild.verify import verify
 from rocbuild.verify.imports import Modules
 from tests.binary.samples import write_wheel

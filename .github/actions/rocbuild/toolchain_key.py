@@ -9,7 +9,7 @@ from rocbuild.base.files import sha256_of
 from rocbuild.base.resources import data_file
 from rocbuild.catalog.pins import AREA, LAYOUT
 from rocbuild.store import Store
-from rocbuild.store.seals import seal_of
+from rocbuild.store.integrity import seal_of
 
 toolchain = json.loads(Path(sys.argv[1]).read_bytes())["toolchain"]
 if toolchain["kind"] == "managed":

@@ -11,12 +11,10 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from rocbuild.base import process
-from rocbuild.base.errors import CheckError, InputError, UnavailableError
-from rocbuild.base.findings import Finding
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
-from rocbuild.binary.distribution import Distribution
 from rocbuild.catalog.pins import entry_name
+from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.image.base import Base, read_base
 from rocbuild.deploy.image.contents import environment_layers, guard_files
@@ -24,11 +22,13 @@ from rocbuild.deploy.image.crane import Additions, Crane
 from rocbuild.deploy.image.launch import Entrypoint, choose_entrypoint
 from rocbuild.deploy.image.layers import ROOT, Tree, read_tree, write_layer
 from rocbuild.deploy.inventory import Inventory, audit
-from rocbuild.deploy.lending import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.lock import read_lock
+from rocbuild.errors import CheckError, InputError, UnavailableError
+from rocbuild.findings import Finding
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
+from rocbuild.wheels.distribution import Distribution
 
 _MANAGED_GLIBC = Version("2.28")
 # With no registry in its name, an image would go to Docker Hub, and so would a mistyped file.

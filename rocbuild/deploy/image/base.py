@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
-from rocbuild.base.errors import InputError
 from rocbuild.deploy.image.crane import Crane
 from rocbuild.deploy.image.layers import ROOT
+from rocbuild.errors import InputError
 
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _LIBRARIES = r"/(usr/)?lib(64|/x86_64-linux-gnu)?/"

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from rocbuild.base.errors import InputError
 from rocbuild.deploy.access import GUARD
+from rocbuild.deploy.bundled_tools import LENT_PYTHON
 from rocbuild.deploy.image.layers import ROOT, Content, Link, Tree
-from rocbuild.deploy.lending import LENT_PYTHON
+from rocbuild.errors import InputError
 
 OWN_LAYER_BYTES = 256 << 20
 """A package of this size gets a layer to itself, which later images share."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rocbuild.base import process
-from rocbuild.base.errors import InputError, UnavailableError
 from rocbuild.base.progress import Progress
+from rocbuild.errors import InputError, UnavailableError
 from rocbuild.store import Store
 from rocbuild.toolchain import packages
 

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from rocbuild.base.errors import InputError
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import redact_variables
 from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profiles import for_release, load_profile
@@ -14,6 +12,8 @@ from rocbuild.deploy.folder import Folder, Manifest
 from rocbuild.deploy.image.layers import ROOT
 from rocbuild.deploy.settings import Setting, arguments_of, variables_of
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import errors_name
+from rocbuild.errors import UnavailableError
 
 ROOT = PurePosixPath("/opt/rocbuild")
 """The environment's place in the image."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import Progress
 from rocbuild.base.versions import in_range
@@ -17,7 +16,8 @@ from rocbuild.catalog.record import BuildRecord
 from rocbuild.emulator.host.cpu_torch import AREA, cpu_torch, libraries_in
 from rocbuild.emulator.host.linking import link
 from rocbuild.emulator.host.stubs import write_stubs
-from rocbuild.emulator.runtime import Runtime, ensure_runtime
+from rocbuild.emulator.runtime import EmulatedHip, ensure_runtime
+from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 
 SITE = Path(__file__).with_name("site")
@@ -32,7 +32,7 @@ class Host:
     pair: Pair
     torch: Path
     """A folder to import the CPU torch from."""
-    runtime: Runtime
+    runtime: EmulatedHip
     libraries: tuple[Path, ...]
     """The stand-ins, then the stubs."""
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.base.errors import UnavailableError
 from rocbuild.base.progress import Progress
 from rocbuild.binary import Linkage, read_linkage
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.pins import entry_name
 from rocbuild.emulator.host.repacking import publish
 from rocbuild.emulator.host.stubs import GPU_LIBRARY, write_stub, write_stubs
+from rocbuild.errors import UnavailableError
 from rocbuild.index import Index, IndexFile
 from rocbuild.store import Store
 from rocbuild.toolchain.rocm import ensure_rocm

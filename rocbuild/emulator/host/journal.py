@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocbuild.base.findings import Finding
 from rocbuild.binary.names import readable
+from rocbuild.findings import Finding
 
 VARIABLE = "ROCBUILD_EMULATOR_JOURNAL"
 """Names the file."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.base.errors import UnavailableError
+from rocbuild.errors import UnavailableError
 
 
 def link(compiler: Path, library: Path, arguments: Sequence[str | Path]) -> None:

@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from rocbuild.base.findings import Finding
+from rocbuild.findings import Finding
 from rocbuild.patching.model import ListArchs
 from rocbuild.patching.workspace import Workspace
 from rocbuild.project.build import cmake_files

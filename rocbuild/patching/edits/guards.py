@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from rocbuild.base.errors import PatchError
-from rocbuild.base.findings import Finding
+from rocbuild.errors import PatchError
+from rocbuild.findings import Finding
 from rocbuild.patching.edits.guard_uses import CUDA_MACRO, Guard, find_guards
 from rocbuild.patching.edits.stubs import Effect, effect_of_statements, effects_of_definitions
 from rocbuild.patching.model import CudaGuards

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from rocbuild.patching.edits.sources import drop
 from rocbuild.patching.model import GuardInclude
 from rocbuild.patching.removal import remove_dependants

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from rocbuild.base.errors import PatchError
-from rocbuild.base.findings import Finding
+from rocbuild.errors import PatchError
+from rocbuild.findings import Finding
 from rocbuild.patching.listings import unlist
 from rocbuild.patching.model import DropSources
 from rocbuild.patching.removal import remove_dependants

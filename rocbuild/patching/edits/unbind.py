@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from rocbuild.patching.model import Unbind
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol

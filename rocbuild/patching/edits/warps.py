@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from rocbuild.base.errors import PatchError
-from rocbuild.base.findings import Finding
 from rocbuild.base.text import count
+from rocbuild.errors import PatchError
+from rocbuild.findings import Finding
 from rocbuild.patching import compatibility
 from rocbuild.patching.edits.warp_uses import NAMESPACE, Sign, Use, find_uses, size_macros
 from rocbuild.patching.usage import Piece, Usage, follow, usages

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from rocbuild.base.errors import PatchError
+from rocbuild.errors import PatchError
 from rocbuild.patching.edits.wave_uses import Origin, members, origins, used_as_constant, used_on_host
 from rocbuild.patching.workspace import Workspace
 from rocbuild.project.cpp.declarations import Declaration

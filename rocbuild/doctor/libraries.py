@@ -1,0 +1,158 @@
+"""What the libraries that an engine would load say about themselves. None of them is loaded."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from rocbuild.base.versions import series
+from rocbuild.binary import FormatError, Linkage, read_linkage
+from rocbuild.binary.bundles import read_bundles
+from rocbuild.binary.elf import open_library
+from rocbuild.doctor.rules import rules
+from rocbuild.doctor.survey import Amdsmi, Shadow
+from rocbuild.host import files
+from rocbuild.host.python import PythonFacts, rocblas_archs
+from rocbuild.host.rocm import RocmInstall
+
+_BUNDLES_READ = 8
+"""torch has hundreds, gigabytes in all, and nearly every one is compiled for all its targets."""
+_LIBSTDCXX = "libstdc++.so.6"
+_HIP_RUNTIME = "lib*/libamdhip64.so*"
+# An indented binding is inside a `try`, and may fail.
+_AMDSMI_BINDING = re.compile(r"(?m)^\w+ = _libraries\['libamd_smi\.so'\]\.(\w+)")
+
+
+def torch_targets(python: PythonFacts) -> tuple[str, ...] | None:
+    if python.rocm_torch is None:
+        return None
+    root = python.rocm_torch.root
+    try:
+        with open_library(root / "lib/libtorch_hip.so") as elf:
+            section = elf.by_name.get(".hip_fatbin")
+            if ".rocm_kpack_ref" in elf.by_name or section is None:
+                return _packed_targets(root)
+            bundles = islice(read_bundles(elf.contents(section)), _BUNDLES_READ)
+            return tuple(sorted({code.target for bundle in bundles for code in bundle})) or None
+    except FormatError:
+        return None
+
+
+def _packed_targets(torch: Path) -> tuple[str, ...] | None:
+    """AMD's newer wheels keep each card's code in an archive that is named after it."""
+    archives = files.find(torch, ".kpack/*.kpack", "*/.kpack/*.kpack")
+    named = (re.search(r"gfx[0-9a-f]+\b", archive.name) for archive in archives)
+    return tuple(sorted({match[0] for match in named if match})) or None
+
+
+def torch_has_runtime(python: PythonFacts) -> bool:
+    torch = python.rocm_torch
+    bundled = torch and (torch.rocblas_archs is not None or files.find(torch.root, _HIP_RUNTIME))
+    return bool(bundled) or "rocm-sdk-core" in python.distributions
+
+
+def find_rocblas(
+    python: PythonFacts, installs: Sequence[RocmInstall], environ: Mapping[str, str]
+) -> tuple[str, ...] | None:
+    """The archs of the kernels that torch's rocBLAS would find."""
+    if python.rocm_torch is None:
+        return None
+    if named := environ.get("ROCBLAS_TENSILE_LIBPATH"):
+        return rocblas_archs(Path(named)) or ()
+    if python.rocm_torch.rocblas_archs is not None:
+        return python.rocm_torch.rocblas_archs
+    from_pip = [root for site in python.site_dirs for root in files.find(site, "_rocm_sdk_libraries*/")]
+    roots = from_pip or _system_runtime(python, installs)
+    folders = [folder for root in roots for folder in files.find(root, *rules().places.rocblas)]
+    return tuple(sorted({arch for folder in folders for arch in rocblas_archs(folder) or ()})) or None
+
+
+def find_amdsmi(
+    python: PythonFacts, installs: Sequence[RocmInstall], environ: Mapping[str, str], root: Path
+) -> Amdsmi:
+    packages = [package for site in python.site_dirs for package in files.find(site, "amdsmi/")]
+    if not packages:
+        return Amdsmi(installed=False)
+    rocm = Path(environ.get("ROCM_PATH") or root / "opt/rocm")
+    from_pip = [core for site in python.site_dirs for core in files.find(site, "_rocm_sdk_core*/")]
+    roots = (packages[0], rocm, *from_pip, *(install.root for install in installs))
+    library = next((path for each in roots for path in files.find(each, *rules().places.amdsmi)), None)
+    offered = _linkage(library) if library else None
+    bound = _AMDSMI_BINDING.findall(files.read(packages[0] / "amdsmi_wrapper.py"))
+    return Amdsmi(True, library, tuple(name for name in bound if offered and name not in offered.exports))
+
+
+def find_shadow(
+    python: PythonFacts,
+    installs: Sequence[RocmInstall],
+    amdsmi: Amdsmi,
+    environ: Mapping[str, str],
+    root: Path,
+) -> Shadow | None:
+    first = next(_libstdcxx_candidates(python, environ), None)
+    system = next(iter(files.find(root, *rules().places.libstdcxx)), None)
+    if first is None or system is None:
+        return None
+    origin, path = first
+    loaded, hidden = _linkage(path), _linkage(system)
+    if not loaded or not hidden or _newest(loaded) >= _newest(hidden):
+        return None
+    unmet = {}
+    for user in _users_of_libstdcxx(python, installs, amdsmi):
+        needs = linkage.needed_versions if (linkage := _linkage(user)) else ()
+        lacking = {name for soname, name in needs if soname == _LIBSTDCXX} - loaded.defined_versions
+        if lacking:
+            unmet[user] = max(lacking, key=_numbers)
+    return Shadow(path, origin, _spelled(loaded), system, _spelled(hidden), unmet)
+
+
+def _libstdcxx_candidates(
+    python: PythonFacts, environ: Mapping[str, str]
+) -> Iterator[tuple[Literal["conda", "LD_PRELOAD", "LD_LIBRARY_PATH"], Path]]:
+    """In the loader's order. conda's Python has an RPATH, which outranks LD_LIBRARY_PATH."""
+    for entry in re.split(r"[: ]", environ.get("LD_PRELOAD", "")):
+        if "libstdc++" in Path(entry).name:
+            yield "LD_PRELOAD", Path(entry)
+    # Resolved, because a virtual environment that was made from conda's Python inherits its RPATH.
+    prefix = python.executable.resolve().parent.parent
+    for each in (python.prefix, prefix):
+        if each and files.find(each, "conda-meta/"):
+            yield from (("conda", path) for path in files.find(each, f"lib/{_LIBSTDCXX}"))
+    for folder in filter(None, environ.get("LD_LIBRARY_PATH", "").split(":")):
+        yield from (("LD_LIBRARY_PATH", path) for path in files.find(Path(folder), _LIBSTDCXX))
+
+
+def _users_of_libstdcxx(python: PythonFacts, installs: Sequence[RocmInstall], amdsmi: Amdsmi) -> list[Path]:
+    found = [amdsmi.library] if amdsmi.library else []
+    if torch := python.rocm_torch:
+        roots = [torch.root] if torch_has_runtime(python) else _system_runtime(python, installs)
+        found += files.find(torch.root, "lib/libc10.so")
+        found += [path for root in roots for path in files.find(root, _HIP_RUNTIME)[:1]]
+    return found
+
+
+def _system_runtime(python: PythonFacts, installs: Sequence[RocmInstall]) -> list[Path]:
+    """The root, if there is one, from which a torch without its own runtime loads."""
+    line = series(python.rocm_torch.rocm or "", 1) if python.rocm_torch else ""
+    return [install.root for install in installs if series(install.version, 1) in (line, "")][:1]
+
+
+def _linkage(path: Path) -> Linkage | None:
+    try:
+        return read_linkage(path)
+    except FormatError:
+        return None
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _spelled(libstdcxx: Linkage) -> str:
+    versions = [name for name in libstdcxx.defined_versions if re.fullmatch(r"GLIBCXX_[\d.]+", name)]
+    return max(versions, key=_numbers, default="no GLIBCXX version")
+
+
+def _newest(libstdcxx: Linkage) -> list[int]:
+    return _numbers(_spelled(libstdcxx))

@@ -1,0 +1,133 @@
+"""Whether the target Python holds what an engine needs to run on the cards."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from rocbuild.base.versions import series
+from rocbuild.binary.bundles import SPIRV
+from rocbuild.binary.targets import runs_on
+from rocbuild.catalog import pairs
+from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.stack import compiles_for, tritons_among
+from rocbuild.doctor import remedies
+from rocbuild.doctor.rules import Problem, problem
+from rocbuild.doctor.survey import Survey
+from rocbuild.host.python import TorchFacts
+
+_RUNTIME = "rocm-runtime"
+
+
+def check_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
+    torch, installed = survey.python.torch, survey.python.distributions
+    if torch is None and _RUNTIME in installed:
+        yield from _own_runtime(survey, archs)
+        return
+    if torch and torch.kind == "rocm":
+        yield from _hip_runtime(survey, torch, archs)
+        for arch in archs:
+            yield from _gpu_code(survey, torch, arch)
+            yield from _rocblas(survey, torch, arch)
+        yield from _triton(survey, archs)
+    else:
+        command = remedies.install_torch(survey, remedies.best_pair(survey, archs))
+        rule, version = (f"torch-for-{torch.kind}", torch.full_version) if torch else ("no-torch", "")
+        yield problem(rule, python=survey.python.executable, torch=version, command=command)
+    yield from _libstdcxx(survey)
+    yield from _amdsmi(survey)
+    if survey.pasted:
+        yield problem("report-hides-runtime")
+
+
+def _own_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
+    """An environment that `install` made for an engine without torch."""
+    for arch in archs:
+        if f"rocblas-kernels-{arch}" not in survey.python.distributions:
+            yield problem("no-runtime-kernels", arch=arch, python=survey.python.executable)
+
+
+def _hip_runtime(survey: Survey, torch: TorchFacts, archs: Sequence[str]) -> Iterator[Problem]:
+    lines = {series(install.version, 1) for install in survey.installs}
+    if survey.torch_has_runtime is False and lines.isdisjoint({series(torch.rocm or "", 1), ""}):
+        command = remedies.install_torch(survey, remedies.best_pair(survey, archs))
+        yield problem("no-hip-runtime", torch=torch.full_version, rocm=torch.rocm, command=command)
+
+
+def _gpu_code(survey: Survey, torch: TorchFacts, arch: str) -> Iterator[Problem]:
+    targets = survey.torch_targets
+    if targets and any(runs_on(target, arch) for target in targets):
+        return
+    if targets and SPIRV not in targets:
+        command = remedies.serve_card(survey, arch)
+        yield problem("no-code", torch=torch.full_version, arch=arch, has=", ".join(targets), command=command)
+    elif not survey.pasted:
+        yield problem("code-unread", torch=torch.full_version, arch=arch, python=remedies.python(survey))
+
+
+def _rocblas(survey: Survey, torch: TorchFacts, arch: str) -> Iterator[Problem]:
+    values = {"torch": torch.full_version, "arch": arch, "command": remedies.serve_card(survey, arch)}
+    if survey.rocblas_archs is not None:
+        if arch in survey.rocblas_archs:
+            return
+        folder = survey.environ.get("ROCBLAS_TENSILE_LIBPATH")
+        yield problem("no-kernels-in-folder" if folder else "no-kernels", folder=folder, **values)
+    elif not pairs.has_rocblas(arch, torch.rocm or ""):
+        pair = remedies.held_pair(survey)
+        published = pair and pair.bundles_rocm and torch.full_version == f"{pair.torch}+rocm{pair.rocm}"
+        yield problem("no-kernels-published" if published else "no-kernels-likely", rocm=torch.rocm, **values)
+    elif not survey.pasted:
+        yield problem("kernels-unread", **values)
+
+
+def _triton(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
+    builds = tritons_among(survey.python.distributions)
+    command = remedies.install_triton(survey, archs)
+    if not builds:
+        # A report that was cut before its list of packages says nothing about them.
+        if survey.python.distributions or not survey.pasted:
+            yield problem("no-triton", command=command)
+        return
+    described = [f"{name} {version}" for name, version in builds.items()]
+    if len(set(map(series, builds.values()))) > 1:
+        yield problem("two-tritons", builds=" and ".join(described), command=command)
+    for arch in archs:
+        if compiles_for(arch, builds):
+            continue
+        if gpu(arch).triton:
+            rule = "triton-unless-fork" if gpu(arch).triton_fork else "triton-unsuited"
+            yield problem(rule, arch=arch, triton=described[0], command=command)
+        else:
+            yield problem("no-triton-for-card", arch=arch)
+    if not survey.python.has_headers:
+        yield problem(
+            "no-python-headers", python=survey.python.executable, series=series(survey.python.version)
+        )
+
+
+def _libstdcxx(survey: Survey) -> Iterator[Problem]:
+    shadow = survey.shadow
+    if shadow is None:
+        return
+    if shadow.origin == "conda":
+        command = (
+            f"conda install -p {shlex.quote(str(shadow.path.parent.parent))} -c conda-forge libstdcxx-ng"
+        )
+    else:
+        command = f"export LD_PRELOAD={shlex.quote(str(shadow.system))}"
+    values = {**vars(shadow), "command": command}
+    if shadow.unmet:
+        library, needed = next(iter(shadow.unmet.items()))
+        yield problem("libstdcxx-too-old", library=library, needed=needed, **values)
+    else:
+        yield problem("libstdcxx-shadowed", **values)
+
+
+def _amdsmi(survey: Survey) -> Iterator[Problem]:
+    amdsmi, command = survey.amdsmi, remedies.install_amdsmi(survey)
+    if amdsmi is None:
+        return
+    if not amdsmi.installed:
+        yield problem("no-amdsmi", python=survey.python.executable, command=command)
+    elif amdsmi.library is None:
+        yield problem("no-amdsmi-library", command=remedies.NEW_ENVIRONMENT)
+    elif amdsmi.unmet:
+        yield problem("amdsmi-mismatched", library=amdsmi.library, function=amdsmi.unmet[0], command=command)

@@ -1,0 +1,207 @@
+"""From what the engine would do to findings: its refusal, hazards, memory, ops and Triton."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+from rocbuild.base.text import count
+from rocbuild.base.versions import in_range
+from rocbuild.catalog.stack import compiles_for, stack_for, tritons_among
+from rocbuild.checkpoint.model import Checkpoint
+from rocbuild.engines.vllm.call_graph import Reach
+from rocbuild.engines.vllm.rules import Hazard, rules
+from rocbuild.engines.vllm.target import GIB, Deployment
+from rocbuild.engines.vllm.tracer import Trace, describe
+from rocbuild.findings import Finding
+
+UNKNOWN = "support-unknown"
+"""What was read does not say whether the model runs."""
+UNCHECKED = "unchecked"
+"""As a warning: an input that the answer depends on is missing."""
+MAX_MESSAGE = 1500
+
+
+def engine_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+    if error := trace.refusal:
+        said = re.sub(r"\s*\n\s*", "\n", describe(error).strip())[:MAX_MESSAGE]
+        kind = next(
+            k for k, pattern in rules().kinds.items() if re.search(pattern, f"{said} {error.file}", re.I)
+        )
+        where = f" at {error.layer}" if error.layer else ""
+        message = f"{target.engine} on {target.card.arch} stops{where} with {said}"
+        yield Finding(
+            kind,
+            "error",
+            message,
+            arch=target.card.arch,
+            file=error.file,
+            line=error.line or None,
+            confirmed=trace.sure,
+        )
+    elif trace.gaps:
+        first, *others = trace.gaps
+        more = f", and {count(len(others), 'more point')}" if others else ""
+        yield Finding(UNKNOWN, "warning", f"The source of {target.engine} does not settle {first}{more}.")
+
+
+def hazard_findings(model: Checkpoint, target: Deployment, trace: Trace) -> Iterator[Finding]:
+    for hazard in rules().hazards:
+        calls = _matching(
+            (call for call, sure in trace.calls.items() if sure or not hazard.surely), hazard.calls
+        )
+        rocms = {not hazard.rocm or in_range(rocm, hazard.rocm) for rocm in target.rocms}
+        if (calls or not hazard.calls) and True in rocms and _threatens(hazard, model, target, trace):
+            message, fix = (
+                _fill(text, target, call="".join(calls[:1])) for text in (hazard.message, hazard.fix)
+            )
+            if False in rocms:
+                yield Finding(UNKNOWN, "warning", message, "Pass --rocm.")
+            else:
+                yield Finding(
+                    hazard.kind, hazard.severity, message, fix, hazard.op, confirmed=hazard.confirmed
+                )
+
+
+def _matching(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def _threatens(hazard: Hazard, model: Checkpoint, target: Deployment, trace: Trace) -> bool:
+    card, engine, build = target.card, target.engine, target.build
+    facts = (
+        (hazard.archs, [card.arch]),
+        (hazard.classes, list(trace.classes)),
+        (hazard.kernels, list(trace.kernels)),
+        (hazard.methods, [model.method]),
+        (hazard.dtypes, [trace.dtype]),
+        (hazard.saved_dtypes, [model.dtype]),
+    )
+    # Given a build, verify finds from its own Python whether a missing op is called.
+    verified = hazard.op is not None and build.ops is not None and build.ops_complete
+    return (
+        all(not patterns or _matching(names, patterns) for patterns, names in facts)
+        and (not hazard.torch or in_range(target.torch, hazard.torch))
+        and hazard.vendor in (None, card.vendor)
+        and hazard.native_bf16 in (None, card.bf16)
+        and hazard.native_fp8 in (None, bool(card.fp8))
+        and (not hazard.releases or in_range(engine.version, hazard.releases.get(engine.name, "")))
+        and not (verified or any(map(build.has_patch, hazard.patches)))
+    )
+
+
+def _fill(text: str, target: Deployment, call: str = "") -> str:
+    engine = target.engine
+    return text.format(
+        engine=engine, profile=engine.name, version=engine.version, arch=target.card.arch, call=call
+    )
+
+
+def memory_findings(target: Deployment, size: int | None, exact: bool) -> Iterator[Finding]:
+    sizes, share = target.card.memory, rules().memory_share
+    if not size:
+        yield Finding(UNCHECKED, "warning" if sizes else "info", "The weights' size is unknown.")
+        return
+    each = size / target.tp
+    per_card = f" on each of {target.tp} cards" if target.tp > 1 else ""
+    need = f"The weights take {'' if exact else 'at least '}{each * 10 // GIB / 10:.1f} GB{per_card}"
+    if not sizes:
+        fix = "Pass --vram, or a product's name as --arch."
+        yield Finding(UNCHECKED, "info", f"{need}. Whether they fit is unchecked.", fix)
+    elif each >= sizes[-1]:
+        yield Finding(
+            "gpu-memory", "error", f"{need}, and the card has {sizes[-1] / GIB:g} GB.", confirmed=exact
+        )
+    elif each > share * sizes[-1]:
+        message = f"{need}, over the {share:.0%} of {sizes[-1] / GIB:g} GB that the engine takes by default."
+        yield Finding(
+            "gpu-memory", "warning", message, "Raise --gpu-memory-utilization, with a short context."
+        )
+    elif each > share * sizes[0]:
+        sold = " or ".join(f"{size / GIB:g}" for size in sizes)
+        yield Finding(UNKNOWN, "warning", f"{need}, and the card was sold with {sold} GB.", "Pass --vram.")
+    elif not exact and each > share * share * sizes[0]:
+        yield Finding(
+            UNCHECKED, "warning", f"{need}, by the config alone. That is too close to tell whether they fit."
+        )
+
+
+def input_findings(model: Checkpoint) -> Iterator[Finding]:
+    """What limits the other checks."""
+    headers = model.headers
+    if model.side_file and model.method in ("gptq", "awq"):
+        message = f"The engine does not look for {model.side_file} by itself."
+        fix = f'Copy it into config.json as "quantization_config", with "quant_method": "{model.method}".'
+        yield Finding("setting-needed", "warning", message, fix)
+    packed = next((name for name in headers.tensors if name.endswith((".qweight", ".weight_packed"))), None)
+    if packed and not model.quantization:
+        message = f"{packed} is stored quantized, but the model has no quantization config."
+        yield Finding(UNKNOWN, "warning", message, "Restore the `quantization_config` of config.json.")
+    if not model.dtype:
+        yield Finding(
+            UNCHECKED, "info", "Nothing says in which dtype the model was saved. The checks assume bfloat16."
+        )
+    fix = "Finish the download, or pass the model's Hugging Face id."
+    if missing := headers.missing_files:
+        message = f"{count(len(missing), 'safetensors file')} could not be found ({missing[0]})."
+        yield Finding(UNCHECKED, "warning" if model.quantization else "info", message, fix)
+    elif not headers.tensors:
+        yield Finding(
+            UNCHECKED, "info", "There are no safetensors headers, so the config is taken at its word.", fix
+        )
+
+
+def triton_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+    """An install's own Triton, or else the one in the stack that rocbuild installs."""
+    arch, packages = target.card.arch, target.build.packages or {}
+    if target.card.vendor != "amd" or not _matching(trace.calls, ("triton.jit.*",)):
+        return
+    stacks = (stack_for(target.torch, rocm, [arch]) for rocm in target.rocms if target.torch)
+    served = [all(gap.kind != "triton-target" for gap in stack.gaps) for stack in stacks]
+    if not (compiles_for(arch, tritons) if (tritons := tritons_among(packages)) else any(served or [True])):
+        message = f"This model needs Triton, and the one beside {target.engine} cannot compile for {arch}."
+        fix = f"rocbuild install {target.engine.name} --arch {arch} picks a release and a Triton that can."
+        yield Finding("triton-target", "warning", message, fix, arch=arch)
+
+
+def op_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+    build = target.build
+    if build.ops is None:
+        yield Finding(UNCHECKED, "info", "The engine's ops are unchecked.", "Pass --wheel or --python.")
+        return
+    yield from build.findings
+    lacking = list(_partial_findings(target, trace))
+    yield from lacking
+    reported = {finding.op for finding in (*build.findings, *lacking)}
+    for op, sure in trace.calls.items():
+        if not (sure and re.match(r"_\w*C\w*::", op)) or build.has_op(op) or op in reported:
+            continue
+        if build.ops_complete:
+            fix = _fill(
+                "Build the whole engine: rocbuild {profile} --version {version} --arch {arch}", target
+            )
+            message = f"This model needs {op}, and the build does not provide it."
+            yield Finding("op-missing", "error", message, fix * (target.card.vendor == "amd"), op)
+        else:
+            yield Finding(
+                UNKNOWN, "warning", f"This model needs {op}, and not every library could be read.", op=op
+            )
+
+
+def _partial_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+    """A build for other models, judged as `--for-model` would judge this one."""
+    record, settings = target.build.partial, target.engine.profile.ops
+    if not (record and record.for_models and target.release):
+        return
+    start = f"The build is partial, for {', '.join(record.for_models.models)}."
+    fix = f"Build again with --for-model for this model too, or build everything: {record.whole_build}"
+    reached = Reach(target.release).ops(trace.classes) | trace.calls.keys()
+    # An op that was asked for and is absent could only abort, so no other build would have it.
+    unasked = (op for op in record.absent_ops if op not in record.for_models.ops)
+    lacking = [op for op in unasked if op in reached and settings.is_called(op, target.card.arch)]
+    for op in (op for op in lacking if trace.calls.get(op)):
+        yield Finding("op-missing", "error", f"{start} It lacks {op}, which this model needs.", fix, op)
+    if perhaps := [op for op in lacking if not trace.calls.get(op)]:
+        message = f"{start} It lacks {', '.join(perhaps)}, which this model's layers can call."
+        yield Finding("partial-build", "error", message, fix, confirmed=False)
+    if trace.dtype in record.absent_dtypes:
+        yield Finding("partial-build", "error", f"{start} It lacks kernels for {trace.dtype}.", fix)

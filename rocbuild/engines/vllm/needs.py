@@ -1,0 +1,78 @@
+"""`--for-model`: the ops and dtypes that an engine's source can reach with some models, on some cards."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rocbuild.catalog.arches import processor
+from rocbuild.catalog.record import ModelNeeds
+from rocbuild.engines.vllm.assess import start
+from rocbuild.engines.vllm.call_graph import Reach
+from rocbuild.engines.vllm.check import read_model
+from rocbuild.engines.vllm.registry import read_registry
+from rocbuild.engines.vllm.release import in_folders
+from rocbuild.engines.vllm.target import Build, Deployment, Engine, parse_card
+from rocbuild.engines.vllm.tracer import Trace, describe
+from rocbuild.errors import InputError
+from rocbuild.plan.model import Plan
+
+_WHOLE = "Build without --for-model."
+
+
+def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
+    """Raises unless the source settles how each model is made: a guess would leave out what it calls."""
+    profile, root = plan.profile, plan.source.root
+    patched = {root / path: content for path, content in plan.patches.overlay.items()}
+    release = in_folders(profile, [root / plan.layout.native_dir, root], patched)
+    if release is None or not profile.ops.implied:
+        raise InputError(
+            f"--for-model knows the models of vLLM and its forks, not of {profile.name}.", fix=_WHOLE
+        )
+    if absent := next((path for path in models if not path.exists()), None):
+        raise InputError(f"--for-model: there is no folder {absent}.")
+    # On which cards an op is called is known only for the engine as it is published.
+    is_stock = plan.source.kind == "index" and all(each.is_bundled for each in plan.patches.applied)
+    is_called = profile.ops.is_called if is_stock else lambda op, arch: True
+    ops: set[str] = set()
+    dtypes = set()
+    for arch in dict.fromkeys(map(processor, plan.archs)):
+        choice, card = plan.toolchain, parse_card(arch)
+        build = Build(torch=choice.torch)
+        target = Deployment(
+            card, Engine(profile, plan.version), rocm=choice.rocm, build=build, release=release
+        )
+        traces = [trace for path in models for trace in _traces(path, target)]
+        reached = Reach(release).ops(name for trace in traces for name in trace.classes)
+        reached |= {call for trace in traces for call in trace.calls if "::" in call}
+        ops |= {op for op in reached if op.startswith("_") and is_called(op, arch)}
+        dtypes |= {trace.dtype for trace in traces}
+    for pattern, brought in profile.ops.implied.items():
+        if pattern == "*" or any(fnmatchcase(op, pattern) for op in ops):
+            ops.update(op for op in brought if any(is_called(op, processor(a)) for a in plan.archs))
+    names = ((path.parent if path.is_file() else path).resolve().name for path in models)
+    return ModelNeeds(models=tuple(sorted(set(names))), ops=tuple(sorted(ops)), dtypes=tuple(sorted(dtypes)))
+
+
+def _traces(path: Path, target: Deployment) -> Iterator[Trace]:
+    """With the engine's default dtype, and with the one that `serve` chooses for a card without bfloat16."""
+    assert target.release
+    model, registry = read_model(str(path), os.environ), read_registry(target.release)
+    explain = f"rocbuild check-model says more. {_WHOLE}"
+    if registry.find(model.config) is None:
+        named = ", ".join(model.config.architectures) or "no architecture"
+        raise InputError(f"{path} names {named}, for which {target.engine} has no model.", fix=explain)
+    trace = start(model, registry, target)[1]
+    if trace.refusal:
+        raise InputError(
+            f"{target.engine} refuses {path} on {target.card.arch}: {describe(trace.refusal)}", fix=explain
+        )
+    if trace.gaps:
+        raise InputError(
+            f"For {path}, the source of {target.engine} does not settle {min(trace.gaps)}.", fix=explain
+        )
+    yield trace
+    if trace.dtype == "bfloat16" and not target.card.bf16:
+        halved = start(model, registry, replace(target, dtype="float16"))[1]
+        yield from [] if halved.refusal else [halved]

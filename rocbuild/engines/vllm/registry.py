@@ -1,0 +1,95 @@
+"""Which architectures a release has, and which release first has one."""
+
+import bisect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from packaging.version import Version
+
+from rocbuild.checkpoint.config import Config
+from rocbuild.engines.vllm.release import Release, package_of
+from rocbuild.engines.vllm.target import Engine
+from rocbuild.errors import UnavailableError
+from rocbuild.index import Index, IndexFile, Wheel
+from rocbuild.interpreter.walker import Walker
+from rocbuild.store import Store
+
+# The engines make these from the generating model of the same stem.
+_POOLING = re.compile(r"(?:For(?:Sequence|Token)Classification|ForTextEncoding|ForRewardModeling|Model)$")
+
+
+@dataclass(frozen=True)
+class Registry:
+    models: dict[str, tuple[str, str]]
+    """Each architecture's module and class."""
+    removed: dict[str, str]
+    """The last release that had each architecture that is gone."""
+
+    @property
+    def has_fallback(self) -> bool:
+        """Whether the engine can try the model's code in transformers."""
+        return any(name.startswith("Transformers") for name in self.models)
+
+    def find(self, config: Config) -> str | None:
+        names = [*config.architectures, *(_POOLING.sub("ForCausalLM", name) for name in config.architectures)]
+        if not names:
+            # transformers derives the architecture from the type, which is usually its stem.
+            stem = re.escape(config.model_type.removesuffix("_text").replace("_", ""))
+            pattern = re.compile(f"(?i){stem}(ForCausalLM|LMHeadModel|ForConditionalGeneration)")
+            names = [name for name in self.models if pattern.fullmatch(name.replace("_", ""))]
+        return next((name for name in names if name in self.models), None)
+
+
+@lru_cache(maxsize=8)
+def read_registry(release: Release) -> Registry:
+    walker = Walker(release)
+    name = release.registry or ""
+
+    def table(*names: str) -> dict[str, object]:
+        try:
+            values = (walker.find(walker.module(name), each) for each in names)
+            return next((value for value in values if isinstance(value, dict)), {})
+        except Exception:  # a source that cannot be followed settles nothing
+            return {}
+
+    models = {}
+    for architecture, entry in table(f"_{release.name.upper()}_MODELS", "_MODELS").items():
+        if isinstance(entry, tuple) and list(map(type, (architecture, *entry))) == [str] * 3:
+            inside = entry[0].startswith(f"{release.name}.")
+            models[architecture] = (
+                entry[0] if inside else f"{name.removesuffix('.registry')}.{entry[0]}",
+                entry[1],
+            )
+    return Registry(models, {key: str(last) for key, last in table("_PREVIOUSLY_SUPPORTED_MODELS").items()})
+
+
+def later_releases(engine: Engine, store: Store) -> list[IndexFile]:
+    """A wheel of each, oldest first."""
+    files = Index(store).files(engine.profile.source.package)
+    final = (file for file in files if file.is_wheel and not (file.yanked or file.version.is_prerelease))
+    return list({file.version: file for file in final if file.version > Version(engine.version)}.values())
+
+
+def first_release_with(config: Config, engine: Engine, store: Store) -> str | None:
+    """Found by bisection, reading only the registry's file out of each wheel. Empty when none has it."""
+    index = Index(store)
+
+    def reader(wheel: Wheel) -> Callable[[str], bytes | None]:
+        return lambda name: wheel.read(name) if name in wheel.NameToInfo else None
+
+    def has_it(file: IndexFile) -> bool:
+        with index.open_wheel(file) as wheel:
+            registry = read_registry(Release(package_of(engine.profile), reader(wheel)))
+        return bool(registry.find(config) or registry.removed.keys() & set(config.architectures))
+
+    if store.offline or not engine.profile.source.package:
+        return None
+    try:
+        later = later_releases(engine, store)
+        if not later or not has_it(later[-1]):
+            return ""
+        return later[bisect.bisect_left(later, True, hi=len(later) - 1, key=has_it)].version.public
+    except UnavailableError:
+        return None

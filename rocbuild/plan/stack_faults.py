@@ -1,0 +1,103 @@
+"""What is wrong with the stack that a query leads to. `remedies` finds the fixes."""
+
+from collections.abc import Iterator
+
+from rocbuild.base.versions import in_range
+from rocbuild.catalog import pairs, stack
+from rocbuild.catalog.arches import gpu, processor
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
+from rocbuild.plan.facts import Notes
+from rocbuild.plan.runtime import TorchRuntime, choose_runtime
+from rocbuild.plan.stack_query import StackQuery
+
+
+def faults_in(query: StackQuery) -> list[Finding]:
+    """For a choice that is only being considered: what would stop the build is a fault like any other."""
+    try:
+        runtime = choose_runtime(query, Notes())
+    except InputError as error:
+        return [Finding("bad-input", "error", error.message)]
+    return [*faults(query, runtime), *_compiler(query, runtime)]
+
+
+def faults(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
+    if not runtime.torch:
+        yield from (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in runtime.stack.gaps)
+        return
+    minimum = query.need.minimum
+    if minimum and not in_range(runtime.torch, f">={minimum}"):
+        message = f"This release expects torch {minimum} or newer on ROCm, not {runtime.torch}."
+        yield Finding("version-unsuited", "warning", message)
+    suitable = query.profile.build.triton
+    triton = (
+        stack.table().stock_triton.version
+        if runtime.stack.requirements("package-index")
+        else stack.own_triton(runtime.torch)
+    )
+    if suitable and triton and not in_range(triton, suitable):
+        message = f"This release needs Triton {suitable}, and torch {runtime.torch} comes with {triton}."
+        yield Finding("version-unsuited", "warning", message)
+    if runtime.installed:
+        yield from _installed_rocblas(query, runtime)
+        yield from _installed_triton(query, runtime)
+        crashes = (gap for gap in runtime.stack.gaps if gap.kind == "rocm-too-old")
+        yield from (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in crashes)
+        return
+    yield from _doubts(query, runtime)
+    # The tables describe PyTorch's own wheels that bundle their ROCm.
+    confirmed = None if runtime.pair and runtime.pair.bundles_rocm else False
+    for gap in runtime.stack.gaps:
+        yield Finding(gap.kind, "warning", gap.message, arch=gap.arch, confirmed=confirmed)
+
+
+def _doubts(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
+    torch, rocm, pair = runtime.torch, runtime.rocm, runtime.pair
+    if pair is None:
+        others = " and ".join(each.rocm for each in pairs.pairs_for(torch))
+        message = (
+            f"PyTorch publishes no torch {torch} for ROCm {rocm}{others and ', only for '}{others}. "
+            f"The wheels will need torch {torch}+{pairs.local_version(rocm)} from another index."
+        )
+        yield Finding("pair-unpublished", "warning", message)
+    elif not pair.confirmed:
+        message = f"That {pair.index_url} has torch {torch} is unconfirmed."
+        yield Finding("pair-unpublished", "warning", message)
+    if installed := query.installed_torch:
+        message = (
+            f"{query.host.python.executable} holds torch {installed.full_version}, which will not load "
+            f"wheels built for torch {torch} and ROCm {rocm}."
+        )
+        yield Finding("torch-abi", "warning", message)
+
+
+def _installed_rocblas(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
+    """The kernels on disk outrank the tables."""
+    on_disk = query.installed_torch.rocblas_archs if query.installed_torch else None
+    for card in dict.fromkeys(map(processor, query.archs)):
+        if not (pairs.has_rocblas(card, runtime.rocm) if on_disk is None else card in on_disk):
+            lacks = "rocBLAS kernels"
+        elif runtime.pair and not pairs.has_code(card, runtime.torch):
+            lacks = "code"
+        else:
+            continue
+        is_known = on_disk is not None or (runtime.pair and runtime.pair.bundles_rocm)
+        message = stack.cannot_multiply(runtime.torch, runtime.rocm, lacks, card)
+        yield Finding("tensile-missing", "warning", message, arch=card, confirmed=None if is_known else False)
+
+
+def _installed_triton(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
+    use = query.profile.build.needs_triton
+    installed = stack.tritons_among(query.host.python.distributions) or {"": stack.own_triton(runtime.torch)}
+    version = next(iter(installed.values()))
+    for card in dict.fromkeys(map(processor, query.archs)) if use and version else ():
+        if not stack.compiles_for(card, installed):
+            yield Finding("triton-target", "warning", stack.cannot_compile(version, use, card), arch=card)
+
+
+def _compiler(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
+    managed = query.host.managed.get(runtime.rocm)
+    for arch in () if runtime.installed else query.archs:
+        if managed is None or gpu(arch).clang > managed.clang:
+            message = f"No managed compiler for ROCm {runtime.rocm} knows {arch}."
+            yield Finding("rocm-too-old", "error", message, arch=processor(arch))

@@ -1,0 +1,1 @@
+"""Reading and writing wheels, and finding the engine in an environment."""
