@@ -1,4 +1,4 @@
-"""What including some headers does, by the real preprocessor. Each survey is kept in the cache."""
+"""What including some headers does, by the real preprocessor. The answer is kept in the cache."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ from rocbuild.compiler.includes import Frontend, Includes
 from rocbuild.project.cpp.lexing import without_comments
 from rocbuild.store import Store
 
-_AREA = "surveys"
+_AREA = "header-effects"
 _ON_DEVICE = re.compile(rb"__attribute__\(\((?:device|constant|managed)\)\)")
 _ATTRIBUTE = re.compile(rb"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)|\[\[.*?\]\]")
 _FUNCTION = re.compile(rb"[^;=({\[]*(?:\boperator\b|\((?!\s*[*&\d]))")
@@ -46,7 +46,7 @@ class Headers:
 
 
 @dataclass(frozen=True)
-class Survey:
+class HeaderEffects:
     headers: Headers
     read: tuple[str, ...]
     """The files, in the order in which they were first opened."""
@@ -58,24 +58,24 @@ class Survey:
     has_device_state: bool
     """A precompiled header forgets that the host uses a device variable, which then becomes a constant."""
 
-    def changes_since(self, earlier: "Survey | None" = None) -> set[str]:
+    def changes_since(self, earlier: "HeaderEffects | None" = None) -> set[str]:
         lines = self.definitions - earlier.definitions if earlier else self.definitions
         return set(re.findall(r"(?m)^#\w+ (\w+)", "\n".join(lines)))
 
 
-class Surveyor:
+class Preprocessor:
     def __init__(self, build: Path, includes: Includes, store: Store, env: Mapping[str, str], identity: str):
         self._build, self.includes, self._store = build, includes, store
         self._env, self._identity = env, identity
         self._mentions = cache(self._search)
 
-    def earlier(self, headers: Headers, frontend: Frontend) -> Survey | None:
+    def earlier(self, headers: Headers, frontend: Frontend) -> HeaderEffects | None:
         if not (kept := self._store.read(_AREA, self._entry(headers))):
             return None
-        survey: Survey = pickle.loads(zlib.decompress(kept))
-        return survey if self.includes.fingerprint(frontend, survey.read) == survey.fingerprint else None
+        effects: HeaderEffects = pickle.loads(zlib.decompress(kept))
+        return effects if self.includes.fingerprint(frontend, effects.read) == effects.fingerprint else None
 
-    def preprocess(self, headers: Headers, frontend: Frontend) -> tuple[process.Result, Survey | None]:
+    def preprocess(self, headers: Headers, frontend: Frontend) -> tuple[process.Result, HeaderEffects | None]:
         with tempfile.TemporaryDirectory(dir=self._build) as folder:
             output, depfile = Path(folder, "text"), Path(folder, "files")
             options = ("-E", "-P", "-dD", "-o", str(output), *listing_includes(str(depfile)))
@@ -88,22 +88,22 @@ class Surveyor:
         lines = sorted(filter(None, map(bytes.strip, text.splitlines())))
         digest = hashlib.sha256(b"\n".join(lines)).hexdigest()
         definitions = frozenset(map(os.fsdecode, re.findall(rb"(?m)^#(?:define|undef) .*", text)))
-        survey = Survey(headers, read, fingerprint, digest, definitions, _has_device_state(text))
-        self._store.write(_AREA, self._entry(headers), zlib.compress(pickle.dumps(survey), 1))
-        return result, survey
+        effects = HeaderEffects(headers, read, fingerprint, digest, definitions, _has_device_state(text))
+        self._store.write(_AREA, self._entry(headers), zlib.compress(pickle.dumps(effects), 1))
+        return result, effects
 
-    def files(self, survey: Survey) -> list[str]:
-        return locate(survey.read, self._build)
+    def files(self, effects: HeaderEffects) -> list[str]:
+        return locate(effects.read, self._build)
 
-    def state(self, survey: Survey) -> object:
+    def state(self, effects: HeaderEffects) -> object:
         """The times count too, since clang may reject a precompiled header whose inputs have others."""
-        return survey.fingerprint, [(path, Path(path).stat().st_mtime_ns) for path in self.files(survey)]
+        return effects.fingerprint, [(path, Path(path).stat().st_mtime_ns) for path in self.files(effects)]
 
-    def mentions(self, survey: Survey, macro: str) -> bool:
+    def mentions(self, effects: HeaderEffects, macro: str) -> bool:
         word = re.compile(rf"\b{re.escape(macro)}\b")
-        if any(word.search(flag.partition("=")[2]) for flag in survey.headers.command if defined_by(flag)):
+        if any(word.search(flag.partition("=")[2]) for flag in effects.headers.command if defined_by(flag)):
             return True
-        return any(self._mentions(name, macro) for name in survey.read)
+        return any(self._mentions(name, macro) for name in effects.read)
 
     def _search(self, name: str, macro: str) -> bool:
         content = self.includes.content(name)

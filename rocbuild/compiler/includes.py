@@ -97,6 +97,9 @@ class Includes:
         self._probed = cache(self._read_probes)
         self._entries = cache(lambda folders: cache(lambda name: self._describe(name, folders)))
         self._signature = cache(self._sign)
+        self._holders = cache(self._search)
+        self._spellings = cache(self._spell)
+        self._prefixes = cache(lambda folders: [f"{self._path(folder)}/" for folder in folders])
 
     def fingerprint(self, frontend: Frontend, read: Sequence[str]) -> str | None:
         """Changes if a compile that read these files would now read anything else. None if unknown."""
@@ -163,15 +166,21 @@ class Includes:
     def is_toolchain(self, path: str) -> bool:
         return path.startswith(self._own) and not path.startswith(self._own[0])
 
-    def _spellings(self, name: str, folders: Sequence[str]) -> list[str]:
+    def _spell(self, name: str, folders: Sequence[str]) -> list[str]:
         path = self._path(name)
-        prefixes = (f"{self._path(folder)}/" for folder in folders)
-        return [path.removeprefix(prefix) for prefix in prefixes if path.startswith(prefix)]
+        return [path.removeprefix(prefix) for prefix in self._prefixes(folders) if path.startswith(prefix)]
 
-    def _look_up(self, names: _Names, asking: str, folders: Sequence[str]) -> list[bool]:
-        places = [(posixpath.dirname(asking), name) for name in names.quoted]
-        places += ((self._path(folder), name) for name in names.searched for folder in folders)
-        return [self._is_file(posixpath.join(folder, name)) for folder, name in places]
+    def _look_up(self, names: _Names, asking: str, folders: Sequence[str]) -> bytes:
+        """A byte for each place: whether the header is there."""
+        beside = bytes(
+            self._is_file(posixpath.join(posixpath.dirname(asking), name)) for name in names.quoted
+        )
+        return beside + b"".join(self._holders(name, folders) for name in names.searched)
+
+    def _search(self, name: str, folders: Sequence[str]) -> bytes:
+        if name.startswith("/"):
+            return bytes([self._is_file(name)])
+        return bytes(self._is_file(prefix + name) for prefix in self._prefixes(folders))
 
     def _read_includes(self, path: str) -> _Names:
         found = _INCLUDE.findall(self._content(path)[0])

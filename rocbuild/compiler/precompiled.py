@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rocbuild.base import process
 from rocbuild.compiler.common_headers import SharedHeaders, assign_headers, defined_by
-from rocbuild.compiler.header_effects import Headers, Survey, Surveyor
+from rocbuild.compiler.header_effects import HeaderEffects, Headers, Preprocessor
 from rocbuild.compiler.includes import Frontend
 from rocbuild.compiler.preamble import Outline, Preamble
 from rocbuild.compiler.precompiler import PrecompileError, Precompiler
@@ -20,14 +20,14 @@ from rocbuild.compiler.unit import Pass, Unit
 class PrecompiledHeaders:
     outlines: Mapping[Unit, Outline]
     build: Path
-    surveyor: Surveyor
+    preprocessor: Preprocessor
     precompiler: Precompiler
     frontend: Callable[[Sequence[str]], Awaitable[Frontend | None]]
     run: Callable[[Job], Awaitable[process.Result]]
 
     def __post_init__(self) -> None:
         self._assigned = dict(assign_headers(self.outlines))
-        self._surveyed = cache(lambda headers: fork(self._survey(headers)))
+        self._effects = cache(lambda headers: fork(self._preprocess(headers)))
         self._made = cache(lambda headers: fork(self._make(headers)))
 
     async def for_pass(self, step: Pass) -> Path | None:
@@ -56,69 +56,71 @@ class PrecompiledHeaders:
             return Headers(tuple(name for name, _ in assigned.chain), command)
 
         unused = assigned.own_macros
-        while survey := await self._surveyed(without(unused))():
+        while effects := await self._effects(without(unused))():
             # A macro that matters can bring in more files, which may mention another.
-            if not (used := {macro for macro in unused if self.surveyor.mentions(survey, macro)}):
-                return survey.headers
+            if not (used := {macro for macro in unused if self.preprocessor.mentions(effects, macro)}):
+                return effects.headers
             unused -= used
         return without(())
 
     async def _commutes_with_macros(self, headers: Headers, preamble: Preamble) -> bool:
         """Whether the last of the headers and the directives before it mean nothing to each other."""
-        before, after = await self._surveyed(headers.first(-1))(), await self._surveyed(headers)()
+        before, after = await self._effects(headers.first(-1))(), await self._effects(headers)()
         if not (before and after) or after.has_device_state:
             return False
-        if any(path.startswith(f"{self.build.parent}/") for path in self.surveyor.files(after)):
+        if any(path.startswith(f"{self.build.parent}/") for path in self.preprocessor.files(after)):
             return False  # a file of the engine's hides one that the headers include
         if preamble.tested & after.changes_since(before) or preamble.changed & after.changes_since():
             return False
-        return not any(self.surveyor.mentions(after, macro) for macro in preamble.changed)
+        return not any(self.preprocessor.mentions(after, macro) for macro in preamble.changed)
 
     async def _commutes_with_includes(self, headers: Headers, preamble: Preamble) -> bool:
         """Whether they pass only headers of torch and the toolchain, and all come out as the same lines."""
-        own = await self._surveyed(headers)()
-        ordinary = await self._surveyed(replace(headers, names=preamble.includes))()
+        own = await self._effects(headers)()
+        ordinary = await self._effects(replace(headers, names=preamble.includes))()
         if not (own and ordinary):
             return False
-        moved, files = self.surveyor.files(own), self.surveyor.files(ordinary)
+        moved, files = self.preprocessor.files(own), self.preprocessor.files(ordinary)
         if not set(moved) <= set(files):
             return False
         position = {path: at for at, path in enumerate(files)}
         passed = set(files[: max(map(position.__getitem__, moved))]) - set(moved)
         base = headers.names[0]
         torch = next((path.removesuffix(base) for path in moved if path.endswith(f"/{base}")), moved[0])
-        if not all(path.startswith(torch) or self.surveyor.includes.is_toolchain(path) for path in passed):
+        if not all(
+            path.startswith(torch) or self.preprocessor.includes.is_toolchain(path) for path in passed
+        ):
             return False
         if own.lines == ordinary.lines:
             return True
-        together = await self._surveyed(replace(headers, names=(*headers.names, *preamble.includes)))()
+        together = await self._effects(replace(headers, names=(*headers.names, *preamble.includes)))()
         return together is not None and together.lines == ordinary.lines
 
-    async def _survey(self, headers: Headers) -> Survey | None:
-        frontend, surveys = await self.frontend(headers.command), []
+    async def _preprocess(self, headers: Headers) -> HeaderEffects | None:
+        frontend, results = await self.frontend(headers.command), []
         if frontend is None:
             return None
-        if survey := self.surveyor.earlier(headers, frontend):
-            return survey
+        if effects := self.preprocessor.earlier(headers, frontend):
+            return effects
 
         def job() -> process.Result:
-            result, survey = self.surveyor.preprocess(headers, frontend)
-            surveys.append(survey)
+            result, effects = self.preprocessor.preprocess(headers, frontend)
+            results.append(effects)
             return result
 
         await self.run(job)
-        return surveys[-1]
+        return results[-1]
 
     async def _make(self, headers: Headers) -> Path | None:
-        survey = await self._surveyed(headers)()
+        effects = await self._effects(headers)()
         upon = await self._made(headers.first(-1))() if headers.names[1:] else None
-        if survey is None or (headers.names[1:] and upon is None):
+        if effects is None or (headers.names[1:] and upon is None):
             return None
         made: list[Path] = []
 
         def job() -> process.Result:
             try:
-                made.append(self.precompiler.make(headers, self.surveyor.state(survey), upon))
+                made.append(self.precompiler.make(headers, self.preprocessor.state(effects), upon))
             except PrecompileError as error:
                 return error.result
             return process.Result(0, "")

@@ -14,7 +14,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.compiler import bundle, codegen
 from rocbuild.compiler.cache import CompileCache, Recipe
 from rocbuild.compiler.depfile import read_depfile
-from rocbuild.compiler.header_effects import Surveyor
+from rocbuild.compiler.header_effects import Preprocessor
 from rocbuild.compiler.includes import Frontend, Includes
 from rocbuild.compiler.preamble import Outliner
 from rocbuild.compiler.precompiled import PrecompiledHeaders
@@ -33,7 +33,7 @@ _BYTES_PER_SMALL_FILE = 30_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompileSettings:
     build: Path
     env: Mapping[str, str]
     log: Path
@@ -53,7 +53,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Failure:
+class CompileFailure:
     unit: Unit
     result: process.Result
 
@@ -78,8 +78,8 @@ class Tally:
 
 
 def compile_units(
-    units: Sequence[Unit], settings: Settings, tally: Tally, progress: Progress
-) -> list[Failure]:
+    units: Sequence[Unit], settings: CompileSettings, tally: Tally, progress: Progress
+) -> list[CompileFailure]:
     with ThreadPoolExecutor(settings.jobs) as pool:
         return asyncio.run(_Run(units, settings, tally, progress, pool).all())
 
@@ -88,7 +88,7 @@ class _Run:
     def __init__(
         self,
         units: Sequence[Unit],
-        settings: Settings,
+        settings: CompileSettings,
         tally: Tally,
         progress: Progress,
         pool: ThreadPoolExecutor,
@@ -106,14 +106,14 @@ class _Run:
         self._slots = Slots(settings.jobs, pool, progress.note)
         run_for_header = partial(self._job, kind="headers", name="a precompiled header", priority=_FIRST)
         build, precompiler = settings.build, settings.precompiler
-        surveyor = Surveyor(
+        preprocessor = Preprocessor(
             build, settings.includes, precompiler.store, precompiler.env, precompiler.identity
         )
         self._headers = PrecompiledHeaders(
-            outlines, build, surveyor, precompiler, self._frontend, run_for_header
+            outlines, build, preprocessor, precompiler, self._frontend, run_for_header
         )
 
-    async def all(self) -> list[Failure]:
+    async def all(self) -> list[CompileFailure]:
         started, done, failures = time.monotonic(), [], []
         headers_before = self._settings.precompiler.made
         self._settings.timeline.follow_all()
@@ -122,7 +122,7 @@ class _Run:
         for next_done in asyncio.as_completed(tasks):
             unit, result = await next_done
             if result and not result.ok:
-                failures.append(Failure(unit, result))
+                failures.append(CompileFailure(unit, result))
                 if not self._settings.keep_going:
                     break
             done.append(self._cost[unit])

@@ -15,7 +15,7 @@ from rocbuild.compiler.cache import compiling_code, open_cache
 from rocbuild.compiler.heap import fast_heap
 from rocbuild.compiler.includes import Includes
 from rocbuild.compiler.precompiler import Precompiler
-from rocbuild.compiler.run import Failure, Settings, Tally, compile_units
+from rocbuild.compiler.run import CompileFailure, CompileSettings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.driver.backend import NativeBuild, NothingNative, unit_macros
@@ -29,7 +29,7 @@ from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
-from rocbuild.driver.stubs import StandIns
+from rocbuild.driver.stubs import Stubs
 from rocbuild.driver.tracing import Trace, Use
 from rocbuild.driver.wheel import Part, write_wheels
 from rocbuild.driver.workspace import Workspace, digest
@@ -112,7 +112,7 @@ class Attempt:
         folders = include_folders(unit for _, unit in compiles)
         return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources), folders)
 
-    def compile(self, tally: Tally, only_arch: str | None, *, keep_going: bool) -> list[Failure]:
+    def compile(self, tally: Tally, only_arch: str | None, *, keep_going: bool) -> list[CompileFailure]:
         plan, workspace = self.plan, self.workspace
         with self.progress.stage(
             "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
@@ -137,7 +137,7 @@ class Attempt:
             heap=heap,
             remote=os.environ.get("ROCBUILD_REMOTE_CACHE", ""),
         )
-        settings = Settings(
+        settings = CompileSettings(
             build=workspace.build,
             env=workspace.env,
             log=workspace.log,
@@ -158,14 +158,14 @@ class Attempt:
         self.saved_meanwhile = includes.changed()
         return failures
 
-    def _compile_needed(self, settings: Settings, tally: Tally) -> list[Failure]:
+    def _compile_needed(self, settings: CompileSettings, tally: Tally) -> list[CompileFailure]:
         plan = self.plan
         if not (plan.needs or plan.aborting):
             return compile_units(self.units, settings, tally, self.progress)
 
         def compile(
             units: Sequence[Unit], dtypes: tuple[str, ...]
-        ) -> tuple[list[Failure], dict[Unit, set[str]]]:
+        ) -> tuple[list[CompileFailure], dict[Unit, set[str]]]:
             own = replace(settings, omitted_dtypes=dtypes, absent={})
             return compile_units(units, own, tally, self.progress), own.absent
 
@@ -188,10 +188,10 @@ class Attempt:
         native = workspace.root / "native"
         native.mkdir()
         out.mkdir()
-        absent, stand_ins = self._absent, StandIns(self.record, self.toolchain, workspace)
-        stand_ins.replace(absent.units, absent.functions, [op for each in plan.aborting for op in each.ops])
+        absent, stubs = self._absent, Stubs(self.record, self.toolchain, workspace)
+        stubs.replace(absent.units, absent.functions, [op for each in plan.aborting for op in each.ops])
         for unit, kernels in absent.kernels.items():
-            stand_ins.guard(unit, kernels)
+            stubs.guard(unit, kernels)
         self._native.link(native)
         strip_outside_rpaths(native, workspace)
         schemas = {op: plan.patches.dropped_schemas[op] for op in self.record.fallback_ops}

@@ -9,7 +9,7 @@ from rocbuild.base.files import errors_name
 from rocbuild.base.progress import Progress
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
-from rocbuild.compiler.run import Failure, Tally
+from rocbuild.compiler.run import CompileFailure, Tally
 from rocbuild.driver.attempt import Attempt
 from rocbuild.driver.cuda_only import cuda_only_cause, why_needed
 from rocbuild.driver.delivery import check_writable, deliver
@@ -191,7 +191,7 @@ def _only_arch(options: Options, plan: Plan) -> str | None:
     return archs[0]
 
 
-def _drop(failures: Sequence[Failure], attempt: Attempt, drops: Drops, typed: Request) -> Plan:
+def _drop(failures: Sequence[CompileFailure], attempt: Attempt, drops: Drops, typed: Request) -> Plan:
     """The plan without the failed sources. Raises for the first that may not be dropped."""
     native_dir, log = attempt.plan.layout.native_dir, attempt.workspace.log
     by_source = {original_source(each.unit.source, attempt.files, native_dir): each for each in failures}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base import process
-from rocbuild.compiler.run import Failure
+from rocbuild.compiler.run import CompileFailure
 from rocbuild.compiler.scheduler import ran_out_of_memory
 from rocbuild.errors import CompileError, RocbuildError, UnavailableError
 from rocbuild.explain import explain_text, first_error, known_faults
@@ -26,11 +26,11 @@ def require(result: process.Result, doing: str, log: Path) -> str:
     return result.output
 
 
-def compile_error(failure: Failure, source: str, log: Path, fix: str = "") -> RocbuildError:
+def compile_error(failure: CompileFailure, source: str, log: Path, fix: str = "") -> RocbuildError:
     return _error(f"{source} does not compile", failure.result, log, fix)
 
 
-def is_source_fault(failure: Failure, log: Path) -> bool:
+def is_source_fault(failure: CompileFailure, log: Path) -> bool:
     """Otherwise the toolchain, the disk or memory is to blame, and dropping the file would hide that."""
     result = failure.result
     if ran_out_of_memory(result) or _disk_trouble(result, log):

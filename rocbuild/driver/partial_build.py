@@ -14,7 +14,7 @@ from functools import cache
 
 from rocbuild.binary.elf import Elf, SectionType, mapped
 from rocbuild.binary.names import dtype_of, qualified
-from rocbuild.compiler.run import Failure
+from rocbuild.compiler.run import CompileFailure
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.stubs import can_guard
@@ -27,7 +27,7 @@ from rocbuild.project.listing import Configured
 from rocbuild.project.tree import Tree
 from rocbuild.verify.symbols import symbol_owner
 
-Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[Failure], Mapping[Unit, set[str]]]]
+Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[CompileFailure], Mapping[Unit, set[str]]]]
 """Compiles units without the kernels for some dtypes, and says which kernels those were."""
 
 # The other 16-bit type is not safe to omit: kernels for quantized weights use it whatever the model's dtype.
@@ -93,7 +93,7 @@ class Selection:
                 if defined and not _registers_itself(file) and not any(map(self._is_wanted, ops)):
                     self._spare[unit] = defined
 
-    def compile(self, compile: Compile, *, objects: bool) -> tuple[list[Failure], Absent]:
+    def compile(self, compile: Compile, *, objects: bool) -> tuple[list[CompileFailure], Absent]:
         """Without `objects`, only the first choice is compiled."""
         needs = self._plan.needs
         omitted = (_OMISSIBLE,) if needs and _OMISSIBLE not in needs.dtypes else ()

@@ -25,7 +25,7 @@ def can_guard(imports: Iterable[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class StandIns:
+class Stubs:
     record: BuildRecord
     toolchain: Toolchain
     workspace: Workspace

@@ -9,7 +9,7 @@ from rocbuild.base.progress import SILENT
 from rocbuild.compiler.cache import open_cache
 from rocbuild.compiler.includes import Includes
 from rocbuild.compiler.precompiler import Precompiler
-from rocbuild.compiler.run import Settings, Tally, compile_units
+from rocbuild.compiler.run import CompileSettings, Tally, compile_units
 from rocbuild.compiler.unit import Unit
 from rocbuild.driver import tools
 from rocbuild.store import Store
@@ -75,7 +75,7 @@ class Bench:
             tools.ccache(), folder, build=self.build, top=top, identity=self.identity, env=env, remote=""
         )
         precompiler = Precompiler(self.store, env, self.identity)
-        self.settings = settings = Settings(
+        self.settings = settings = CompileSettings(
             self.build,
             env,
             self.root / "log",

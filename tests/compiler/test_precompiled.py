@@ -190,14 +190,14 @@ def test_a_header_is_kept_for_a_linked_file_but_not_for_an_edit_that_hides_its_t
     assert bench.answer("user0.cpp") == 8
 
 
-def test_an_edit_needs_no_new_survey_until_a_header_starts_to_mention_its_macro(bench):
+def test_an_edit_needs_no_new_preprocessing_until_a_header_starts_to_mention_its_macro(bench):
     add_users(bench, "#define DEPTH 5\n" + ALL + answer("width"))
     bench.compile()
     add_users(bench, "#define DEPTH 5\n" + ALL + answer("width + 1"))
-    surveys = {path: path.stat().st_mtime_ns for path in bench.store.home.glob("surveys/*")}
+    kept = {path: path.stat().st_mtime_ns for path in bench.store.home.glob("header-effects/*")}
     assert bench.compile().without_header == []
-    assert surveys
-    assert surveys == {path: path.stat().st_mtime_ns for path in bench.store.home.glob("surveys/*")}
+    assert kept
+    assert kept == {path: path.stat().st_mtime_ns for path in bench.store.home.glob("header-effects/*")}
 
     bench.header("depth.h", "#ifndef DEPTH\n#define DEPTH 0\n#endif\nconstexpr int width = DEPTH;\n")
     bench.header("torch/all.h", "#pragma once\n#include <depth.h>\n")

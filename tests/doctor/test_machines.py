@@ -309,7 +309,7 @@ def test_memory_and_disk(machine, examine, monkeypatch, total, free, disk, can_b
 
 
 def test_every_rule_has_a_fix_and_a_check_that_chooses_it():
-    code = "".join(path.read_text() for path in bundled("advice").glob("doctor/*.py"))
+    code = "".join(path.read_text() for path in bundled("doctor").glob("*.py"))
     for name, rule in rules.rules().rules.items():
         assert rule.fix or name == "no-triton-for-card"  # no command mends that
         assert f'"{name}"' in code or name.startswith("torch-for-")

@@ -14,7 +14,7 @@ from rocbuild.base import process
 from rocbuild.binary import read_library
 from rocbuild.catalog.record import ModelNeeds
 from rocbuild.compiler import codegen_units
-from rocbuild.driver.stubs import StandIns, can_guard
+from rocbuild.driver.stubs import Stubs, can_guard
 from rocbuild.engines.vllm import needs
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
@@ -171,7 +171,7 @@ def test_a_kernel_that_was_left_out_raises_and_never_reaches_hip(tmp_path, monke
         log=tmp_path / "log",
         run=lambda *command: process.run(command, env={}, cwd=bench.build),
     )
-    StandIns(SimpleNamespace(whole_build="rocbuild engine"), managed(), workspace).guard(unit, kernels)
+    Stubs(SimpleNamespace(whole_build="rocbuild engine"), managed(), workspace).guard(unit, kernels)
 
     (bench.build / "main.cpp").write_text(LAUNCHER)
     linked = clang("main.cpp", unit.output, "-o", "main", cwd=bench.build)
