@@ -127,7 +127,7 @@ def prepare(
     if engine.profile.serve.model_file:
         findings = list(_check_file(request, engine.profile, devices)) if request.check else []
     elif request.check and Path(request.model).suffix != ".gguf":
-        settings, findings = _fit_model(_question(request, engine, devices, flags), settings, environ)
+        settings, findings = _fit_model(_question(request, engine, devices, flags), settings)
     else:
         if request.check:
             _require_ops_for(Path(request.model).suffix, engine)
@@ -321,15 +321,13 @@ def _check_file(request: Request, profile: Profile, devices: Devices) -> Iterato
         )
 
 
-def _fit_model(
-    question: Question, settings: list[Setting], environ: Mapping[str, str]
-) -> tuple[list[Setting], Sequence[Finding]]:
+def _fit_model(question: Question, settings: list[Setting]) -> tuple[list[Setting], Sequence[Finding]]:
     """The card's dtype gives way to a model that cannot run in it, and all give way to the model's needs."""
     card_dtype = next((each for each in settings if "--dtype" in each.arguments), None)
     preferred = read_flags(card_dtype.arguments)["--dtype"] if card_dtype else None
-    answer = check_model(replace(question, dtype=question.dtype or preferred), environ)
+    answer = check_model(replace(question, dtype=question.dtype or preferred))
     if preferred and not question.dtype and answer.assessment.verdict == "fail":
-        other = check_model(question, environ)
+        other = check_model(question)
         if other.assessment.verdict != "fail":
             answer, settings = other, [each for each in settings if each is not card_dtype]
     if answer.assessment.verdict == "fail":

@@ -87,7 +87,7 @@ def checker(monkeypatch):
     """check-model has its own tests. This one gives the verdicts that a test sets, by dtype."""
     told = SimpleNamespace(questions=[], verdicts={}, findings=(), settings=Settings((), {}))
 
-    def check_model(question, environ):
+    def check_model(question):
         told.questions.append(question)
         verdict = SimpleNamespace(verdict=told.verdicts.get(question.dtype, "ok"))
         return SimpleNamespace(assessment=verdict, findings=told.findings, settings=told.settings)

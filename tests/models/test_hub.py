@@ -1,5 +1,6 @@
 """Hugging Face ids, against two loopback servers: the hub, and the storage to which it redirects."""
 
+import importlib
 import re
 import shutil
 import threading
@@ -7,8 +8,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-import huggingface_hub
 import pytest
+from huggingface_hub import constants
 
 from tests.models.checkpoints import GPTQ, NEMO
 
@@ -52,6 +53,13 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def export(monkeypatch, **variables):
+    """huggingface_hub reads its variables when it is imported."""
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    importlib.reload(constants)
+
+
 @pytest.fixture
 def hub(model, monkeypatch, tmp_path):
     folder = model(SMALL, GPTQ, shards=3)
@@ -63,8 +71,9 @@ def hub(model, monkeypatch, tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "ROCBUILD_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HF_HOME", str(tmp_path))
-    monkeypatch.setenv("HF_ENDPOINT", servers[0].url + "/")
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    export(monkeypatch, HF_HOME=str(tmp_path), HF_ENDPOINT=servers[0].url + "/")
     monkeypatch.chdir(tmp_path)
     yield servers[0]
     for server in servers:
@@ -120,15 +129,13 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_is_unavailable(hub, cli,
     assert (outcome.code, "HTTP 503" in outcome.err) == (3, True)
 
 
-def test_offline_a_model_is_read_from_the_hubs_cache(hub, check, monkeypatch, tmp_path):
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "ROCBUILD_OFFLINE"])
+def test_offline_a_model_is_read_from_the_hubs_cache(hub, check, monkeypatch, tmp_path, variable):
     repository, commit = tmp_path / "hub/models--owner--name", "c0ffee" + "0" * 34
     shutil.copytree(hub.folder, repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
-    assert huggingface_hub.try_to_load_from_cache("owner/name", "config.json", tmp_path / "hub")
-    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    export(monkeypatch, **{variable: "1"})
     expected = check(hub.folder, "gfx908", ENGINE).json
     for name in ("owner/name", f"owner/name@{commit}"):
         assert check(name, "gfx908", ENGINE).json == expected
@@ -136,7 +143,8 @@ def test_offline_a_model_is_read_from_the_hubs_cache(hub, check, monkeypatch, tm
 
 
 def test_nothing_is_asked_offline_or_for_a_mistyped_folder(hub, cli, monkeypatch):
-    assert cli("check-model", f"{hub.folder.name}/typo", "--arch", "gfx908", "--engine", ENGINE).code == 2
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    for typo in (f"{hub.folder.name}/typo", "owner/no--id", "owner/name.git"):
+        assert cli("check-model", typo, "--arch", "gfx908", "--engine", ENGINE).code == 2
+    export(monkeypatch, HF_HUB_OFFLINE="1")
     assert cli("check-model", "owner/name", "--arch", "gfx908", "--engine", ENGINE).code == 3
     assert hub.requests == []

@@ -1,6 +1,5 @@
 """From the user's question to the answer."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -72,14 +71,14 @@ class Answer:
         return tuple(found)
 
 
-def check_model(question: Question, environ: Mapping[str, str] = os.environ) -> Answer:
+def check_model(question: Question) -> Answer:
     target = _target(question)
     if suffix := target.engine.profile.serve.model_file:
         raise InputError(
             f"check-model is for vLLM and its forks, and {target.engine.name} takes a {suffix} file.",
             fix="rocbuild serve --dry-run checks that against the card.",
         )
-    model = read_model(question.model, environ)
+    model = read_model(question.model)
     store, first = Store.default(), None
     if target.release is None:
         try:
@@ -124,7 +123,7 @@ def _engine_on(card: Card, question: Question) -> Deployment:
     return Deployment(card, find_engine(name, version))
 
 
-def read_model(model: str, environ: Mapping[str, str]) -> Checkpoint:
+def read_model(model: str) -> Checkpoint:
     path = Path(model)
     if model and path.is_dir():
         names = sorted(file.name for file in path.glob("*") if file.name.lower() == "config.json")
@@ -141,5 +140,5 @@ def read_model(model: str, environ: Mapping[str, str]) -> Checkpoint:
         )
     from rocbuild.checkpoint.hub import open_hub
 
-    with open_hub(match[1], match[2] or "main", environ) as files:
+    with open_hub(match[1], match[2] or "main") as files:
         return read_checkpoint(files)

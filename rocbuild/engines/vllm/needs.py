@@ -1,6 +1,5 @@
 """`--for-model`: the ops and dtypes that an engine's source can reach with some models, on some cards."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -58,7 +57,7 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
 def _traces(path: Path, target: Deployment) -> Iterator[Trace]:
     """With the engine's default dtype, and with the one that `serve` chooses for a card without bfloat16."""
     assert target.release
-    model, registry = read_model(str(path), os.environ), read_registry(target.release)
+    model, registry = read_model(str(path)), read_registry(target.release)
     explain = f"rocbuild check-model says more. {_WHOLE}"
     if registry.find(model.config) is None:
         named = ", ".join(model.config.architectures) or "no architecture"

@@ -57,7 +57,6 @@ class Remedy(Model):
 
 
 class Rules(Model):
-    hub: str
     memory_share: float
     nvidia: tuple[int, ...]
     nvidia_bf16: Specifier
