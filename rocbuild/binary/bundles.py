@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import zstandard
 
+from rocbuild.base.arch import Arch
 from rocbuild.binary.elf import AMDGPU, SHARED_OBJECT, Elf, FormatError, SectionType, Span
 from rocbuild.binary.encodings import family_of
 from rocbuild.binary.instructions import machine_number
@@ -112,7 +113,7 @@ def read_code_object(entry_id: str, data: Span) -> CodeObject:
         raise FormatError(f"its code for {named[0]} is not linked AMD GPU code")
     if (version := elf.abi_version + 2) not in _CODE_OBJECT_VERSIONS:
         raise FormatError(f"its code for {named[0]} is of the unknown code object version {version}")
-    processor = named[0].partition(":")[0]
+    processor = Arch(named[0]).processor
     if machine_number(processor) not in (None, elf.flags & 0xFF):
         raise FormatError(f"the code that it labels {processor} was compiled for another GPU")
     # Interned, because every arch repeats the same long names.
@@ -232,10 +233,10 @@ def _skip_padding(data: Span) -> Span:
 
 def _with_features(target: str, elf: Elf) -> str:
     """Add what the code object's own flags demand (code object version 4 and later)."""
-    processor, *named = target.split(":")
-    features = {feature[:-1]: feature[-1] for feature in named}
+    named = Arch(target)
+    features = {feature[:-1]: feature[-1] for feature in named.features}
     for feature, shift in _FEATURE_SHIFTS.items():
         setting = elf.flags >> shift & 3
         if elf.abi_version >= 2 and setting >= 2:
             features[feature] = "+" if setting == 3 else "-"
-    return ":".join([processor, *(name + sign for name, sign in sorted(features.items()))])
+    return Arch.of(named.processor, (name + sign for name, sign in features.items()))

@@ -3,15 +3,18 @@
 import tomllib
 from functools import cache
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.resources import data_file
 
 
 def runs_on(target: str, arch: str) -> bool:
     """Whether code built for `target` can run on `arch`. A feature that `arch` leaves open is no bar."""
-    (built_for, *demands), (processor, *settings) = target.split(":"), arch.split(":")
-    if built_for != processor and processor not in _generic_targets().get(built_for, ()):
+    code, card = Arch(target), Arch(arch)
+    if card.processor not in (code.processor, *_generic_targets().get(code.processor, ())):
         return False
-    return not any(one[:-1] == other[:-1] and one != other for one in demands for other in settings)
+    return not any(
+        one[:-1] == other[:-1] and one != other for one in code.features for other in card.features
+    )
 
 
 @cache

@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, OneOrMany, read_toml, validate
 from rocbuild.base.text import did_you_mean
@@ -76,19 +77,14 @@ def known_gpus() -> Mapping[str, Gpu]:
 
 
 def processor(target_id: str) -> str:
-    """`gfx908` for `gfx908:sramecc+:xnack-`."""
-    return target_id.partition(":")[0]
+    return Arch(target_id).processor
 
 
-def gpu(target_id: str) -> Gpu:
-    if found := known_gpus().get(processor(target_id)):
-        return found
-    raise _unknown(processor(target_id))
-
-
-def override_for(arch: str) -> str:
-    """The value of `HSA_OVERRIDE_GFX_VERSION` that names an arch: 9.0.10 for gfx90a."""
-    return f"{arch[3:-2]}.{int(arch[-2], 16)}.{int(arch[-1], 16)}"
+def gpu(arch: str) -> Gpu:
+    name = Arch(arch).processor
+    if name not in known_gpus():
+        raise _unknown(name)
+    return known_gpus()[name]
 
 
 def product(text: str) -> Product | None:
@@ -101,7 +97,7 @@ def product(text: str) -> Product | None:
     return None
 
 
-def parse_archs(values: Iterable[str], native: Sequence[str] = ()) -> tuple[str, ...]:
+def parse_archs(values: Iterable[str], native: Sequence[str] = ()) -> tuple[Arch, ...]:
     """Sorted clang target ids. `native` holds the archs that the word `native` stands for."""
     text = ",".join(values)
     if len(text) > MAX_LIST_LENGTH:
@@ -109,10 +105,10 @@ def parse_archs(values: Iterable[str], native: Sequence[str] = ()) -> tuple[str,
     parts = re.split(r"[,;\n]", re.sub("[\"'“”„\u2018\u2019\\[\\]]", " ", text))
     archs = sorted({arch for part in parts for arch in _read_words(part.split(), native)}, key=_order)
     for one, other in combinations(archs, 2):
-        if processor(one) == processor(other) and re.sub("[+-]", "", one) != re.sub("[+-]", "", other):
+        if one.processor == other.processor and re.sub("[+-]", "", one) != re.sub("[+-]", "", other):
             raise InputError(
                 f"{one} and {other} cannot be built together: clang needs a feature in both or in neither.",
-                fix=f"Pass {processor(one)} alone: its code runs with either setting.",
+                fix=f"Pass {one.processor} alone: its code runs with either setting.",
             )
     return tuple(archs)
 
@@ -135,11 +131,11 @@ def _product_key(name: str) -> str:
     return _BRAND.sub("", re.sub(r"\(tm\)|[\W_]", "", name.lower()))
 
 
-def _order(target_id: str) -> tuple[int, str]:
-    return len(processor(target_id)), target_id
+def _order(arch: Arch) -> tuple[int, str]:
+    return len(arch.processor), arch
 
 
-def _read_words(words: list[str], native: Sequence[str]) -> Iterator[str]:
+def _read_words(words: list[str], native: Sequence[str]) -> Iterator[Arch]:
     """Spaces both part a list and occur in product names, so the longest name wins."""
     while words:
         length, arch = _leading_name(words)
@@ -157,10 +153,10 @@ def _read_words(words: list[str], native: Sequence[str]) -> Iterator[str]:
         words = words[length:]
 
 
-def _leading_name(words: Sequence[str]) -> tuple[int, str | None]:
+def _leading_name(words: Sequence[str]) -> tuple[int, Arch | None]:
     for length in range(min(len(words), _LONGEST_NAME), 0, -1):
         text = " ".join(words[:length])
-        name = processor(text).lower()
+        name = Arch(text.lower()).processor
         spelled = "gfx" + re.sub(r"^gfx[ _-]?", "", name)
         if " " in text[len(name) :]:
             continue
@@ -171,9 +167,9 @@ def _leading_name(words: Sequence[str]) -> tuple[int, str | None]:
     return 1, None
 
 
-def _with_features(name: str, text: str) -> str:
+def _with_features(name: str, text: str) -> Arch:
     allowed = gpu(name).features
-    features = sorted(set(text.lower().split(":")[1:]))
+    features = sorted(Arch(text.lower()).features)
     for feature in features:
         if feature[:-1] not in allowed or feature[-1] not in "+-":
             choices = ", ".join(each + sign for each in allowed for sign in "+-")
@@ -183,7 +179,7 @@ def _with_features(name: str, text: str) -> str:
             )
     if len({feature[:-1] for feature in features}) < len(features):
         raise InputError(f"{text} switches a feature both on and off.")
-    return ":".join([name, *features])
+    return Arch.of(name, features)
 
 
 def _unknown(text: str) -> InputError:

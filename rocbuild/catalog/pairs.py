@@ -9,7 +9,7 @@ from packaging.version import Version
 from rocbuild.base import schema
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
-from rocbuild.catalog.arches import gpu, processor
+from rocbuild.catalog.arches import gpu
 
 
 class TorchRelease(schema.Model):
@@ -78,7 +78,7 @@ def local_version(rocm: str) -> str:
 def has_code(arch: str, torch: str) -> bool:
     """Whether PyTorch compiles that release's own kernels for the card."""
     since = table().archs_since
-    return any(processor(arch) in since[first] for first in since if in_range(torch, f">={first}"))
+    return any(gpu(arch).name in since[first] for first in since if in_range(torch, f">={first}"))
 
 
 def has_rocblas(arch: str, rocm: str) -> bool:

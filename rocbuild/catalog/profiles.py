@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.resources import bundled, data_file, profile_names
 from rocbuild.base.schema import read_toml, validate
 from rocbuild.base.text import did_you_mean
@@ -144,7 +144,7 @@ def _at_release(data: Mapping[str, Any], version: str, archs: Sequence[str]) -> 
     for release in data.get("releases", ()):
         settings = dict(release)
         versions, globs = settings.pop("versions"), settings.pop("archs", ())
-        served = [any(fnmatchcase(arch.partition(":")[0], glob) for glob in globs) for arch in archs]
+        served = [Arch(arch).matches(globs) for arch in archs]
         if in_range(version, versions) and (not globs or (served and all(served))):
             merged = _merge(merged, settings)
     return merged

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from rocbuild.base import schema
+from rocbuild.base.arch import processors
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import gpu, processor
+from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.pins import Package
 from rocbuild.catalog.profile import BuildSettings
@@ -143,7 +144,7 @@ def table() -> StackTable:
 
 
 def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = _EVERYTHING) -> Stack:
-    cards = tuple(dict.fromkeys(map(processor, archs)))
+    cards = processors(archs)
     if not torch:
         own = [*_without_torch(rocm, cards), *_crashes(rocm, cards)]
         gaps = tuple(each for each in own if isinstance(each, Gap))

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from rocbuild.base.arch import processors
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import Gpu, gpu, known_gpus, parse_archs, processor
+from rocbuild.catalog.arches import Gpu, gpu, known_gpus, parse_archs
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_arch
 from rocbuild.host.cards import find_cards, native_archs
@@ -26,7 +27,7 @@ def command(
     cards = find_cards()
     present = sorted({card.arch for card in cards})
     wanted = parse_archs([" ".join(names)], native_archs(cards)) if names else known_gpus()
-    gpus = [gpu(name) for name in dict.fromkeys(map(processor, wanted))]
+    gpus = [gpu(name) for name in processors(wanted)]
     if as_json:
         output.json_object({"arches": [each.model_dump(mode="json") for each in gpus], "detected": present})
         return

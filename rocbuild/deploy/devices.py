@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rocbuild.catalog.arches import known_gpus, override_for
+from rocbuild.base.arch import Arch
+from rocbuild.catalog.arches import known_gpus
 from rocbuild.deploy.settings import Setting
 from rocbuild.doctor.override import OVERRIDE, forced_arch
 from rocbuild.errors import CheckError
@@ -45,7 +46,7 @@ def choose_devices(cards: Sequence[Card], wanted: Sequence[str], environ: Mappin
         settings.append(Setting(f"keeps the engine off {others}", env=numbers, unless=_VISIBLE))
     if runs_as(best) != best.arch:
         reason = f"{best.arch} is reported to run the code of {runs_as(best)}"
-        settings.append(Setting(reason, env={OVERRIDE: override_for(runs_as(best))}))
+        settings.append(Setting(reason, env={OVERRIDE: Arch(runs_as(best)).override}))
     return Devices(runs_as(best), chosen, tuple(settings))
 
 

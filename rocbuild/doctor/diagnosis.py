@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rocbuild.catalog.arches import known_gpus, parse_archs, processor
+from rocbuild.base.arch import processors
+from rocbuild.catalog.arches import known_gpus, parse_archs
 from rocbuild.catalog.stack import tritons_among
 from rocbuild.doctor.building import check_building, system_toolchain
 from rocbuild.doctor.cards import check_cards, target_archs
@@ -45,7 +46,7 @@ class Diagnosis:
 
 def examine(survey: Survey, archs: Sequence[str] = ()) -> Diagnosis:
     """`archs` are as typed after `--arch`. Without them, the machine's own cards are meant."""
-    asked = tuple(dict.fromkeys(map(processor, parse_archs(archs, native_archs(survey.cards)))))
+    asked = processors(parse_archs(archs, native_archs(survey.cards)))
     wanted = target_archs(survey, asked)
     known = [arch for arch in wanted if arch in known_gpus()]
     # In this order a cause comes before its symptoms.

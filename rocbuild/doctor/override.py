@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from rocbuild.base.arch import Arch
 from rocbuild.catalog.arches import known_gpus
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
@@ -11,7 +12,7 @@ OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 def forced_arch(environ: Mapping[str, str]) -> str:
     """Empty when the variable is unset or malformed."""
     parts = re.fullmatch(r"(\d\d?)\.(\d\d?)\.(\d\d?)", environ.get(OVERRIDE, "").strip(), re.ASCII)
-    return f"gfx{int(parts[1])}{int(parts[2]):x}{int(parts[3]):x}" if parts else ""
+    return Arch.of_version(*map(int, parts.groups())) if parts else ""
 
 
 def may_run_as(arch: str, other: str) -> bool:

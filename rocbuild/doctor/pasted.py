@@ -10,9 +10,10 @@ from typing import IO
 
 from packaging.utils import canonicalize_name
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.text import printable
 from rocbuild.base.versions import parse_version, series
-from rocbuild.catalog.arches import known_gpus, override_for
+from rocbuild.catalog.arches import known_gpus
 from rocbuild.doctor.override import OVERRIDE
 from rocbuild.doctor.survey import Absence, Survey
 from rocbuild.errors import InputError
@@ -121,7 +122,7 @@ def _cards(report: str, environ: dict[str, str]) -> tuple[Card, ...]:
     if not arch:
         return ()
     if seen_as and arch != seen_as:
-        environ[OVERRIDE] = override_for(seen_as)
+        environ[OVERRIDE] = Arch(seen_as).override
     known = known_gpus().get(arch)
     return (Card(0, arch, integrated=bool(known and known.integrated), name=name),)
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import gpu, override_for
+from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.stack import stack_for, tritons_among
 from rocbuild.doctor.override import OVERRIDE
@@ -75,7 +76,7 @@ def serve_card(survey: Survey, arch: str) -> str:
             return install_torch(survey, pair).replace(" --index-url", " --force-reinstall --index-url", 1)
         return install_torch(survey, pair)
     if kin:
-        return f"export {OVERRIDE}={override_for(kin)}, and build with --arch {kin}"
+        return f"export {OVERRIDE}={Arch(kin).override}, and build with --arch {kin}"
     return f"No published torch is known to serve it. Build torch and rocBLAS with PYTORCH_ROCM_ARCH={arch}."
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from rocbuild.base.arch import Arch
 from rocbuild.catalog.arches import known_gpus, product
 from rocbuild.explain.signatures import Check, compiled, faults
 
@@ -36,8 +37,7 @@ def _claimed_arch(match: re.Match[str]) -> str:
     """The arch that the log gives the product, by name or as an override's version: 9.0.10 is gfx90a."""
     if "arch" in match.re.groupindex:
         return match["arch"]
-    major, minor, step = match["version"].split(".")
-    return f"gfx{major}{minor}{int(step):x}"
+    return Arch.of_version(*map(int, match["version"].split(".")))
 
 
 def _is_outside_prompt(match: re.Match[str]) -> bool:

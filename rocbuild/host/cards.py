@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rocbuild.base.arch import Arch
 from rocbuild.catalog.arches import known_gpus
 from rocbuild.host import files
 
@@ -59,7 +60,7 @@ def _nodes(root: Path) -> list[Path]:
 
 def _card(index: int, node: Path, properties: dict[str, int], root: Path) -> Card:
     version = properties["gfx_target_version"]
-    arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+    arch = Arch.of_version(version // 10000, version // 100 % 100, version % 100)
     known = known_gpus().get(arch)
     minor = properties.get("drm_render_minor")
     banks = [files.read_numbers(bank) for bank in files.find(node, "mem_banks/*/properties")]

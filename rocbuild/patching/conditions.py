@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from rocbuild.base.arch import Arch
 from rocbuild.patching.model import Condition, SourceTest
 from rocbuild.patching.workspace import Workspace
 from rocbuild.project.cpp.directives import Reach
@@ -26,8 +26,7 @@ def judge(condition: Condition, work: Workspace) -> Verdict:
             return Reach.NEVER, f"it is for {name} {wanted}, and this build has none"
         if wanted and Version(version).base_version not in SpecifierSet(wanted):
             return Reach.NEVER, f"it is for {name} {wanted}, not {version}"
-    spellings = [spelling for arch in context.archs for spelling in (arch, arch.partition(":")[0])]
-    if condition.archs and not any(fnmatchcase(arch, glob) for arch in spellings for glob in condition.archs):
+    if condition.archs and not any(Arch(arch).matches(condition.archs) for arch in context.archs):
         return Reach.NEVER, f"it is for {', '.join(condition.archs)}"
     if condition.mixed_waves and len(context.waves) < 2:
         return Reach.NEVER, "it is for builds that hold both wave sizes"

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from rocbuild.base import schema
+from rocbuild.base.arch import processors
 from rocbuild.base.resources import data_file
-from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import overridden
 from rocbuild.errors import InputError
@@ -87,7 +87,7 @@ def choose_variables(
     notes.origins |= {"PYTORCH_ROCM_ARCH": notes.origins["archs"], "MAX_JOBS": notes.origins["jobs"]}
     extra = {name: value for name, value in extra_variables(facts).items() if name not in decided}
     notes.origins |= {name: variable(facts.profile, facts.host, name)[1] for name in extra}
-    cards = ";".join(dict.fromkeys(map(processor, archs)))
+    cards = ";".join(processors(archs))
     return decided | {name: cards if value == ARCHS else value for name, value in extra.items()}
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from rocbuild.catalog.pairs import local_version
 
 if TYPE_CHECKING:
+    from rocbuild.base.arch import Arch
     from rocbuild.catalog.profile import AbortingOps, Profile
     from rocbuild.catalog.record import ModelNeeds
     from rocbuild.catalog.stack import Stack
@@ -107,9 +108,8 @@ class Plan:
     """Of the patched source."""
     version: str
     local_version: str
-    archs: tuple[str, ...]
-    """Sorted clang target ids, such as `gfx906` or `gfx908:sramecc+:xnack-`."""
-    arch_groups: tuple[tuple[str, ...], ...]
+    archs: tuple[Arch, ...]
+    arch_groups: tuple[tuple[Arch, ...], ...]
     """The archs, shared out among as few stacks as serve them. Usually that is one."""
     extensions: tuple[str, ...]
     partial: bool

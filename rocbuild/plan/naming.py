@@ -5,13 +5,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
+from rocbuild.base.arch import Arch
 from rocbuild.plan.model import ToolchainChoice
 
 MAX_NAMED_ARCHS = 3
 
 
 def local_version(
-    toolchain: ToolchainChoice, archs: Sequence[str], marks: Sequence[str], differences: Mapping[str, object]
+    toolchain: ToolchainChoice, archs: Sequence[Arch], marks: Sequence[str], differences: Mapping[str, object]
 ) -> str:
     """Such as `rocm63.torch2.9.0.gfx906`, then the marks, then a digest of any other differences."""
     named = [_arch_label(arch) for arch in archs]
@@ -26,11 +27,10 @@ def local_version(
     return ".".join(parts)
 
 
-def _arch_label(arch: str) -> str:
+def _arch_label(arch: Arch) -> str:
     """`gfx908.sramecc.noxnack` for `gfx908:sramecc+:xnack-`."""
-    name, *features = arch.split(":")
-    settings = [("no" if feature.endswith("-") else "") + feature[:-1] for feature in features]
-    return ".".join([name.replace("-", ""), *settings])
+    settings = [("no" if feature.endswith("-") else "") + feature[:-1] for feature in sorted(arch.features)]
+    return ".".join([arch.processor.replace("-", ""), *settings])
 
 
 def _digest(value: object) -> str:

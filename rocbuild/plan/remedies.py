@@ -6,8 +6,9 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from rocbuild.base.arch import Arch, processors
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import gpu, override_for, parse_archs, processor
+from rocbuild.catalog.arches import gpu, parse_archs
 from rocbuild.findings import Finding
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.stack_faults import faults_in
@@ -44,15 +45,15 @@ class Remedies:
 
     def _line(self, query: StackQuery) -> str:
         line = command_line(query.request, query.archs)
-        cards = set(map(processor, self._query.archs))
-        kin = [arch for arch in query.archs if processor(arch) not in cards]
-        return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={override_for(kin[0])}" if kin else line
+        cards = processors(self._query.archs)
+        kin = [arch for arch in query.archs if arch.processor not in cards]
+        return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={kin[0].override}" if kin else line
 
 
 def split(query: StackQuery) -> list[StackQuery]:
     """As few builds as it takes for each card to be served as well as it would be alone."""
 
-    def cards(*archs: str) -> StackQuery:
+    def cards(*archs: Arch) -> StackQuery:
         return replace(query, archs=archs)
 
     groups: list[StackQuery] = []
@@ -77,10 +78,10 @@ def _ways(query: StackQuery, unserved: set[str]) -> Iterator[Way]:
         yield [query.in_new_environment()]
         plain = plain.in_new_environment()
     yield from _other_stacks(plain)
-    kin = [(processor(a) in unserved and gpu(a).runs_as) or a for a in query.archs]
+    kin = [(a.processor in unserved and gpu(a).runs_as) or a for a in query.archs]
     # The override is one variable for all cards.
     if tuple(kin) != query.archs and len({gpu(arch).family for arch in kin}) == 1:
-        yield from _other_stacks(replace(plain, archs=parse_archs(set(map(processor, kin)))))
+        yield from _other_stacks(replace(plain, archs=parse_archs(processors(kin))))
 
 
 def _other_stacks(plain: StackQuery) -> Iterator[Way]:
@@ -105,7 +106,7 @@ def _other_releases(query: StackQuery) -> Iterator[StackQuery]:
 
 def _own_folder(group: StackQuery) -> StackQuery:
     *words, folder = group.request.command
-    return group.asking(command=(*words, f"{folder}-{processor(group.archs[0])}")) if words else group
+    return group.asking(command=(*words, f"{folder}-{group.archs[0].processor}")) if words else group
 
 
 def _marks(query: StackQuery) -> set[Mark]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from rocbuild.base.arch import Arch
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding, worst_first
 from rocbuild.patching import PatchSet
@@ -30,8 +31,8 @@ _SHAPING_KEYS = {"driver", "variable_prefix", "target_device", "extensions", "pa
 class BuildTarget:
     """What the wheels are for, and what compiles them."""
 
-    archs: tuple[str, ...]
-    arch_groups: tuple[tuple[str, ...], ...]
+    archs: tuple[Arch, ...]
+    arch_groups: tuple[tuple[Arch, ...], ...]
     runtime: TorchRuntime
     toolchain: ToolchainChoice
     origins: Mapping[str, str]

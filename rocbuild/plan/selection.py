@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
+from rocbuild.base.arch import Arch, processors
 from rocbuild.base.files import sha256_of
 from rocbuild.base.text import count, did_you_mean
-from rocbuild.catalog.arches import parse_archs, processor
+from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.profile import AbortingOps, Profile
 from rocbuild.catalog.profiles import split_patches
 from rocbuild.catalog.record import ModelNeeds
@@ -23,7 +23,7 @@ class NoArchError(InputError):
     """Nothing names an arch, and the machine has no card."""
 
 
-def choose_archs(request: Request, profile: Profile, host: Host, notes: Notes) -> tuple[str, ...]:
+def choose_archs(request: Request, profile: Profile, host: Host, notes: Notes) -> tuple[Arch, ...]:
     native = native_archs(host.cards)
     exported, exported_by = variable(profile, host, "PYTORCH_ROCM_ARCH")
     candidates = (
@@ -46,7 +46,7 @@ def choose_archs(request: Request, profile: Profile, host: Host, notes: Notes) -
             fix="Name the card to build for: --arch gfx906, --arch MI50. `rocbuild arches` lists them.",
         )
     if "native" in " ".join(values).lower():
-        built = set(map(processor, archs))
+        built = processors(archs)
         for arch in dict.fromkeys(card.arch for card in host.cards if card.arch not in built):
             notes.tell(
                 "igpu", f"The integrated GPU ({arch}) is left out.", f"To add it: --arch native,{arch}"
@@ -96,14 +96,14 @@ def choose_needs(request: Request, lacks_extensions: bool) -> ModelNeeds | None:
     return request.needs
 
 
-def aborting_ops(facts: Facts, archs: Sequence[str]) -> tuple[AbortingOps, ...]:
+def aborting_ops(facts: Facts, archs: Sequence[Arch]) -> tuple[AbortingOps, ...]:
     """A user's patch may be the very one that ports those kernels."""
     if facts.request.plain or facts.request.patch_files or split_patches(facts.profile.build.patches)[1]:
         return ()
     return tuple(
         entry
         for entry in facts.profile.ops.aborting
-        if all(any(fnmatchcase(processor(arch), each) for each in entry.archs) for arch in archs)
+        if all(arch.matches(entry.archs) for arch in archs)
         if (file := facts.source.root / entry.file).is_file() and sha256_of(file) == entry.sha256
     )
 

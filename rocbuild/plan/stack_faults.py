@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from rocbuild.base.arch import processors
 from rocbuild.base.versions import in_range
 from rocbuild.catalog import pairs, stack
-from rocbuild.catalog.arches import gpu, processor
+from rocbuild.catalog.arches import gpu
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.plan.facts import Notes
@@ -74,7 +75,7 @@ def _doubts(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
 def _installed_rocblas(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
     """The kernels on disk outrank the tables."""
     on_disk = query.installed_torch.rocblas_archs if query.installed_torch else None
-    for card in dict.fromkeys(map(processor, query.archs)):
+    for card in processors(query.archs):
         if not (pairs.has_rocblas(card, runtime.rocm) if on_disk is None else card in on_disk):
             lacks = "rocBLAS kernels"
         elif runtime.pair and not pairs.has_code(card, runtime.torch):
@@ -90,7 +91,7 @@ def _installed_triton(query: StackQuery, runtime: TorchRuntime) -> Iterator[Find
     use = query.profile.build.needs_triton
     installed = stack.tritons_among(query.host.python.distributions) or {"": stack.own_triton(runtime.torch)}
     version = next(iter(installed.values()))
-    for card in dict.fromkeys(map(processor, query.archs)) if use and version else ():
+    for card in processors(query.archs) if use and version else ():
         if not stack.compiles_for(card, installed):
             yield Finding("triton-target", "warning", stack.cannot_compile(version, use, card), arch=card)
 
@@ -100,4 +101,4 @@ def _compiler(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
     for arch in () if runtime.installed else query.archs:
         if managed is None or gpu(arch).clang > managed.clang:
             message = f"No managed compiler for ROCm {runtime.rocm} knows {arch}."
-            yield Finding("rocm-too-old", "error", message, arch=processor(arch))
+            yield Finding("rocm-too-old", "error", message, arch=arch.processor)

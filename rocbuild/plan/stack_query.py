@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.versions import in_range, parse_version, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.profile import Profile
@@ -40,11 +41,11 @@ class StackQuery:
     """With the version filled in, where the source is a release."""
     profile: Profile
     host: Host
-    archs: tuple[str, ...]
+    archs: tuple[Arch, ...]
     need: TorchNeed
 
     @staticmethod
-    def of(facts: Facts, archs: tuple[str, ...]) -> "StackQuery":
+    def of(facts: Facts, archs: tuple[Arch, ...]) -> "StackQuery":
         version = facts.source.version if facts.source.kind == "index" else facts.request.version
         request = replace(facts.request, version=version)
         return StackQuery(request, facts.profile, facts.host, archs, torch_need(facts.layout))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from rocbuild.base.arch import Arch
 from rocbuild.binary import Library
 from rocbuild.binary.bundles import SPIRV
 from rocbuild.binary.targets import runs_on
@@ -16,7 +17,9 @@ def common_archs(libraries: Sequence[Library]) -> tuple[str, ...]:
     return tuple(
         arch
         for arch in sorted({arch for archs in each for arch in archs})
-        if all(any(runs_on(t, arch) and _features(t) <= _features(arch) for t in archs) for archs in each)
+        if all(
+            any(runs_on(t, arch) and Arch(t).features <= Arch(arch).features for t in archs) for archs in each
+        )
     )
 
 
@@ -56,14 +59,10 @@ def _coverage(library: Library, arch: str) -> Iterator[Finding]:
         fix = f"Build it for the card: rocbuild PROFILE --arch {arch}"
         yield Finding("no-kernel-image", "error", message, fix, arch=arch, file=library.name)
     else:
-        demands = [_features(target) - _features(arch) for target in targets]
-        if shared := set.intersection(*demands):
+        demands = [Arch(target).features - Arch(arch).features for target in targets]
+        if shared := frozenset.intersection(*demands):
             message = (
                 f"{library.name} runs on {arch} only when the card is set to {' and '.join(sorted(shared))}."
             )
             fix = "Compare with the target that rocminfo prints, and pass that to --arch."
             yield Finding("arch-features", "warning", message, fix, arch=arch, file=library.name)
-
-
-def _features(target: str) -> set[str]:
-    return set(target.split(":")[1:])

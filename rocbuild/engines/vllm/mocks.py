@@ -10,6 +10,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from rocbuild.base.arch import Arch
 from rocbuild.checkpoint.config import DTYPES, TEXT_SECTIONS
 from rocbuild.engines.vllm.rules import rules
 from rocbuild.engines.vllm.target import Deployment
@@ -129,9 +130,8 @@ def _torch(walker: Walker, target: Deployment) -> dict[str, Any]:
         return tensor(*(shape or [size]), dtype=dtype or walker.stand_ins["torch.get_default_dtype"]())
 
     card, amd = target.card, target.card.vendor == "amd"
-    digits = card.arch.removeprefix("gfx")
-    major, minor = (digits[:-2], digits[-2]) if amd else card.capability.split(".")
-    device = Instance(gcnArchName=card.arch, major=int(major), minor=int(minor))
+    major, minor = Arch(card.arch).version[:2] if amd else map(int, card.capability.split("."))
+    device = Instance(gcnArchName=card.arch, major=major, minor=minor)
     version = Version(target.torch).base_version if target.torch else UNKNOWN
     return {
         **{f"torch.{name}": DType(name) for name in _TORCH_TYPES.split()},

@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatchcase
 
+from rocbuild.base.arch import Arch
 from rocbuild.findings import Finding
 from rocbuild.patching.model import ListArchs
 from rocbuild.patching.workspace import Workspace
@@ -30,7 +31,7 @@ def list_archs(edit: ListArchs, work: Workspace) -> list[str]:
 
 
 def _warning(arch: str, listed: set[str], path: str) -> Finding:
-    if (processor := arch.partition(":")[0]) in listed:
+    if (processor := Arch(arch).processor) in listed:
         message = f"The engine lists {processor} but would discard {arch}, so that spelling was added."
     else:
         message = (
