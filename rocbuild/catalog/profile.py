@@ -66,6 +66,8 @@ class Layer:
     path: Path
     bundled: bool
     data: dict[str, Any]
+    unmerged: dict[str, Any] | None = None
+    """What `data` was before its `releases` entries were applied."""
 
 
 class SourceSettings(Model):

@@ -38,8 +38,25 @@ def load_profile(name_or_path: str | Path) -> Profile:
 def for_release(profile: Profile, version: str, archs: Sequence[str] = ()) -> Profile:
     """Apply the `releases` entries that match. A file's own settings outrank its parents' entries."""
     layers = profile.layers or (Layer(Path(profile.name), False, profile.model_dump(exclude_unset=True)),)
-    merged = _combine(tuple(replace(layer, data=_at_release(layer.data, version, archs)) for layer in layers))
-    return merged.model_copy(update={"name": profile.name})
+    applied = tuple(
+        replace(layer, data=_at_release(layer.data, version, archs), unmerged=layer.unmerged or layer.data)
+        for layer in layers
+    )
+    return _combine(applied).model_copy(update={"name": profile.name})
+
+
+def from_layers(name: str, parts: Sequence[str | Mapping[str, Any]], origin: str) -> Profile:
+    """From bundled profiles' names and tables of settings, parents first. No file of the user's is read."""
+    layers: dict[Path, Layer] = {}
+    for number, part in enumerate((*parts, {"name": name})):
+        if not isinstance(part, str):
+            data = validate(Profile, part, origin).model_dump(exclude_unset=True, exclude={"extends"})
+            layers[Path(str(number))] = Layer(Path(origin), False, data)
+        elif part in bundled_names():
+            _read_layers(_locate(part, None), (), layers)
+        else:
+            raise InputError(f"{origin} extends `{part}`, which is not bundled.", fix="Upgrade rocbuild.")
+    return _combine(tuple(layers.values()))
 
 
 def overridden(profile: Profile, flag: str, **build: object) -> Profile:

@@ -17,7 +17,7 @@ from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.disk_space import require_room, size_beside_torch
 from rocbuild.deploy.emulated import emulated_supplies
 from rocbuild.deploy.engine import Engine
-from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Added, Lock, today
 from rocbuild.deploy.previous_install import Earlier
@@ -33,6 +33,7 @@ from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.verify.wording import some
+from rocbuild.wheels.manifest import Manifest
 
 
 @dataclass(frozen=True)

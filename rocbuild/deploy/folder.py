@@ -17,10 +17,9 @@ import tomli_w
 
 from rocbuild.base.files import atomic_write, errors_name, flock, remove, sha256_of
 from rocbuild.base.progress import Progress
-from rocbuild.base.schema import Model, load
 from rocbuild.errors import InputError
+from rocbuild.wheels.manifest import MANIFEST, Manifest, read_manifest
 
-MANIFEST = "rocbuild.toml"
 LOCK = "pylock.toml"
 _LINKED = ("bin", "lib", "pyvenv.cfg")
 _NO_ONES = {"lost+found"}  # A new file system has it.
@@ -28,16 +27,6 @@ _ENVIRONMENT = f"env-{'[0-9a-f]' * 8}"
 _UNFINISHED = re.compile(r"busy|scratch|env-[0-9a-f]{8}|\.[0-9a-f]{16}\.partial")
 """What a first install has made by the time that it is killed, or that another looks."""
 _MARK = re.compile(rb"rocbuild install folder ([0-9a-f]{32})\n")
-
-
-class Manifest(Model):
-    """What an environment was installed from."""
-
-    profile: str
-    """A bundled profile's name, or a file's path. Empty when the wheels have none."""
-    version: str
-    archs: tuple[str, ...]
-    emulated: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,8 +64,7 @@ class Folder:
 
     def manifest(self) -> Manifest | None:
         """None unless rocbuild has installed here."""
-        file = self.root / "lib" / MANIFEST
-        return load(Manifest, file) if file.is_file() else None
+        return read_manifest(self.root)
 
     def lock_of(self, venv: Path) -> Path:
         """The lock that an environment of this folder was installed from."""

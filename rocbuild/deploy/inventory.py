@@ -16,11 +16,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_version
 
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
-from rocbuild.deploy.folder import LOCK, MANIFEST
+from rocbuild.deploy.folder import LOCK
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.verify.wording import some
 from rocbuild.wheels.distribution import Distribution, metadata_folders
+from rocbuild.wheels.manifest import MANIFEST
 
 _OWN_RECORD = "lib/rocbuild.RECORD"
 """Lists, as a package's RECORD does, the files that `install` made and that belong to no package."""

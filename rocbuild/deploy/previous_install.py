@@ -11,12 +11,13 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.catalog.profiles import bundled_names
 from rocbuild.deploy import torch_index
-from rocbuild.deploy.folder import MANIFEST, Folder, Manifest
+from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Added, Lock, read_lock
 from rocbuild.errors import InputError
 from rocbuild.store.urls import HIDDEN
 from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.manifest import MANIFEST, Manifest
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocbuild.base.files import remove
-from rocbuild.deploy.folder import MANIFEST, Folder
+from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.users_packages import irreplaceable, repack
 from rocbuild.findings import Finding
 from rocbuild.verify.wording import some
+from rocbuild.wheels.manifest import MANIFEST
 
 
 def carry(old: Inventory, lock: Lock | None, new: Inventory) -> list[str]:

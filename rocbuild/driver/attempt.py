@@ -43,6 +43,7 @@ from rocbuild.project.tree import patched_paths
 from rocbuild.source import copy_source
 from rocbuild.store import Store, atomic_write
 from rocbuild.toolchain.model import Toolchain
+from rocbuild.wheels.embedded_profile import embed
 
 _DRIVERS: dict[str, type[NativeBuild]] = {
     "cmake": CMakeBuild,
@@ -83,6 +84,7 @@ class Attempt:
             *(self.record, plan.wheel_version, plan.profile.build, plan.cmake_args, plan.patches.overlay),
             *(
                 plan.aborting,
+                embed(plan.profile),
                 self.workspace.settings,
                 choice.target.version,
                 choice.target.rocm_torch,

@@ -3,7 +3,7 @@
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from rocbuild.driver.workspace import EPOCH, Workspace
 from rocbuild.plan.model import Plan
 from rocbuild.verify.baseline import lowest_manylinux
 from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.embedded_profile import PROFILE_NAME, embed
 
 _BUILD_WHEEL = (
     "import sys; from scikit_build_core.build import build_wheel;"
@@ -56,6 +57,7 @@ def write_wheels(
     torch = [plan.toolchain.torch_requirement] if plan.toolchain.torch else []
     natives = (Distribution.in_folder(part.dist_info) for part in parts if part.native)
     siblings = [f"{native.name}=={plan.wheel_version}" for native in natives]
+    embedded = embed(plan.profile)
 
     def write(number: int, part: Part) -> None:
         paths = sorted(part.native.rglob("*.so")) if part.native else []
@@ -64,12 +66,16 @@ def write_wheels(
         project = workspace.root / "tmp" / f"wheel-{number}"
         project.mkdir(exist_ok=True)
         own_record = record.model_copy(update={"ops": tuple(ops)})
-        (project / RECORD_NAME).write_text(own_record.as_json())
+        notes = {RECORD_NAME: own_record.as_json()}
+        if embedded:
+            notes[PROFILE_NAME] = embedded.model_dump_json(indent=2) + "\n"
+        for name, text in notes.items():
+            (project / name).write_text(text, encoding="utf-8")
         if (part.dist_info / "licenses").is_dir():  # the backend lists only licence files that it finds
             shutil.copytree(part.dist_info / "licenses", project, dirs_exist_ok=True)
         pinned = torch if part.native else [*torch, *siblings]
         (project / "pyproject.toml").write_text(
-            tomli_w.dumps(_pyproject(part, plan, pinned)), encoding="utf-8"
+            tomli_w.dumps(_pyproject(part, plan, pinned, notes)), encoding="utf-8"
         )
         tag = _tag(libraries, units, plan, python) if paths else "py3-none-any"
         command = (sys.executable, "-I", "-c", _BUILD_WHEEL, out, tag)
@@ -86,8 +92,8 @@ def write_wheels(
             raise
 
 
-def _pyproject(part: Part, plan: Plan, pinned: Sequence[str]) -> dict[str, object]:
-    include = {RECORD_NAME: f"${{SKBUILD_METADATA_DIR}}/{RECORD_NAME}"}
+def _pyproject(part: Part, plan: Plan, pinned: Sequence[str], notes: Iterable[str]) -> dict[str, object]:
+    include = {name: f"${{SKBUILD_METADATA_DIR}}/{name}" for name in notes}
     for entry in (*sorted(part.python.iterdir()), *sorted(part.native.iterdir() if part.native else ())):
         if entry.suffix == ".data":
             trees = (name for name in _DATA_TREES if (entry / name).is_dir())

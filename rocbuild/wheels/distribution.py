@@ -3,6 +3,7 @@
 import configparser
 import csv
 import errno
+import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,9 +17,11 @@ from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from rocbuild.base.schema import validate
 from rocbuild.base.text import decode
 from rocbuild.catalog.record import RECORD_NAME, BuildRecord, parse_record
 from rocbuild.errors import InputError
+from rocbuild.wheels.embedded_profile import PROFILE_NAME, EmbeddedProfile
 
 MAX_TEXT_BYTES = 16 << 20
 _WHEELS_FAULT = (errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT)
@@ -33,11 +36,14 @@ class Distribution:
     """As messages name it."""
     files: Files
     """Those below its `.dist-info` or `.egg-info` folder."""
+    path: Path = Path()
+    """That folder, or the wheel."""
 
     @staticmethod
     def in_folder(folder: Path) -> "Distribution":
         paths = (path for path in folder.rglob("*") if path.is_file())
-        return Distribution(str(folder), {str(p.relative_to(folder)): partial(read_file, p) for p in paths})
+        files = {str(path.relative_to(folder)): partial(read_file, path) for path in paths}
+        return Distribution(str(folder), files, folder)
 
     @staticmethod
     def in_wheel(wheel: Path) -> "Distribution":
@@ -47,7 +53,9 @@ class Distribution:
 
         with wheel_errors(wheel), zipfile.ZipFile(wheel) as archive:
             names = [name for name in archive.namelist() if name.partition("/")[0].endswith(".dist-info")]
-        return Distribution(wheel.name, {name.partition("/")[2]: partial(read, name) for name in names})
+        return Distribution(
+            wheel.name, {name.partition("/")[2]: partial(read, name) for name in names}, wheel
+        )
 
     def text(self, name: str) -> str:
         """Empty for a file that is absent."""
@@ -60,6 +68,12 @@ class Distribution:
     @property
     def name(self) -> str:
         return self.core.get("name", "").strip()
+
+    @cached_property
+    def key(self) -> str:
+        """Its canonical name. An installed one's is its folder's, which saves parsing all the metadata."""
+        is_installed = self.path.name.endswith("-info")
+        return canonicalize_name(self.path.stem.partition("-")[0] if is_installed else self.name)
 
     @property
     def version(self) -> str:
@@ -100,6 +114,17 @@ class Distribution:
         """None for what rocbuild did not build."""
         name = next((name for name in self.files if PurePosixPath(name).name == RECORD_NAME), None)
         return parse_record(self.text(name), f"{self.origin}: {RECORD_NAME}") if name else None
+
+    @cached_property
+    def profile(self) -> EmbeddedProfile | None:
+        """None unless it was built from a profile of the user's own."""
+        if PROFILE_NAME not in self.files:
+            return None
+        origin = f"{self.origin}: {PROFILE_NAME}"
+        try:
+            return validate(EmbeddedProfile, json.loads(self.text(PROFILE_NAME)), origin)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{origin} is damaged: {error}.") from error
 
 
 def metadata_folders(site_dirs: Iterable[Path]) -> dict[str, Path]:

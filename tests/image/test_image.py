@@ -13,11 +13,12 @@ from packaging.utils import parse_wheel_filename
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.binary import read_linkage
-from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.image import contents
 from rocbuild.deploy.lock import Lock, Origin, today
 from rocbuild.deploy.uv import Uv
 from rocbuild.store.settings import load_settings
+from rocbuild.wheels.manifest import Manifest
 from tests.binary.samples import Samples, write_wheel
 from tests.builds import Site
 from tests.driver.support import REAL_BUILDS, listing, succeeded

@@ -15,7 +15,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
 from rocbuild.catalog.pins import entry_name
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
-from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.image.base import Base, read_base
 from rocbuild.deploy.image.contents import environment_layers, guard_files
 from rocbuild.deploy.image.crane import Additions, Crane
@@ -29,6 +29,7 @@ from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.manifest import Manifest
 
 _MANAGED_GLIBC = Version("2.28")
 # With no registry in its name, an image would go to Docker Hub, and so would a mistyped file.

@@ -8,12 +8,13 @@ from rocbuild.catalog.arches import parse_archs, processor
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.deploy import serve
 from rocbuild.deploy.access import holds_secret, policy_of
-from rocbuild.deploy.folder import Folder, Manifest
+from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.image.layers import ROOT
 from rocbuild.deploy.settings import Setting, arguments_of, variables_of
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
+from rocbuild.wheels.manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,227 @@
+"""Which engine an environment or a set of wheels holds: its release, its archs and its profile."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Protocol, Self
+
+from packaging.utils import canonicalize_name
+
+from rocbuild.base.text import did_you_mean
+from rocbuild.catalog.arches import processor
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import bundled_names, for_release, from_layers, load_profile
+from rocbuild.catalog.record import BuildRecord
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
+from rocbuild.wheels.distribution import Distribution, metadata_folders
+from rocbuild.wheels.manifest import Manifest, read_manifest
+
+
+class NoEngineError(InputError):
+    """The environment holds no engine, or not the one that was named."""
+
+
+class Environment(Protocol):
+    @property
+    def executable(self) -> Path: ...
+    @property
+    def prefix(self) -> Path | None: ...
+    @property
+    def site_dirs(self) -> Sequence[Path]: ...
+
+
+@dataclass(frozen=True)
+class InstalledEngine:
+    distributions: tuple[Distribution, ...]
+    """The main one first."""
+    unmerged: Profile | None
+    """Its profile before the `[[releases]]` entries apply. None for a package that no profile describes."""
+    version: str
+    """The release, without a local part."""
+    archs: tuple[str, ...]
+    """Those that it was built or installed for. Empty if it does not say."""
+    reference: str = ""
+    """What `load_profile` finds its profile by. Empty if only the wheels have it, or there is none."""
+    emulated: bool = False
+    """Whether it was installed with `--emulate`."""
+    findings: tuple[Finding, ...] = ()
+    """What its profile lacks here. They matter to a command that starts the server."""
+
+    @cached_property
+    def profile(self) -> Profile:
+        """With the settings for this release and these archs. An empty one if there is none."""
+        if self.unmerged is None:
+            return Profile(name=self.record.profile if self.record else self.names[0])
+        return for_release(self.unmerged, self.version, self.archs) if self.version else self.unmerged
+
+    @cached_property
+    def record(self) -> BuildRecord | None:
+        """With only these archs. None for what rocbuild did not build."""
+        record = _record_of(self.distributions)
+        return record and record.model_copy(update={"archs": self.archs})
+
+    @property
+    def names(self) -> list[str]:
+        return [each.key for each in self.distributions]
+
+    def for_archs(self, archs: Sequence[str]) -> Self:
+        """For some cards. A build's own spelling of an arch, such as `gfx90a:xnack-`, is kept."""
+        kept = [own for own in self.archs if processor(own) in map(processor, archs)]
+        others = [arch for arch in archs if processor(arch) not in map(processor, kept)]
+        return replace(self, archs=(*kept, *others))
+
+
+def engine_of(distributions: Iterable[Distribution], profile: Profile | None = None) -> InstalledEngine:
+    """Of one engine's wheels. Without a profile: the one that they carry, or else a bundled one."""
+    members = list(distributions)
+    record, findings, reference = _record_of(members), [], ""
+    embedded = next(filter(None, (each.profile for each in members)), None)
+    if embedded and not profile:
+        profile = from_layers(embedded.name, embedded.layers, f"The profile in {members[0].origin}")
+        if embedded.withheld:
+            message = f"The wheels lack what is private in their profile: {', '.join(embedded.withheld)}."
+            fix = "Pass such settings yourself, or name the profile's file with --engine."
+            findings.append(Finding("setting-needed", "warning", message, fix))
+    elif profile := profile or _bundled_profile(members):
+        reference = _reference(profile)
+    # A profile lists its main distribution first; a kernels wheel may carry a version of its own.
+    order = _names_in(profile)
+    members.sort(key=lambda each: order.index(each.key) if each.key in order else len(order))
+    stated = next((each.version.partition("+")[0] for each in members if each.version), "")
+    version, archs = (record.version, record.archs) if record else (stated, ())
+    return InstalledEngine(tuple(members), profile, version, archs, reference, findings=tuple(findings))
+
+
+def find_engine(python: Environment, name: str | None = None) -> InstalledEngine:
+    """`name` is a distribution's, a profile's, or a profile's file. Without one, the foremost engine."""
+    installed = [Distribution.in_folder(path) for path in metadata_folders(python.site_dirs).values()]
+    manifest = read_manifest(python.prefix) if python.prefix else None
+    engines = [engine_of(members) for members in group_by_engine(installed)]
+    if manifest:
+        engines = _as_installed(engines, installed, manifest)
+    if name is None:
+        return _foremost(engines, manifest, python)
+
+    wanted = canonicalize_name(name)
+    if name.lower().endswith(".toml") or "/" in name:
+        profile = load_profile(name)
+        if members := _described_by(profile, installed):
+            return _narrowed(engine_of(members, profile), manifest)
+    else:
+        for engine in engines:
+            if wanted in engine.names or wanted in _labels(*engine.distributions) | {_label(engine.profile)}:
+                return engine
+        if members := [each for each in installed if each.key == wanted]:
+            return engine_of(members)
+    hint = did_you_mean(name, [*(each.profile.name for each in engines), *(each.key for each in installed)])
+    raise NoEngineError(
+        f"{name} is not installed for {python.executable}. {hint}".rstrip(),
+        fix="Name the engine's environment with --python.",
+    )
+
+
+def group_by_engine(distributions: Iterable[Distribution]) -> list[list[Distribution]]:
+    """Each engine's. Those that neither a bundled profile nor a build record names are left out."""
+    groups: list[list[Distribution]] = []
+    for each in sorted(distributions, key=lambda each: each.key):
+        if labels := _labels(each):
+            joined = [member for group in groups if labels & _labels(*group) for member in group]
+            groups = [*(group for group in groups if not labels & _labels(*group)), [*joined, each]]
+    return groups
+
+
+def _as_installed(
+    engines: list[InstalledEngine], installed: Sequence[Distribution], manifest: Manifest
+) -> list[InstalledEngine]:
+    """With the profile and the archs that `install` was given."""
+    members = next((each.distributions for each in engines if each.version == manifest.version), ())
+    main = None
+    if manifest.profile in bundled_names() or Path(manifest.profile).is_file():
+        profile = load_profile(manifest.profile)
+        members = _described_by(profile, installed) or members
+        main = engine_of(members, profile) if members else None
+    elif members and manifest.profile:
+        main = engine_of(members)
+        message = f"{manifest.profile}, the profile that the engine was installed with, is gone."
+        fix = "Put it back, or name its new place with --engine."
+        is_embedded = any(each.profile for each in members)
+        lost = Finding("setting-needed", "warning" if is_embedded else "error", message, fix)
+        main = replace(main, findings=(lost, *main.findings))
+    if main:
+        engines = [main, *(each for each in engines if {*each.names}.isdisjoint(main.names))]
+    return [_narrowed(each, manifest) for each in engines]
+
+
+def _narrowed(engine: InstalledEngine, manifest: Manifest | None) -> InstalledEngine:
+    if manifest is None:
+        return engine
+    # Wheels for other cards may have been installed by hand since.
+    if not engine.archs or {*map(processor, manifest.archs)} <= {*map(processor, engine.archs)}:
+        engine = engine.for_archs(manifest.archs)
+    return replace(engine, emulated=manifest.emulated)
+
+
+def _foremost(
+    engines: list[InstalledEngine], manifest: Manifest | None, python: Environment
+) -> InstalledEngine:
+    if not engines:
+        raise NoEngineError(
+            f"{python.executable} has no engine installed.",
+            fix="Name the engine's environment with --python, or its distribution if rocbuild has no profile.",
+        )
+    engines = [each for each in engines if manifest and each.version == manifest.version] or engines
+    least = min(each.profile.yields for each in engines)
+    engines = [each for each in engines if each.profile.yields == least]
+    if len(engines) > 1:
+        names = ", ".join(sorted(each.profile.name for each in engines))
+        raise InputError(
+            f"{python.executable} has more than one engine: {names}.",
+            fix="Name one: with --engine, or as the argument of selftest.",
+        )
+    return engines[0]
+
+
+def _described_by(profile: Profile, installed: Sequence[Distribution]) -> tuple[Distribution, ...]:
+    names = _names_in(profile)
+    return tuple(each for each in installed if each.key in names or _label(profile) in _labels(each))
+
+
+def _labels(*distributions: Distribution) -> set[str]:
+    """The engines that they belong to. A fork's may be known by its parent's names, by its own, or by both."""
+    keys = {each.key for each in distributions}
+    bundled = {_label(each) for each in _bundled_profiles() if keys.intersection(_names_in(each))}
+    return bundled | {canonicalize_name(each.record.profile) for each in distributions if each.record}
+
+
+def _label(profile: Profile) -> str:
+    return canonicalize_name(profile.name)
+
+
+def _names_in(profile: Profile | None) -> list[str]:
+    return [canonicalize_name(name) for name in profile.distributions] if profile else []
+
+
+@cache
+def _bundled_profiles() -> list[Profile]:
+    return [load_profile(name) for name in bundled_names()]
+
+
+def _bundled_profile(members: Sequence[Distribution]) -> Profile | None:
+    by_name = (each for each in _bundled_profiles() if any(m.key in _names_in(each) for m in members))
+    by_record = (each for each in _bundled_profiles() if _label(each) in _labels(*members))
+    return next(by_name, None) or next(by_record, None)
+
+
+def _reference(profile: Profile) -> str:
+    own = [layer.path for layer in profile.layers if not layer.bundled and layer.path.is_file()]
+    if own:
+        return str(own[-1].resolve())
+    return profile.name if profile.name in bundled_names() else ""
+
+
+def _record_of(distributions: Iterable[Distribution]) -> BuildRecord | None:
+    """The records of one build differ only in their ops, which lie with the libraries."""
+    records = (each.record for each in distributions if each.record)
+    return max(records, key=lambda record: len(record.ops), default=None)
