@@ -42,8 +42,12 @@ def embed(profile: Profile) -> EmbeddedProfile | None:
     for layer in profile.layers:
         if layer.path in names:
             layers.append(names[layer.path])
-        elif layer.path not in parents and (own := _portable(layer.unmerged or layer.data, withheld)):
-            layers.append(own)
+        elif layer.path not in parents:
+            own = _portable(layer.unmerged or layer.data, withheld)
+            if "source" in layer.data:  # A fork's releases are not those of its parent's package.
+                own["source"] = {"package": profile.source.package}
+            if own:
+                layers.append(own)
     if layers == [profile.name]:
         return None
     return EmbeddedProfile(name=profile.name, layers=tuple(layers), withheld=tuple(dict.fromkeys(withheld)))

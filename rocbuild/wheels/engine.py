@@ -113,7 +113,7 @@ def find_engine(python: Environment, name: str | None = None) -> InstalledEngine
         for engine in engines:
             if wanted in engine.names or wanted in _labels(*engine.distributions) | {_label(engine.profile)}:
                 return engine
-        if members := [each for each in installed if each.key == wanted]:
+        if members := tuple(each for each in installed if each.key == wanted):
             return engine_of(members)
     hint = did_you_mean(name, [*(each.profile.name for each in engines), *(each.key for each in installed)])
     raise NoEngineError(
@@ -169,7 +169,7 @@ def _foremost(
     if not engines:
         raise NoEngineError(
             f"{python.executable} has no engine installed.",
-            fix="Name the engine's environment with --python, or its distribution if rocbuild has no profile.",
+            fix="Name the engine's environment with --python, or name its distribution.",
         )
     engines = [each for each in engines if manifest and each.version == manifest.version] or engines
     least = min(each.profile.yields for each in engines)
@@ -189,7 +189,7 @@ def _described_by(profile: Profile, installed: Sequence[Distribution]) -> tuple[
 
 
 def _labels(*distributions: Distribution) -> set[str]:
-    """The engines that they belong to. A fork's may be known by its parent's names, by its own, or by both."""
+    """The engines that they belong to. A fork's may be known by its parent's names, its own, or both."""
     keys = {each.key for each in distributions}
     bundled = {_label(each) for each in _bundled_profiles() if keys.intersection(_names_in(each))}
     return bundled | {canonicalize_name(each.record.profile) for each in distributions if each.record}
