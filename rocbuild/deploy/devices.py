@@ -9,8 +9,7 @@ from rocbuild.deploy.settings import Setting
 from rocbuild.doctor.override import OVERRIDE, forced_arch
 from rocbuild.errors import CheckError
 from rocbuild.host.cards import Card
-
-_VISIBLE = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+from rocbuild.host.visibility import HIP, VARIABLES, visible_cards
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,9 @@ def choose_devices(cards: Sequence[Card], wanted: Sequence[str], environ: Mappin
         borrowed = known.runs_as if known and card.arch not in wanted and known.runs_as in wanted else ""
         return forced_arch(environ) or borrowed or card.arch
 
-    visible = _visible(cards, environ)
+    visible, variable = visible_cards(cards, environ)
+    if cards and not visible:
+        raise CheckError(f"{variable}={environ[variable]} hides every card.", fix=f"unset {variable}")
     fitting = [card for card in visible if not wanted or runs_as(card) in wanted]
     if not fitting:
         shown = ", ".join(dict.fromkeys(map(runs_as, visible))) or "no card"
@@ -42,18 +43,9 @@ def choose_devices(cards: Sequence[Card], wanted: Sequence[str], environ: Mappin
     settings = []
     if len(chosen) < len(cards):
         others = ", ".join(dict.fromkeys(card.arch for card in cards if card not in chosen))
-        numbers = {"HIP_VISIBLE_DEVICES": ",".join(str(card.index) for card in chosen)}
-        settings.append(Setting(f"keeps the engine off {others}", env=numbers, unless=_VISIBLE))
+        numbers = {HIP: ",".join(str(card.index) for card in chosen)}
+        settings.append(Setting(f"keeps the engine off {others}", env=numbers, unless=VARIABLES))
     if runs_as(best) != best.arch:
         reason = f"{best.arch} is reported to run the code of {runs_as(best)}"
         settings.append(Setting(reason, env={OVERRIDE: Arch(runs_as(best)).override}))
     return Devices(runs_as(best), chosen, tuple(settings))
-
-
-def _visible(cards: Sequence[Card], environ: Mapping[str, str]) -> Sequence[Card]:
-    """HIP counts among the cards that ROCr leaves. A list of UUIDs cannot be followed from here."""
-    for names in (_VISIBLE[:1], _VISIBLE[1:]):
-        listed = next((environ[name].split(",") for name in names if environ.get(name)), [])
-        if listed and all(number.strip().isdecimal() for number in listed):
-            cards = [cards[int(number)] for number in listed if int(number) < len(cards)]
-    return cards

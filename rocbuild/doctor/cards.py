@@ -6,6 +6,7 @@ from rocbuild.doctor.override import OVERRIDE, forced_arch, may_run_as
 from rocbuild.doctor.rules import Problem, problem
 from rocbuild.doctor.survey import Survey
 from rocbuild.host.cards import Card, native_archs
+from rocbuild.host.visibility import CUDA, HIP, ROCR, visible_cards
 
 
 def target_archs(survey: Survey, asked: Sequence[str]) -> tuple[str, ...]:
@@ -56,29 +57,9 @@ def _some(paths: Sequence[str]) -> str:
     return " and ".join(paths) if len(paths) < 3 else f"{paths[0]} and {len(paths) - 1} more devices"
 
 
-def _visible(survey: Survey) -> tuple[list[Card], str]:
-    """The cards in torch's order, and the last variable that chose them. ROCR's is applied before HIP's."""
-    cards, last = list(survey.cards), ""
-    if survey.pasted:  # the card in a report is one that torch saw
-        return cards, last
-    for_hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in survey.environ else "CUDA_VISIBLE_DEVICES"
-    for variable in ("ROCR_VISIBLE_DEVICES", for_hip):
-        if cards and variable in survey.environ:
-            cards, last = _select(cards, survey.environ[variable]), variable
-    return cards, last
-
-
-def _select(cards: Sequence[Card], value: str) -> list[Card]:
-    """The list ends at its first entry that is not a card's number."""
-    if "GPU-" in value:  # an integrated GPU has no UUID
-        return [card for card in cards if not card.integrated] or list(cards)
-    by_number = {str(number): card for number, card in enumerate(cards)}
-    chosen = []
-    for entry in value.split(","):
-        if entry.strip() not in by_number:
-            break
-        chosen.append(by_number.pop(entry.strip()))
-    return chosen
+def _visible(survey: Survey) -> tuple[Sequence[Card], str]:
+    # The card in a report is one that torch saw.
+    return visible_cards(survey.cards, {} if survey.pasted else survey.environ)
 
 
 def _integrated(survey: Survey, visible: Sequence[Card]) -> Iterator[Problem]:
@@ -88,8 +69,8 @@ def _integrated(survey: Survey, visible: Sequence[Card]) -> Iterator[Problem]:
     if survey.unnamed_cards:
         yield problem("igpu-in-report", arch=integrated.arch, others=survey.unnamed_cards)
     elif numbers := ",".join(str(card.index) for card in survey.cards if not card.integrated):
-        others = [name for name in ("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in survey.environ]
-        command = "".join(f"unset {name}; " for name in others) + f"export HIP_VISIBLE_DEVICES={numbers}"
+        others = [name for name in (ROCR, CUDA) if name in survey.environ]
+        command = "".join(f"unset {name}; " for name in others) + f"export {HIP}={numbers}"
         rule = "igpu-first" if visible[0].integrated else "igpu-visible"
         yield problem(rule, arch=integrated.arch, command=command)
 

@@ -22,6 +22,8 @@ class Card:
     """N in `/dev/dri/renderD<N>`."""
     name: str = ""
     """The product name, where the driver gives one."""
+    uuid: str = ""
+    """As `rocminfo` prints it. Empty for a GPU that has none, such as a built-in one."""
 
 
 def find_cards(root: Path = Path("/")) -> tuple[Card, ...]:
@@ -71,4 +73,5 @@ def _card(index: int, node: Path, properties: dict[str, int], root: Path) -> Car
         vram_bytes=sum(bank.get("size_in_bytes", 0) for bank in banks),
         render_minor=minor,
         name=files.read(root / f"sys/class/drm/renderD{minor}/device/product_name").strip(),
+        uuid=f"GPU-{properties['unique_id']:016x}" if properties.get("unique_id") else "",
     )

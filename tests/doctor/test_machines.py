@@ -77,7 +77,7 @@ def test_no_override_is_advised_for_a_card_that_it_hangs(machine, examine):
         ((RAPHAEL, RX_7900_XTX), {"HIP_VISIBLE_DEVICES": "1"}, [], ""),
         ((RAPHAEL, RX_7900_XTX), {"CUDA_VISIBLE_DEVICES": "1,7,0"}, [], ""),
         ((RAPHAEL, RX_7900_XTX), {"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "0"}, [], ""),
-        ((RAPHAEL, RX_7900_XTX), {"ROCR_VISIBLE_DEVICES": "GPU-9758f813d851a86f"}, [], ""),
+        ((RAPHAEL, RX_7900_XTX), {"ROCR_VISIBLE_DEVICES": "GPU-9758f813d851a862"}, [], ""),
         (
             (RX_7900_XTX, RAPHAEL),
             {"ROCR_VISIBLE_DEVICES": "1,0"},

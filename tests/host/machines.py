@@ -23,6 +23,7 @@ def add_cards(root, *versions):
     write(nodes, {"0/properties": "cpu_cores_count 16\nsimd_count 0\ngfx_target_version 0\n"})
     for number, version in enumerate(versions, 1):
         properties = f"simd_count 240\ngfx_target_version {version}\ndrm_render_minor {127 + number}\n"
+        properties += f"unique_id {0x9758F813D851A860 + number}\n"
         memory = f"heap_type 1\nsize_in_bytes {16 << 30}\n"
         write(nodes / str(number), {"properties": properties, "mem_banks/0/properties": memory})
     return root
