@@ -4,11 +4,13 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from rocbuild.base.resources import data_file
 from rocbuild.base.text import decode, did_you_mean
 from rocbuild.errors import InputError
 
@@ -74,6 +76,14 @@ def validate(model: type[M], data: object, origin: Path | str) -> M:
 
 def load(model: type[M], path: Path) -> M:
     return validate(model, read_toml(path), path)
+
+
+def data_table(model: type[M], name: str) -> M:
+    """One of rocbuild's own data files, which is read once."""
+    return cast(M, _load_once(model, data_file(name)))
+
+
+_load_once = cache(load)
 
 
 def _syntax_hint(text: str, error: Exception) -> str:

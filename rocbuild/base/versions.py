@@ -1,5 +1,6 @@
 """Version numbers and ranges, as they occur in profiles and data tables."""
 
+import re
 from typing import Annotated
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -25,6 +26,11 @@ def in_range(version: str, specifier: str) -> bool:
 def series(version: str, parts: int = 2) -> str:
     """`6.2` for `6.2.4`."""
     return ".".join(version.split(".")[:parts])
+
+
+def numbers_in(name: object) -> list[int]:
+    """A key that sorts `rocm-6.10` after `rocm-6.9`."""
+    return [int(number) for number in re.findall(r"\d+", str(name))]
 
 
 def _quoted(value: object) -> object:

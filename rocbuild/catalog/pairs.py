@@ -53,7 +53,7 @@ class Pair:
 
 
 def table() -> PairTable:
-    return _load(data_file("torch-pairs.toml"))
+    return schema.data_table(PairTable, "torch-pairs.toml")
 
 
 def all_pairs() -> tuple[Pair, ...]:
@@ -75,6 +75,13 @@ def local_version(rocm: str) -> str:
     return f"rocm{rocm}.0" if rocm in table().previews else f"rocm{rocm}"
 
 
+def usual_abi(torch: str, rocm: str) -> bool:
+    """Whether a torch that does not say has the C++11 string ABI: as the nearest pair before it."""
+    key = (Version(torch).release[:2], Version(rocm))
+    earlier = [p for p in all_pairs() if (Version(p.torch).release[:2], Version(p.rocm)) <= key]
+    return bool(earlier) and earlier[-1].cxx11_abi
+
+
 def has_code(arch: str, torch: str) -> bool:
     """Whether PyTorch compiles that release's own kernels for the card."""
     since = table().archs_since
@@ -92,13 +99,8 @@ def has_triton(arch: str, triton: str) -> bool:
 
 
 @cache
-def _load(path: Path) -> PairTable:
-    return schema.load(PairTable, path)
-
-
-@cache
-def _pairs(path: Path) -> tuple[Pair, ...]:
-    data = _load(path)
+def _pairs(_: Path) -> tuple[Pair, ...]:
+    data = table()
     pairs = (
         Pair(
             torch=torch,

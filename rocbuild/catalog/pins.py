@@ -2,13 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
 from rocbuild.base import schema
-from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model
 from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
@@ -70,9 +68,8 @@ class Pins(Model):
         )
 
 
-@cache
 def load_pins() -> Pins:
-    return schema.load(Pins, data_file("toolchain.toml"))
+    return schema.data_table(Pins, "toolchain.toml")
 
 
 def entry_name(label: str, packages: Iterable[Package], *more: str) -> str:

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Literal
 
 from rocbuild.base import schema
 from rocbuild.base.arch import processors
-from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, VersionText, in_range, parse_version, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
@@ -19,12 +16,12 @@ from rocbuild.findings import Finding
 
 Evidence = Literal["checked", "reported", "untried"]
 """Checked by this project without a card, reported by users of the card, or neither."""
-Source = Literal["torch-index", "package-index", "data-wheel", "torch"]
+PartSource = Literal["torch-index", "package-index", "data-wheel", "torch"]
 
 _EVERYTHING = BuildSettings(needs_triton="attention", needs_packages=("torchvision", "amdsmi"))
 
 
-class Setting(schema.Model):
+class RuntimeVariable(schema.Model):
     name: str
     value: str
     reason: str
@@ -33,7 +30,7 @@ class Setting(schema.Model):
 
 
 class StockTriton(schema.Model):
-    """The release that stands in for torch's own Triton where that cannot compile for a card."""
+    """The release that replaces torch's own Triton where that cannot compile for a card."""
 
     version: VersionText
     torch: Specifier
@@ -44,7 +41,7 @@ class StockTriton(schema.Model):
     """Those of them whose `torch.compile` works with it too."""
     rocm: Specifier
     """The HIP runtimes that its driver can load."""
-    settings: tuple[Setting, ...] = ()
+    settings: tuple[RuntimeVariable, ...] = ()
 
 
 class RocblasKernels(schema.Model):
@@ -81,8 +78,8 @@ class StackTable(schema.Model):
 
 @dataclass(frozen=True)
 class Part:
-    name: str
-    source: Source
+    name: Literal["torch", "torchvision", "Triton", "rocBLAS", "HIP runtime", "amdsmi"]
+    source: PartSource
     requirement: str
     """Empty for what comes with torch."""
     evidence: Evidence
@@ -92,21 +89,15 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Gap:
-    kind: Literal["tensile-missing", "triton-target", "rocm-too-old"]
-    arch: str
-    message: str
-
-
-@dataclass(frozen=True)
 class Stack:
     torch: str
     rocm: str
     pair: Pair | None
     """None when PyTorch publishes no such build."""
     parts: tuple[Part, ...]
-    gaps: tuple[Gap, ...]
-    settings: tuple[Setting, ...]
+    gaps: tuple[Finding, ...]
+    """What stops a card from being served."""
+    settings: tuple[RuntimeVariable, ...]
     """The variables that the engine must run with."""
 
     @property
@@ -124,15 +115,15 @@ class Stack:
         own = "".join(part.requirement for part in self.parts if part.name == "Triton").partition("==")[0]
         return tuple(name for name in table().tritons if own and name != own)
 
-    def requirements(self, source: Source) -> tuple[str, ...]:
+    def requirements(self, source: PartSource) -> tuple[str, ...]:
         return tuple(part.requirement for part in self.parts if part.source == source and part.requirement)
 
-    def stand_ins(self) -> tuple[Part, ...]:
+    def substitutes(self) -> tuple[Part, ...]:
         """The parts that serve a card where torch as published does not."""
         return tuple(part for part in self.parts if part.arch)
 
     def findings(self) -> Iterator[Finding]:
-        for part in self.stand_ins():
+        for part in self.substitutes():
             message = f"{part.requirement} is {part.reason}. This has never run on a card."
             if part.name == "Triton" and not self.has_inductor:
                 message += " torch.compile does not work with it, so the engine must run in eager mode."
@@ -140,36 +131,32 @@ class Stack:
 
 
 def table() -> StackTable:
-    return _load(data_file("stack.toml"))
+    return schema.data_table(StackTable, "stack.toml")
 
 
 def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = _EVERYTHING) -> Stack:
     cards = processors(archs)
-    if not torch:
-        own = [*_without_torch(rocm, cards), *_crashes(rocm, cards)]
-        gaps = tuple(each for each in own if isinstance(each, Gap))
-        return Stack("", rocm, None, tuple(each for each in own if isinstance(each, Part)), gaps, ())
     pair = pairs.find_pair(torch, rocm)
-    kernels = list(_rocblas(torch, rocm, pair, cards))
-    unproven = [each.arch for each in kernels if each.arch]
-    found = [
-        *_torch(torch, rocm, pair, unproven, build),
-        *_triton(torch, rocm, pair, cards, build.needs_triton),
-        *kernels,
-        *_crashes(rocm, cards),
-    ]
-    if "amdsmi" in build.needs_packages:
-        reason = "Debian's, with its library, which loads"
+    found: list[Part | Finding | RuntimeVariable] = []
+    if torch:
+        kernels = list(_rocblas(torch, rocm, pair, cards))
+        found += _torch(torch, rocm, pair, [each.arch for each in kernels if each.arch], build)
+        found += [*_triton(torch, rocm, pair, cards, build.needs_triton), *kernels]
+    else:
+        found += _without_torch(rocm, cards)
+    found += _crashes(rocm, cards)
+    if torch and "amdsmi" in build.needs_packages:
+        requirement = f"amdsmi=={table().amdsmi.version}+debian"
         found.append(
-            Part("amdsmi", "data-wheel", f"amdsmi=={table().amdsmi.version}+debian", "checked", reason)
+            Part("amdsmi", "data-wheel", requirement, "checked", "Debian's, with its library, which loads")
         )
     return Stack(
         torch,
         rocm,
         pair,
         parts=tuple(each for each in found if isinstance(each, Part)),
-        gaps=tuple(each for each in found if isinstance(each, Gap)),
-        settings=tuple(each for each in found if isinstance(each, Setting)),
+        gaps=tuple(each for each in found if isinstance(each, Finding)),
+        settings=tuple(each for each in found if isinstance(each, RuntimeVariable)),
     )
 
 
@@ -197,13 +184,17 @@ def cannot_multiply(torch: str, rocm: str, lacking: str, card: str) -> str:
     return f"torch {torch} for ROCm {rocm} has no {lacking} for {card}, so it cannot multiply matrices."
 
 
-def _crashes(rocm: str, cards: Sequence[str]) -> Iterator[Gap]:
+def _gap(kind: str, card: str, message: str) -> Finding:
+    return Finding(kind, "warning", message, arch=card)
+
+
+def _crashes(rocm: str, cards: Sequence[str]) -> Iterator[Finding]:
     for card in cards:
         if not in_range(rocm, gpu(card).runtime):
-            yield Gap("rocm-too-old", card, f"The runtime of ROCm {rocm} is reported to crash on {card}.")
+            yield _gap("rocm-too-old", card, f"The runtime of ROCm {rocm} is reported to crash on {card}.")
 
 
-def _without_torch(rocm: str, cards: Sequence[str]) -> Iterator[Part | Gap]:
+def _without_torch(rocm: str, cards: Sequence[str]) -> Iterator[Part | Finding]:
     """Nothing for a ROCm that only the user's own install has."""
     if runtime := table().runtimes.get(series(rocm)):
         reason = "Debian's, with hipBLAS, rocBLAS and all that they load"
@@ -211,17 +202,11 @@ def _without_torch(rocm: str, cards: Sequence[str]) -> Iterator[Part | Gap]:
         for card in cards:
             requirement = f"rocblas-kernels-{card}=={table().rocblas[series(rocm)].version}+debian"
             if card in runtime.archs:
-                yield Part(
-                    "rocBLAS",
-                    "data-wheel",
-                    requirement,
-                    "untried",
-                    f"Debian's build of the {card} kernels",
-                    card,
-                )
+                reason = f"Debian's build of the {card} kernels"
+                yield Part("rocBLAS", "data-wheel", requirement, "untried", reason, card)
             else:
                 message = f"The rocBLAS that install brings has no {card} kernels to multiply matrices with."
-                yield Gap("tensile-missing", card, message)
+                yield _gap("tensile-missing", card, message)
 
 
 def _torch(
@@ -242,14 +227,14 @@ def _torch(
 
 def _triton(
     torch: str, rocm: str, pair: Pair | None, cards: Sequence[str], use: str
-) -> Iterator[Part | Gap | Setting]:
+) -> Iterator[Part | Finding | RuntimeVariable]:
     stock, own = table().stock_triton, own_triton(torch)
     unserved = [card for card in cards if use and own and not pairs.has_triton(card, own)]
     gained = [card for card in unserved if pairs.has_triton(card, stock.version)]
     lost = [card for card in cards if card not in unserved and not pairs.has_triton(card, stock.version)]
     if gained and not lost and in_range(torch, stock.torch) and in_range(rocm, stock.rocm):
         reason = (
-            f"the stand-in for torch's Triton {series(own)}, which cannot compile for {', '.join(gained)}"
+            f"the substitute for torch's Triton {series(own)}, which cannot compile for {', '.join(gained)}"
         )
         evidence: Evidence = "checked" if in_range(torch, stock.checked) else "untried"
         yield Part("Triton", "package-index", f"triton=={stock.version}", evidence, reason, gained[0])
@@ -268,16 +253,16 @@ def _triton(
         message = cannot_compile(own, use, card)
         if card in gained and not lost:
             message += f" Triton {series(stock.version)} can, but is too new for this torch and its engines."
-        yield Gap("triton-target", card, message)
+        yield _gap("triton-target", card, message)
 
 
-def _rocblas(torch: str, rocm: str, pair: Pair | None, cards: Iterable[str]) -> Iterator[Part | Gap]:
+def _rocblas(torch: str, rocm: str, pair: Pair | None, cards: Iterable[str]) -> Iterator[Part | Finding]:
     kernels = table().rocblas.get(series(rocm))
     bundled = []
     for card in cards:
         # What others compile their torch for is not on record.
         if pair and not pairs.has_code(card, torch):
-            yield Gap("tensile-missing", card, cannot_multiply(torch, rocm, "code", card))
+            yield _gap("tensile-missing", card, cannot_multiply(torch, rocm, "code", card))
         elif pairs.has_rocblas(card, rocm):
             bundled.append(card)
         elif kernels and card in kernels.archs:
@@ -285,7 +270,7 @@ def _rocblas(torch: str, rocm: str, pair: Pair | None, cards: Iterable[str]) -> 
             reason = f"Debian's build of the {card} kernels, which this torch's rocBLAS lacks"
             yield Part("rocBLAS", "data-wheel", requirement, "untried", reason, card)
         else:
-            yield Gap("tensile-missing", card, cannot_multiply(torch, rocm, "rocBLAS kernels", card))
+            yield _gap("tensile-missing", card, cannot_multiply(torch, rocm, "rocBLAS kernels", card))
     if bundled and pair and pair.bundles_rocm:
         yield Part("rocBLAS", "torch", "", _as_published(pair), f"torch bundles {', '.join(bundled)}")
     elif bundled:
@@ -300,8 +285,3 @@ def _releases(torch: str) -> tuple[Pair, ...]:
     """A nightly or a build from source counts as its release."""
     version = parse_version(torch)
     return pairs.pairs_for(version.base_version) if version else ()
-
-
-@cache
-def _load(path: Path) -> StackTable:
-    return schema.load(StackTable, path)

@@ -17,7 +17,7 @@ from rocbuild.catalog import pairs
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
-from rocbuild.index.listing import IndexFile, files_of, read_local
+from rocbuild.index.listing import IndexFile, read_local
 from rocbuild.index.ranges import RangeFile
 from rocbuild.store.settings import Settings
 from rocbuild.store.urls import HIDDEN, Secrets, local_path
@@ -110,13 +110,13 @@ def _files(project: str, run: Uv) -> list[IndexFile]:
 
     project = canonicalize_name(project)
     if folder := local_path(run.torch_index):
-        return list(files_of(project, [*read_local(folder), *read_local(folder / project)]))
-    if run.offline:
+        files = [*read_local(folder), *read_local(folder / project)]
+    elif run.offline:
         raise UnavailableError("rocbuild is offline, and uv has not cached it.")
-    address, mark, query = run.torch_index.partition("?")
-    return list(
-        files_of(project, read_page(f"{address.rstrip('/')}/{project}/{mark}{query}", _settings(run)))
-    )
+    else:
+        address, mark, query = run.torch_index.partition("?")
+        files = read_page(f"{address.rstrip('/')}/{project}/{mark}{query}", _settings(run))
+    return [file for file in files if file.belongs_to(project)]
 
 
 def _settings(run: Uv) -> Settings:

@@ -54,10 +54,7 @@ def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress
 
 
 def _findings(stack: Stack) -> tuple[Finding, ...]:
-    return (
-        *(Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in stack.gaps),
-        *stack.findings(),
-    )
+    return (*stack.gaps, *stack.findings())
 
 
 def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> Supplies:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from rocbuild.base.versions import series
+from rocbuild.base.versions import numbers_in, series
 from rocbuild.binary import FormatError, Linkage, read_linkage
 from rocbuild.binary.bundles import read_bundles
 from rocbuild.binary.elf import open_library
@@ -62,8 +62,7 @@ def find_rocblas(
         return rocblas_archs(Path(named)) or ()
     if python.rocm_torch.rocblas_archs is not None:
         return python.rocm_torch.rocblas_archs
-    from_pip = [root for site in python.site_dirs for root in files.find(site, "_rocm_sdk_libraries*/")]
-    roots = from_pip or _system_runtime(python, installs)
+    roots = python.find("_rocm_sdk_libraries*/") or _system_runtime(python, installs)
     folders = [folder for root in roots for folder in files.find(root, *rules().places.rocblas)]
     return tuple(sorted({arch for folder in folders for arch in rocblas_archs(folder) or ()})) or None
 
@@ -71,12 +70,11 @@ def find_rocblas(
 def find_amdsmi(
     python: PythonFacts, installs: Sequence[RocmInstall], environ: Mapping[str, str], root: Path
 ) -> Amdsmi:
-    packages = [package for site in python.site_dirs for package in files.find(site, "amdsmi/")]
+    packages = python.find("amdsmi/")
     if not packages:
         return Amdsmi(installed=False)
     rocm = Path(environ.get("ROCM_PATH") or root / "opt/rocm")
-    from_pip = [core for site in python.site_dirs for core in files.find(site, "_rocm_sdk_core*/")]
-    roots = (packages[0], rocm, *from_pip, *(install.root for install in installs))
+    roots = (packages[0], rocm, *python.find("_rocm_sdk_core*/"), *(install.root for install in installs))
     library = next((path for each in roots for path in files.find(each, *rules().places.amdsmi)), None)
     offered = _linkage(library) if library else None
     bound = _AMDSMI_BINDING.findall(files.read(packages[0] / "amdsmi_wrapper.py"))
@@ -96,15 +94,15 @@ def find_shadow(
         return None
     origin, path = first
     loaded, hidden = _linkage(path), _linkage(system)
-    if not loaded or not hidden or _newest(loaded) >= _newest(hidden):
+    if not loaded or not hidden or numbers_in(_newest_glibcxx(loaded)) >= numbers_in(_newest_glibcxx(hidden)):
         return None
     unmet = {}
     for user in _users_of_libstdcxx(python, installs, amdsmi):
         needs = linkage.needed_versions if (linkage := _linkage(user)) else ()
         lacking = {name for soname, name in needs if soname == _LIBSTDCXX} - loaded.defined_versions
         if lacking:
-            unmet[user] = max(lacking, key=_numbers)
-    return Shadow(path, origin, _spelled(loaded), system, _spelled(hidden), unmet)
+            unmet[user] = max(lacking, key=numbers_in)
+    return Shadow(path, origin, _newest_glibcxx(loaded), system, _newest_glibcxx(hidden), unmet)
 
 
 def _libstdcxx_candidates(
@@ -145,14 +143,6 @@ def _linkage(path: Path) -> Linkage | None:
         return None
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
-
-
-def _spelled(libstdcxx: Linkage) -> str:
+def _newest_glibcxx(libstdcxx: Linkage) -> str:
     versions = [name for name in libstdcxx.defined_versions if re.fullmatch(r"GLIBCXX_[\d.]+", name)]
-    return max(versions, key=_numbers, default="no GLIBCXX version")
-
-
-def _newest(libstdcxx: Linkage) -> list[int]:
-    return _numbers(_spelled(libstdcxx))
+    return max(versions, key=numbers_in, default="no GLIBCXX version")

@@ -84,7 +84,7 @@ def install_triton(survey: Survey, archs: Sequence[str]) -> str:
     """The Triton of the installed torch's stack, in place of any other: they share one folder."""
     pair, held = held_pair(survey) or best_pair(survey, archs), tritons_among(survey.python.distributions)
     whole = stack_for(pair.torch, pair.rocm, archs)
-    if any(gap.kind == "triton-target" and gpu(gap.arch).triton for gap in whole.gaps):
+    if any(gap.kind == "triton-target" and gap.arch and gpu(gap.arch).triton for gap in whole.gaps):
         return NEW_ENVIRONMENT
     part = next(part for part in whole.parts if part.name == "Triton")
     index = ["--index-url", pair.index_url] if part.source == "torch-index" else []

@@ -1,13 +1,11 @@
 """The format of `doctor.toml`, and turning one of its rules into a finding."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal, Self
 
 from pydantic import model_validator
 
-from rocbuild.base.resources import data_file
-from rocbuild.base.schema import Model, Strings, load
+from rocbuild.base.schema import Model, Strings, data_table
 from rocbuild.explain.kinds import kinds
 from rocbuild.findings import Finding, Severity
 
@@ -46,7 +44,7 @@ class Places(Model):
     """Below `/`: files that only a container has."""
 
 
-class Rules(Model):
+class DoctorTable(Model):
     least_disk_gb: int
     ample_disk_gb: int
     logged: dict[Question, Strings]
@@ -63,9 +61,8 @@ class Problem:
     finding: Finding
 
 
-@cache
-def rules() -> Rules:
-    return load(Rules, data_file("doctor.toml"))
+def rules() -> DoctorTable:
+    return data_table(DoctorTable, "doctor.toml")
 
 
 def problem(name: str, /, **values: object) -> Problem:

@@ -12,6 +12,7 @@ from typing import Literal
 
 from rocbuild.base import process
 from rocbuild.base.versions import parse_version, series
+from rocbuild.catalog.pairs import usual_abi
 from rocbuild.errors import InputError
 from rocbuild.host import files
 from rocbuild.wheels.distribution import metadata_folders
@@ -63,6 +64,10 @@ class PythonFacts:
     def rocm_torch(self) -> TorchFacts | None:
         return self.torch if self.torch and self.torch.kind == "rocm" else None
 
+    def find(self, pattern: str) -> list[Path]:
+        """What the pattern matches in the folders from which it imports."""
+        return [path for site in self.site_dirs for path in files.find(site, pattern)]
+
 
 def probe_python(path: Path | None = None, environ: Mapping[str, str] = os.environ) -> PythonFacts:
     """`path` is an interpreter, a command name or an environment's folder; by default the active one."""
@@ -106,7 +111,7 @@ def read_torch(root: Path) -> TorchFacts | None:
         rocm=hip and (tagged[1] if tagged else series(values.get("rocm", hip))),
         hip=hip,
         cuda=values.get("cuda"),
-        cxx11_abi=abi[1] == "1" if abi else _usual_abi(version.release, tagged[1] if tagged else ""),
+        cxx11_abi=abi[1] == "1" if abi else usual_abi(version.public, tagged[1] if tagged else "0"),
         has_headers=bool(config) and (root / "include/torch").is_dir(),
         rocblas_archs=rocblas_archs(root / "lib/rocblas/library"),
     )
@@ -119,11 +124,6 @@ def rocblas_archs(library: Path) -> tuple[str, ...] | None:
         re.fullmatch(r"(?:TensileLibrary_(?:lazy_)?)?(gfx[0-9a-f]+)(?:\.dat.*|\.yaml)?", n) for n in names
     )
     return tuple(sorted({match[1] for match in found if match})) if names else None
-
-
-def _usual_abi(release: tuple[int, ...], rocm: str) -> bool:
-    """Recent releases no longer state the flag, having only the new ABI."""
-    return release >= (2, 7) or (release >= (2, 6) and series(rocm) not in ("", "6.0", "6.1"))
 
 
 def _active_python(environ: Mapping[str, str]) -> Path:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocbuild.base import schema
-from rocbuild.base.resources import data_file
+from rocbuild.base.versions import numbers_in
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.project.cmake import UNKNOWN, Script
@@ -48,6 +48,7 @@ class RocmInstall:
     """How it was found: a variable's name, `pip`, `conda`, `/opt`, `PATH` or `distribution`."""
     find_module: Path | None = None
     """Its `FindHIP.cmake`, which torch up to 2.12 loads."""
+    cmake_packages: frozenset[str] = frozenset()
 
     @property
     def complete(self) -> bool:
@@ -55,22 +56,15 @@ class RocmInstall:
 
     def missing_alone(self, libraries: Sequence[str]) -> tuple[str, ...]:
         """What it lacks for a build without torch, which links these libraries."""
-        absent = (
-            n
-            for n in ("hip", *libraries)
-            if not files.find(self.root, f"lib*/cmake/{n}", f"lib/*-gnu/cmake/{n}")
-        )
-        return (
-            *(each for each in self.missing if each in (COMPILER, DEVICE_LIBS, HEADERS, UNPACKING)),
-            *absent,
-        )
+        basic = [each for each in self.missing if each in (COMPILER, DEVICE_LIBS, HEADERS, UNPACKING)]
+        return (*basic, *(name for name in ("hip", *libraries) if name not in self.cmake_packages))
 
 
 def find_installs(
     environ: Mapping[str, str], root: Path = Path("/"), python: PythonFacts | None = None
 ) -> tuple[RocmInstall, ...]:
     """The most specific first. `missing` is judged by what the torch of `python` requires, if it has one."""
-    layouts = schema.load(_Layouts, data_file("rocm-layouts.toml"))
+    layouts = schema.data_table(_Layouts, "rocm-layouts.toml")
     torch = python.torch if python else None
     absent = _absent_fixed_paths(torch, root)
     installs: dict[Path, RocmInstall] = {}
@@ -78,7 +72,7 @@ def find_installs(
         if files.find(folder, *layouts.marks) and folder.resolve() not in installs:
             install = _inspect(folder.absolute(), origin, layouts, torch)
             installs[folder.resolve()] = replace(install, missing=(*install.missing, *absent))
-    return (*installs.values(), *_still_packed(python))
+    return (*installs.values(), *_still_packed(python)) if python else (*installs.values(),)
 
 
 def required_packages(load_hip: str, rocm: str) -> tuple[str, ...]:
@@ -100,15 +94,15 @@ def _candidates(
     for name in ROOT_VARIABLES:
         if environ.get(name):
             yield name, Path(environ[name])
-    for site in python.site_dirs if python else ():
-        yield from (("pip", path) for path in files.find(site, "_rocm_sdk_devel*/"))
-    if python and python.prefix and (python.prefix / "conda-meta").is_dir():
-        yield "conda", python.prefix
+    if python:
+        yield from (("pip", path) for path in python.find("_rocm_sdk_devel*/"))
+        if python.prefix and (python.prefix / "conda-meta").is_dir():
+            yield "conda", python.prefix
     if environ.get("CONDA_PREFIX"):
         yield "conda", Path(environ["CONDA_PREFIX"])
     yield "/opt", root / "opt/rocm"
     versioned = files.find(root, "opt/rocm-*", "opt/rocm/core-*")
-    yield from (("/opt", path) for path in sorted(versioned, key=_numbers, reverse=True))
+    yield from (("/opt", path) for path in sorted(versioned, key=numbers_in, reverse=True))
     yield "distribution", root / "usr"
     if hipcc := shutil.which("hipcc", path=environ.get("PATH", "")):
         prefix = Path(hipcc).resolve().parent.parent
@@ -117,14 +111,10 @@ def _candidates(
             yield "PATH", prefix
 
 
-def _still_packed(python: PythonFacts | None) -> Iterator[RocmInstall]:
+def _still_packed(python: PythonFacts) -> Iterator[RocmInstall]:
     """pip's `rocm[devel]` unpacks itself when first asked for its path, and only the user may do that."""
-    for site in python.site_dirs if python else ():
-        if (
-            python
-            and files.find(site, "rocm_sdk_devel/_devel.tar*")
-            and not files.find(site, "_rocm_sdk_devel*/")
-        ):
+    for site in python.site_dirs:
+        if files.find(site, "rocm_sdk_devel/_devel.tar*") and not files.find(site, "_rocm_sdk_devel*/"):
             version = python.distributions.get("rocm-sdk-devel", "")
             yield RocmInstall(site / "_rocm_sdk_devel", version, missing=(UNPACKING,), origin="pip")
 
@@ -150,7 +140,9 @@ def _inspect(root: Path, origin: str, layouts: _Layouts, torch: TorchFacts | Non
         **_packages({*required, "hip-lang"} - {"HIP"}, configs, layouts),
     }
     missing = tuple(name for name, found in present.items() if not found)
-    return RocmInstall(root, version, compiler, device_libs, missing, origin, next(iter(modules), None))
+    packages = frozenset(path.name for path in files.find(root, "lib*/cmake/*", "lib/*-gnu/cmake/*"))
+    module = next(iter(modules), None)
+    return RocmInstall(root, version, compiler, device_libs, missing, origin, module, packages)
 
 
 def _packages(required: Set[str], configs: Sequence[Path], layouts: _Layouts) -> dict[str, list[Path]]:
@@ -177,7 +169,7 @@ def _compiler(root: Path, layouts: _Layouts) -> tuple[Path | None, Path | None]:
     compilers = [
         compiler
         for pattern in layouts.compilers
-        for compiler in sorted(files.find(root, pattern), key=_numbers, reverse=True)
+        for compiler in sorted(files.find(root, pattern), key=numbers_in, reverse=True)
     ]
     patterns = [f"{folder}/ocml.bc" for folder in layouts.device_libs]
     for compiler in compilers:
@@ -202,7 +194,3 @@ def _version(root: Path) -> str:
             return ".".join(numbers[part] for part in parts)
     named = re.search(r"-(\d+\.\d+(\.\d+)?)", root.resolve().name)
     return named[1] if named else ""
-
-
-def _numbers(path: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", str(path))]

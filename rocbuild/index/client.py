@@ -9,13 +9,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.errors import InputError, UnavailableError
-from rocbuild.index.listing import IndexFile, Link, files_of, read_local
+from rocbuild.index.listing import IndexFile, read_local
 from rocbuild.index.ranges import RangeFile, Wheel
 from rocbuild.store import Store, sha256_of
 from rocbuild.store.cache import offline_error
@@ -78,7 +79,8 @@ class Index:
         failures: list[UnavailableError] = []
         for page in (*self._settings.find_links, *pages):
             try:
-                files += filter(wanted, files_of(project, self._links(page, project, max_age)))
+                links = self._links(page, project, max_age)
+                files += (file for file in links if file.belongs_to(project) and wanted(file))
             except UnavailableError as error:
                 failures.append(error)
         # Like pip, do without an index that is down as long as another has the files.
@@ -89,9 +91,9 @@ class Index:
             self._progress.note(f"Skipping an index: {failure.message}")
         return sorted(files, key=lambda file: file.version)
 
-    def _links(self, page: str, project: str, max_age: float | None) -> list[Link]:
+    def _links(self, page: str, project: str, max_age: float | None) -> list[IndexFile]:
         if not page.startswith(DEFAULT_INDEX) and (path := local_path(page)):
-            return read_local(path if page in self._settings.find_links else path / "index.html")
+            return list(read_local(path if page in self._settings.find_links else path / "index.html"))
         name = _key(project, page) + ".json"
         kept, age = self._kept(name)
         if max_age is None or age < max_age or (self._store.offline and age < math.inf):
@@ -108,14 +110,14 @@ class Index:
             self._progress.note(f"Using an older listing of {project}: {error.message}")
             return kept
         with suppress(OSError):  # only the next run's speed depends on it
-            self._store.write("listings", name, json.dumps(links).encode())
+            self._store.write("listings", name, json.dumps([*map(astuple, links)]).encode())
         return links
 
-    def _kept(self, name: str) -> tuple[list[Link], float]:
+    def _kept(self, name: str) -> tuple[list[IndexFile], float]:
         """A cached listing and its age."""
         path = self._store.path("listings", name)
         try:
-            links = [Link(*fields) for fields in json.loads(self._store.read("listings", name))]
+            links = [IndexFile(*fields) for fields in json.loads(self._store.read("listings", name))]
             age = abs(time.time() - path.stat().st_mtime)
         except (OSError, ValueError, TypeError):
             return [], math.inf

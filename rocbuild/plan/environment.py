@@ -5,12 +5,9 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
-from pathlib import Path
 
 from rocbuild.base import schema
 from rocbuild.base.arch import processors
-from rocbuild.base.resources import data_file
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import overridden
 from rocbuild.errors import InputError
@@ -32,7 +29,7 @@ class _Rule(schema.Model):
     shell_only: bool = False
 
 
-class _Rules(schema.Model):
+class _VariableTable(schema.Model):
     variables: tuple[_Rule, ...]
 
 
@@ -178,12 +175,7 @@ def _place(origin: str) -> str:
 
 def _rule(facts: Facts, name: str) -> _Rule | None:
     prefix = facts.profile.build.variable_prefix
-    for rule in _rules(data_file("variables.toml")):
+    for rule in schema.data_table(_VariableTable, "variables.toml").variables:
         if any(fnmatchcase(name, pattern.replace("{prefix}", prefix)) for pattern in rule.names):
             return rule
     return None
-
-
-@cache
-def _rules(path: Path) -> tuple[_Rule, ...]:
-    return schema.load(_Rules, path).variables

@@ -53,7 +53,7 @@ def choose_runtime(query: StackQuery, notes: Notes) -> TorchRuntime:
         return TorchRuntime(torch, rocm, installed.cxx11_abi, stack.pair if published else None, True, stack)
     rocm = notes.chose("rocm", *_rocm(query, torch, asked_rocm))
     stack = stack_for(torch, rocm, query.archs, build)
-    abi = stack.pair.cxx11_abi if stack.pair else _usual_abi(torch, rocm)
+    abi = stack.pair.cxx11_abi if stack.pair else pairs.usual_abi(torch, rocm)
     return TorchRuntime(torch, rocm, abi, stack.pair, False, stack)
 
 
@@ -103,7 +103,7 @@ def _torch(query: StackQuery, asked: str, asked_rocm: str, notes: Notes) -> tupl
     return _best(narrowed or fitting, query).torch, need.origin
 
 
-def _step_up(query: StackQuery, torch: str) -> tuple[str, str] | None:
+def _step_up(query: StackQuery, torch: str) -> tuple[str, str | None] | None:
     """A later minor release and the card that it gains, if it completes a stack that could not run at all.
 
     An engine follows torch's changes one release at a time, so a longer step is left to the user.
@@ -163,7 +163,7 @@ def _why(best: Pair, published: Sequence[Pair], archs: Sequence[str]) -> str:
 def _best(candidates: Sequence[Pair], query: StackQuery) -> Pair:
     def merit(pair: Pair) -> tuple[int, int, bool, bool, bool, Version, Version]:
         stack = _stack(pair, query)
-        borrowed = sum(part.name == "rocBLAS" for part in stack.stand_ins())
+        borrowed = sum(part.name == "rocBLAS" for part in stack.substitutes())
         usual = pair.rocm in query.host.managed, pair.confirmed, pair.bundles_rocm
         return -len(stack.gaps), -borrowed, *usual, Version(pair.torch), Version(pair.rocm)
 
@@ -194,10 +194,3 @@ def _in_full(torch: str) -> str:
     """`2.9` means the newest 2.9 release."""
     releases = [pair.torch for pair in pairs.all_pairs() if _is_within(pair.torch, torch)]
     return releases[-1] if releases else Version(torch).public
-
-
-def _usual_abi(torch: str, rocm: str) -> bool:
-    """The string ABI of a pair that is not in the table: that of the nearest one before it."""
-    key = (Version(torch).release[:2], Version(rocm))
-    earlier = [p for p in pairs.all_pairs() if (Version(p.torch).release[:2], Version(p.rocm)) <= key]
-    return bool(earlier) and earlier[-1].cxx11_abi

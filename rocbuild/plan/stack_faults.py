@@ -1,6 +1,7 @@
 """What is wrong with the stack that a query leads to. `remedies` finds the fixes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rocbuild.base.arch import processors
 from rocbuild.base.versions import in_range
@@ -24,7 +25,7 @@ def faults_in(query: StackQuery) -> list[Finding]:
 
 def faults(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
     if not runtime.torch:
-        yield from (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in runtime.stack.gaps)
+        yield from runtime.stack.gaps
         return
     minimum = query.need.minimum
     if minimum and not in_range(runtime.torch, f">={minimum}"):
@@ -42,14 +43,12 @@ def faults(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
     if runtime.installed:
         yield from _installed_rocblas(query, runtime)
         yield from _installed_triton(query, runtime)
-        crashes = (gap for gap in runtime.stack.gaps if gap.kind == "rocm-too-old")
-        yield from (Finding(gap.kind, "warning", gap.message, arch=gap.arch) for gap in crashes)
+        yield from (gap for gap in runtime.stack.gaps if gap.kind == "rocm-too-old")
         return
     yield from _doubts(query, runtime)
     # The tables describe PyTorch's own wheels that bundle their ROCm.
     confirmed = None if runtime.pair and runtime.pair.bundles_rocm else False
-    for gap in runtime.stack.gaps:
-        yield Finding(gap.kind, "warning", gap.message, arch=gap.arch, confirmed=confirmed)
+    yield from (replace(gap, confirmed=confirmed) for gap in runtime.stack.gaps)
 
 
 def _doubts(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
@@ -91,8 +90,8 @@ def _installed_triton(query: StackQuery, runtime: TorchRuntime) -> Iterator[Find
     use = query.profile.build.needs_triton
     installed = stack.tritons_among(query.host.python.distributions) or {"": stack.own_triton(runtime.torch)}
     version = next(iter(installed.values()))
-    for card in processors(query.archs) if use and version else ():
-        if not stack.compiles_for(card, installed):
+    for card in processors(query.archs):
+        if use and version and not stack.compiles_for(card, installed):
             yield Finding("triton-target", "warning", stack.cannot_compile(version, use, card), arch=card)
 
 

@@ -134,9 +134,11 @@ def _resolver(paths: Iterable[str], layout: Layout, searched: Iterable[str]) -> 
     def resolve(including: str, directive: Directive) -> str | None:
         header = directive.header or ""
         candidates = by_name.get(posixpath.basename(header), ())
+        if not candidates:
+            return None
         quoted = directive.argument.startswith('"')
-        folders = [posixpath.dirname(including)] * quoted + [layout.kernel_dir, layout.native_dir, *searched]
-        for folder in folders if candidates else ():
+        beside = [posixpath.dirname(including)] if quoted else []
+        for folder in (*beside, layout.kernel_dir, layout.native_dir, *searched):
             if (path := posixpath.normpath(posixpath.join(folder, header))) in candidates:
                 return path
         elsewhere = [p for p in candidates if p.startswith(layout.kernel_dir) and p.endswith(f"/{header}")]

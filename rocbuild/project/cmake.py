@@ -164,7 +164,8 @@ class Script:
                 globs = [re.sub(r"[^/]*$", rf"{deeper}\g<0>", place(call.folder, g), count=1) for g in rest]
                 self._assign(name, [(f"/{path}", reach) for path in matching(self._paths, globs)], reach)
             case "include", [file, *_]:
-                modules = matching(self._paths, [f"**/{file}.cmake"] * bool(re.fullmatch(r"[\w-]+", file)))
+                is_module = re.fullmatch(r"[\w-]+", file)
+                modules = matching(self._paths, [f"**/{file}.cmake"]) if is_module else []
                 self.run(modules[0] if modules else place(call.folder, file), call.folder, reach, depth + 1)
             case "add_subdirectory", [folder, *_]:
                 folder = place(call.folder, folder)
@@ -172,7 +173,7 @@ class Script:
             case command, [name, *_] if command.startswith("hipify"):  # it returns the sources, translated
                 self._assign(name, items[1:], reach)
             case command, named:
-                results = named[: command in self._bodies]
+                results = named[:1] if command in self._bodies else []
                 for name in {*self._variables.keys() & named, *results, *self._set_by(command, call, set())}:
                     self._assign(name, _ANYTHING, Reach.MAYBE)
 
@@ -184,9 +185,10 @@ class Script:
             texts = [word.text for word in words]
             self.unread.append(replace(call, name=name, items=_split(";".join(texts)), reach=Reach.MAYBE))
             if name in ("set", "list") and (kind == "macro" or "PARENT_SCOPE" in texts):
-                yield from texts[name == "list" :][:1]
+                yield from texts[1:2] if name == "list" else texts[:1]
             inner = list(self._set_by(name, call, entered))
-            yield from inner if kind == "macro" else ()
+            if kind == "macro":
+                yield from inner
 
     def _assign(self, name: str, items: Iterable[tuple[str, Reach]], reach: Reach) -> None:
         before = () if reach is Reach.ALWAYS else self._variables.get(name, ())

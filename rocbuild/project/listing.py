@@ -60,7 +60,7 @@ class Configured:
     include_folders: tuple[str, ...] = ()
 
     def correct(self, guess: Listing) -> Listing:
-        """The guess for a tree with other patches, mended wherever it was wrong for this one."""
+        """The guess for a tree with other patches, corrected wherever it was wrong for this one."""
         sources = {p: s for p, s in self.sources.items() if p in guess.sources or p not in self.guessed}
         alike = {(s.target, posixpath.splitext(path)[1]): s for path, s in self.sources.items()}
         targets = {target for target, _ in alike}
@@ -124,8 +124,12 @@ def _downloads(call: Call, script: Script) -> Iterator[Download]:
     words = call.arguments
     if call.name == "execute_process" and re.search(r"\b(curl|wget|clone|submodule)\b", " ".join(words)):
         yield Download("what a command fetches", call.file, call.reach)
-    for key, address in pairwise(words if call.name in _FETCHES else ()):
-        name = "a file" if call.name == "file" else words[words[0] == "NAME"]
+    if call.name not in _FETCHES:
+        return
+    for key, address in pairwise(words):
+        name = words[1] if words[0] == "NAME" else words[0]
+        if call.name == "file":
+            name = "a file"
         is_local = address.startswith("/") or script.values(f"FETCHCONTENT_SOURCE_DIR_{name.upper()}")
         if key in _ADDRESS_KEYS and not is_local:
             yield Download(name if UNKNOWN in address else f"{name} from {address}", call.file, call.reach)

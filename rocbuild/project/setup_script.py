@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _EXTENSION = "(CUDA|Cpp)?Extension"
 
@@ -27,10 +27,10 @@ class SetupScript:
 
     def declared(self, keyword: str) -> str:
         """An argument of `setup()`, where it is spelled out."""
-        return next(self._arguments("setup", keyword), "")
+        return next(iter(_strings(self._arguments("setup", keyword))), "")
 
     def extensions(self) -> list[str]:
-        return [name.rpartition(".")[2] for name in self._arguments(_EXTENSION, "name")]
+        return [name.rpartition(".")[2] for name in _strings(self._arguments(_EXTENSION, "name"))]
 
     def extension_calls(self) -> int:
         return len(list(self._calls(_EXTENSION)))
@@ -43,17 +43,10 @@ class SetupScript:
         return {module.partition(".")[0] for module in self._imported}
 
     def setup_requires(self) -> list[str]:
-        given = (
-            each.value
-            for call in self._calls("setup")
-            for each in call.keywords
-            if each.arg == "setup_requires"
+        given = self._arguments("setup", "setup_requires")
+        return _strings(
+            item for each in given if isinstance(each, ast.List | ast.Tuple) for item in each.elts
         )
-        lists = (self._assigned.get(ast.unparse(value), value) for value in given)
-        items = (item for each in lists if isinstance(each, ast.List | ast.Tuple) for item in each.elts)
-        return [
-            item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)
-        ]
 
     def strings(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, tuple[int, int] | None]]:
         """Each string with such an ending, and its span where it is an item of a list."""
@@ -70,15 +63,17 @@ class SetupScript:
                 item = re.compile(rf"""(["']){re.escape(node.value)}\1(?:\s*,)?""").match(self._text, start)
                 yield node.value, item.span() if item and id(node) in items else None
 
-    def _arguments(self, function: str, keyword: str) -> Iterator[str]:
-        """From each call: that keyword's string or the first argument's, given directly or by a name."""
+    def _arguments(self, function: str, keyword: str) -> Iterator[ast.expr]:
+        """From each call: that keyword's value or the first argument, given directly or by a name."""
         for call in self._calls(function):
             for given in [each.value for each in call.keywords if each.arg == keyword] or call.args[:1]:
-                value = self._assigned.get(ast.unparse(given), given)
-                if isinstance(value, ast.Constant) and isinstance(value.value, str):
-                    yield value.value
+                yield self._assigned.get(ast.unparse(given), given)
 
     def _calls(self, function: str) -> Iterator[ast.Call]:
         for call in self._nodes:
             if isinstance(call, ast.Call) and re.fullmatch(rf"([\w.]+\.)?{function}", ast.unparse(call.func)):
                 yield call
+
+
+def _strings(nodes: Iterable[ast.expr]) -> list[str]:
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]

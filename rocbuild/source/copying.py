@@ -1,6 +1,5 @@
 """The working copy of a source, in which a build may write."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
@@ -21,23 +20,13 @@ def copy_source(source: Source, destination: Path, overlay: Mapping[str, bytes |
     destination.mkdir()
     with errors_name(destination):
         for name in sorted({*originals, *overlay}):
-            original, executable = _read(source.root / name) if name in originals else (b"", False)
-            content = overlay.get(name, original)
+            original, copy = source.root / name, destination / name
+            content = overlay[name] if name in overlay else original.read_bytes()
             if content is None:
                 continue
+            is_script = content.startswith(b"#!")
+            copy.parent.mkdir(parents=True, exist_ok=True)
             # A zip file loses a script's run bit, and a checkout on Windows spoils its first line.
-            if content.startswith(b"#!"):
-                content, executable = content.replace(b"\r\n", b"\n"), True
-            _write(destination / name, content, executable)
-
-
-def _read(path: Path) -> tuple[bytes, bool]:
-    with path.open("rb", buffering=0) as file:
-        return file.readall(), bool(os.fstat(file.fileno()).st_mode & 0o100)
-
-
-def _write(path: Path, content: bytes, executable: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-    if executable:
-        path.chmod(0o755)
+            copy.write_bytes(content.replace(b"\r\n", b"\n") if is_script else content)
+            if is_script or (name in originals and original.stat().st_mode & 0o100):
+                copy.chmod(0o755)

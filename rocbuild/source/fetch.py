@@ -11,7 +11,7 @@ from rocbuild.source.git import fetch_git
 from rocbuild.source.model import Source
 from rocbuild.source.release import fetch_release, unpacked
 from rocbuild.source.snapshot import take_snapshot
-from rocbuild.source.version import describe, detect_version, public_version, undetected
+from rocbuild.source.version import describe, detect_version, public_version
 from rocbuild.store import Store
 from rocbuild.store.urls import local_path, shown, without_credentials
 
@@ -53,7 +53,7 @@ def _fetch_location(
     version: str | None,
     store: Store,
     progress: Progress,
-    fallback_version: str | None = None,
+    fallback: str | None = None,
 ) -> Source:
     if not location.strip():
         raise InputError("--source is empty.")
@@ -64,26 +64,21 @@ def _fetch_location(
             raise InputError(f"{shown(location)} is an archive, which needs a hash and has no refs.", fix=fix)
         url = location.partition("#")[0]
         root = unpacked(sha256, lambda: store.download([url], sha256, name, progress), store, progress, name)
-        return Source(root, "archive", shown(url), _version(root, name, version, fallback_version), sha256)
+        return Source(root, "archive", shown(url), version or detect_version(root, name, fallback), sha256)
     path = local_path(location)
     if path is not None and path.is_file():
         if ref is not None:
             raise InputError(f"--ref needs a git repository, and {path} is a file.")
         sha256 = file_digest(path.resolve(), store)
         root = unpacked(sha256, lambda: path, store, progress, path.name)
-        version = _version(root, str(path), version, fallback_version)
+        version = version or detect_version(root, str(path), fallback)
         return Source(root, "archive", str(path.resolve()), version, sha256)
     if path is not None and path.is_dir() and ref is None and not _names_repository(location, path):
-        return _local_tree(path.resolve(), version, fallback_version, store)
+        tree = path.resolve()
+        snapshot = take_snapshot(tree, store)
+        version = version or detect_version(snapshot.root, str(tree), fallback, lambda: describe(tree))
+        return Source(snapshot.root, "tree", str(tree), version, snapshot.digest, snapshot)
     return fetch_git(_git_url(location), ref, version, store, progress)
-
-
-def _local_tree(root: Path, version: str | None, fallback_version: str | None, store: Store) -> Source:
-    snapshot = take_snapshot(root, store)
-    version = version or detect_version(snapshot.root, lambda: describe(root)) or fallback_version
-    if not version:
-        raise undetected(str(root))
-    return Source(snapshot.root, "tree", str(root), version, snapshot.digest, snapshot)
 
 
 def _names_repository(location: str, path: Path) -> bool:
@@ -105,12 +100,6 @@ def _git_url(location: str) -> str:
     if path is None or url.startswith("-") or "::" in url:
         raise InputError(f"{shown(location)!r} is not a path or a git URL (https, ssh, git or file).")
     raise UnavailableError(f"The source {path} does not exist.")
-
-
-def _version(root: Path, location: str, given: str | None, fallback: str | None) -> str:
-    if version := given or detect_version(root) or fallback:
-        return version
-    raise undetected(location)
 
 
 def _checked_version(text: str | None) -> str | None:

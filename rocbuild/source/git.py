@@ -5,13 +5,14 @@ import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rocbuild.base.progress import Progress
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.source.git_command import Remote
 from rocbuild.source.model import Source
-from rocbuild.source.version import describe, detect_version, from_tag, undetected
+from rocbuild.source.version import describe, detect_version, from_tag
 from rocbuild.store import Store, remove
 from rocbuild.store.archive import leads_outside
 from rocbuild.store.cache import offline_error
@@ -43,11 +44,10 @@ def fetch_git(url: str, ref: str | None, version: str | None, store: Store, prog
 
     entry = store.ensure("sources", f"commit-{_key(remote.url)}-{commit}", fill, progress)
     full = (entry / "commit").read_text()
-    version = (
-        version or from_tag(tag) or detect_version(entry / "tree", lambda: _describe(remote, full, store))
-    )
+    version = version or from_tag(tag)
     if not version:
-        raise undetected(shown(remote.url))
+        described = partial(_describe, remote, full, store)
+        version = detect_version(entry / "tree", shown(remote.url), described=described)
     return Source(entry / "tree", "git", remote.url, version, full)
 
 

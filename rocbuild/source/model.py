@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from rocbuild.source.snapshot import Snapshot
-from rocbuild.source.tree import Listing, list_commit, list_folder
+from rocbuild.source.tree import SourceFiles, list_commit, list_folder
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Source:
         return self.listing.files
 
     @cached_property
-    def listing(self) -> Listing:
+    def listing(self) -> SourceFiles:
         if self.snapshot:
             return self.snapshot.listing
         return list_commit(self.root) if self.kind == "git" else list_folder(self.root)

@@ -12,7 +12,7 @@ from weakref import finalize
 from rocbuild.base.files import flock
 from rocbuild.errors import UnavailableError
 from rocbuild.source.digest import tree_digest
-from rocbuild.source.tree import Listing, list_folder
+from rocbuild.source.tree import SourceFiles, list_folder
 from rocbuild.store import Store
 
 _AREA = "snapshots"
@@ -28,7 +28,7 @@ class Snapshot:
     """Stays in the cache while this object lives, and then until the folder's next snapshot is taken."""
 
     root: Path
-    listing: Listing
+    listing: SourceFiles
     digest: str
 
 

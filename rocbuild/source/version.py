@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from rocbuild.base.text import decode
+from rocbuild.base.versions import parse_version
 from rocbuild.errors import InputError
 from rocbuild.source.git_command import ask
 
@@ -18,15 +19,20 @@ _ASSIGNMENT = r"""(?m)^__version__\b[^'"\n]*=\s*['"]([^'"]+)['"]"""
 
 def public_version(text: str) -> str | None:
     """The version in normal form and without its local part, which rocbuild sets; None if it is not one."""
-    try:
-        return Version(text).public
-    except InvalidVersion:
-        return None
+    version = parse_version(text)
+    return version.public if version else None
 
 
-def detect_version(root: Path, described: Callable[[], str] = str) -> str | None:
+def detect_version(
+    root: Path, location: str, fallback: str | None = None, described: Callable[[], str] = str
+) -> str:
     """`described` gives what `describe` says of the source's commit. It is called only if need be."""
-    return next(filter(None, map(public_version, _candidates(root, described))), None)
+    if version := next(filter(None, map(public_version, _candidates(root, described))), fallback):
+        return version
+    raise InputError(
+        f"Cannot tell the version of {location}: no PKG-INFO, pyproject.toml, git tag or _version.py has it.",
+        fix="Pass it with --version.",
+    )
 
 
 def describe(repository: Path, commit: str = "HEAD") -> str:
@@ -41,13 +47,6 @@ def from_tag(tag: str, distance: int = 0) -> str | None:
     if Version(version).is_devrelease:
         return f"{version.rpartition('.dev')[0]}.dev{distance}"
     return re.sub(r"\d+$", lambda last: f"{int(last[0]) + 1}.dev{distance}", version)
-
-
-def undetected(location: str) -> InputError:
-    return InputError(
-        f"Cannot tell the version of {location}: no PKG-INFO, pyproject.toml, git tag or _version.py has it.",
-        fix="Pass it with --version.",
-    )
 
 
 def _candidates(root: Path, described: Callable[[], str]) -> Iterator[str]:

@@ -56,8 +56,9 @@ def prune(
         except BlockingIOError:
             return Pruned(kept=entries(store), busy=True)
         pruned = _choose(entries(store), max_age, max_size)
-        for entry in () if dry_run else pruned.removed:
-            store.forget(entry.area, entry.name)
+        if not dry_run:
+            for entry in pruned.removed:
+                store.forget(entry.area, entry.name)
         return pruned
 
 

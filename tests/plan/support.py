@@ -16,9 +16,9 @@ from rocbuild.plan.resolve import choose_target, resolve
 from rocbuild.project.layout import Layout, Project, TorchRequirement
 from rocbuild.source import Source
 from rocbuild.source.snapshot import Snapshot
-from rocbuild.source.tree import Listing
+from rocbuild.source.tree import SourceFiles
 
-SNAPSHOT = Snapshot(Path("/cache/source"), Listing(("setup.py",), ()), "0" * 64)
+SNAPSHOT = Snapshot(Path("/cache/source"), SourceFiles(("setup.py",), ()), "0" * 64)
 SOURCE = Source(Path("/cache/source"), "index", "aphrodite-engine", "0.10.0", "0" * 64, SNAPSHOT)
 LAYOUT = Layout(
     projects=(Project("", "aphrodite-engine", True),),

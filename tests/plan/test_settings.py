@@ -9,7 +9,7 @@ from rocbuild.errors import InputError
 from rocbuild.plan.facts import Notes
 from rocbuild.plan.model import Request
 from rocbuild.plan.selection import choose_archs
-from rocbuild.source.tree import Listing
+from rocbuild.source.tree import SourceFiles
 from tests.plan.support import LAYOUT, SOURCE, findings, host, own_profile, plan
 
 
@@ -167,6 +167,6 @@ def test_debug_follows_plain_unless_told(plain, debug, expected):
 
 def test_a_loss_is_reported_only_where_the_source_has_the_part():
     assert plan(profile="vllm").left_out == ()
-    snapshot = replace(SOURCE.snapshot, listing=Listing(("rust/Cargo.toml",), ()))
+    snapshot = replace(SOURCE.snapshot, listing=SourceFiles(("rust/Cargo.toml",), ()))
     (loss,) = plan(profile="vllm", source=replace(SOURCE, snapshot=snapshot)).left_out
     assert "Rust" in loss

@@ -190,7 +190,7 @@ def test_a_request_survives_being_written_out():
 )
 def test_what_completes_a_torch(torch, rocm, archs, added, gaps):
     stack = stack_for(torch, rocm, archs.split())
-    assert [part.requirement for part in stack.stand_ins()] == added.split()
+    assert [part.requirement for part in stack.substitutes()] == added.split()
     assert [gap.kind for gap in stack.gaps] == gaps.split()
     assert all("never run on a card" in finding.message for finding in stack.findings())
     (triton,) = (part.requirement.partition("==")[0] for part in stack.parts if part.name == "Triton")
