@@ -71,6 +71,29 @@ def select(folder, code):
             "void f() { each([] __device__(int& x) {\n#if __CUDA_ARCH__ > 700\nx++;\n#endif\n}); }",
             "#if defined",
         ),
+        (kernel("*out = f(CUDA_VERSION >= 11000 ? x * 2 : 0, x);"), "f(1?"),
+        (kernel("*out = NEW ? x * 2 : 0;", "#define NEW (CUDA_VERSION >= 11000)"), "= 1?"),
+        (
+            kernel("if (is_new()) *out = x;", "constexpr bool is_new() { return CUDA_VERSION > 9000; }"),
+            "if (1)",
+        ),
+        (
+            kernel("bool ok = CUDA_VERSION >= 11000 && x;\nif (!ok) return;\n*out = x;"),
+            "if (!( 12080 >= 11000 && x))",
+        ),
+        (
+            kernel("BODY;", "#if CUDA_VERSION > 9000\n#define BODY *out = x\n#else\n#define BODY\n#endif"),
+            "#if 1",
+        ),
+        (
+            kernel(
+                "*out = Twice<int>::of(x);",
+                "template <class T> struct Twice { static __device__ T of(T) { return 0; } };\n"
+                "#if __CUDA_ARCH__ >= 800\n"
+                "template <> struct Twice<int> { static __device__ int of(int x) { return -x; } };\n#endif",
+            ),
+            "#if defined",
+        ),
         ("#if CUDA_VERSION < 11000\n#error too old\n#endif\n", "#if 0"),
         ('void f() { TORCH_CHECK(CUDA_VERSION >= 11000, "too old"); }', 'TORCH_CHECK(1, "too old")'),
         (
@@ -105,6 +128,8 @@ def test_a_stub_gives_way_to_cudas_branch(tmp_path, project, code, rewritten):
         f"__device__ int unused(int x) {{\n#if __CUDA_ARCH__ >= 800\n{PTX}\n#endif\nreturn x; }}",
         "void f() {\n#if CUDA_VERSION >= 11000\ncudaStreamSetAttribute(a, b, c);\n#endif\n}",
         device(f"#if __CUDA_ARCH__ >= 700\n{PTX}\nreturn x;\n#else\nreturn __ballot(1);\n#endif"),
+        kernel("*out = CUDA_VERSION >= 11000 ? __ldg(out) : x + 1;"),
+        kernel("*out = x * (CUDA_VERSION >= 11000 ? 4 : 2);"),
         "void f() {\n#if __CUDA_ARCH__ >= 800\ng();\n#endif\n}",
         device("#if __CUDA_ARCH__ >= 800 && !defined(USE_ROCM)\nreturn -x;\n#else\nreturn 0;\n#endif"),
     ],

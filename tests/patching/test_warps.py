@@ -1,5 +1,7 @@
 """Which kernels keep warps of 32, which are left alone, and which stop the build."""
 
+import re
+
 import pytest
 
 from rocbuild.errors import PatchError
@@ -86,6 +88,38 @@ def test_code_for_32_lanes_keeps_them(tmp_path, code, expected):
 @pytest.mark.parametrize(
     "code",
     [
+        kernel(f"{body} x[threadIdx.x / WARP_SIZE] = 1;")
+        for body in (
+            "*x = __popc(__ballot_sync(__activemask(), *x));",
+            "*x = __ffs((__ballot(*x) & *x));",
+            "*x = static_cast<uint32_t>(__ballot(*x));",
+            "unsigned votes; votes = __ballot(*x);",
+            "const unsigned votes{__ballot_sync(~0ull, *x)};",
+            "auto votes = __ballot(*x); *x = __popc(votes);",
+            "unsigned votes = cg::tiled_partition<WARP_SIZE>(block).ballot(*x);",
+            "*x = votes(*x);",
+            "*x = __shfl_sync(kAll, *x, 0);",
+            "*x = __shfl_sync(Masks::all, *x, 0);",
+            "for (int i = 16; i > 0; i >>= 1) *x += SHFL(*x, threadIdx.x ^ i);",
+            "*x = cg::reduce(cg::tiled_partition<32>(block), *x, cg::plus<int>());",
+            "*x = cub::WarpReduce<int, 32>(storage).Sum(*x);",
+            "constexpr int W = 32; *x = SHFL(*x, threadIdx.x % W);",
+        )
+    ],
+)
+def test_a_kernel_that_counts_on_32_lanes_is_told_that_the_size_is_32(tmp_path, code):
+    shared = """
+    enum { kAll = 0xffffffff };
+    struct Masks { static constexpr unsigned all = ~0u; };
+    __device__ unsigned votes(int x) { return __ballot(x); }
+    """
+    uses_shared = re.search(r"kAll|Masks|votes\(", code)
+    assert "x[threadIdx.x / 32]" in patched(select(tmp_path, shared + code if uses_shared else code))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
         kernel("*x = SHFL(*x, WARP_SIZE - 1);"),
         kernel("*x = SHFL(*x, 0) + threadIdx.x % 64;"),
         kernel("*x = __shfl_down(*x, 40);"),
@@ -96,6 +130,8 @@ def test_code_for_32_lanes_keeps_them(tmp_path, code, expected):
         + kernel("Mask m = *x & 0xffffffff; *x = __shfl_sync(m, *x, WARP_SIZE - 1);"),
         kernel("cub::WarpReduce<int> r; *x = threadIdx.x / WARP_SIZE;"),
         kernel("cub::WarpReduce<int, 16> r;"),
+        kernel("unsigned long long votes = __ballot(*x); *x = __popc(votes >> 32) + WARP_SIZE;"),
+        kernel("*x += SHFL(*x, *x ^ 32); for (int i = 16; i; i /= 2) *x += SHFL(*x, i % WARP_SIZE);"),
         "template <int N>" + kernel("*x = SHFL(*x, N - 1);") + "void f() { k<WARP_SIZE><<<1, 1>>>(0); }",
         "#define __shfl_xor_sync(m, v, l) __shfl_xor(v, l)\n"
         + kernel("*x = __shfl_xor_sync(~0u, *x, WARP_SIZE / 2);"),
@@ -144,6 +180,12 @@ def test_a_mixture_is_refused_unless_the_project_knows_rocm(tmp_path, other):
     patches = select(tmp_path, code)
     assert "__shfl(*x, warpSize - 1)" in patched(patches)
     assert [(finding.kind, finding.line) for finding in patches.findings] == [("warp-mask", 2)]
+
+
+def test_a_rocm_build_is_refused_too_where_neither_width_can_be_right(tmp_path):
+    code = kernel(f"x[threadIdx.x / 32] = __shfl_sync(0xffffffff, {PERMUTE}, WARP_SIZE - 1);")
+    with pytest.raises(PatchError, match=r"kernels\.cu:2 is written for warps of 32"):
+        select(tmp_path, code)
 
 
 @pytest.mark.parametrize(("names", "ids"), [(["warp-mask"], ("warp-32",)), (["*", "!warp-mask"], ())])

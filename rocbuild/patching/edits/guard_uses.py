@@ -7,10 +7,15 @@ from functools import cached_property
 
 from rocbuild.patching.usage import Piece, Usage, usages
 from rocbuild.project.build import Build
-from rocbuild.project.cpp.conditionals import Conditional, directive_conditionals, statement_conditionals
+from rocbuild.project.cpp.conditionals import (
+    Branch,
+    Conditional,
+    directive_conditionals,
+    statement_conditionals,
+)
 from rocbuild.project.cpp.directives import BRANCHES, OPENERS
 from rocbuild.project.cpp.files import File
-from rocbuild.project.cpp.lexing import IDENTIFIER, line_of
+from rocbuild.project.cpp.lexing import IDENTIFIER, arguments, line_of
 from rocbuild.project.cpp.macros import Macros, parse_definition
 
 _ARCH = "__CUDA_ARCH__"
@@ -20,9 +25,15 @@ _VERSIONS = {
     "__CUDACC_VER_MAJOR__": "12",
     "__CUDACC_VER_MINOR__": "8",
 }
-CUDA_MACRO = re.compile(rf"\b(?:{'|'.join([_ARCH, *_VERSIONS])})\b")
+_CUDA_MACRO = re.compile(rf"\b(?:{'|'.join([_ARCH, *_VERSIONS])})\b")
 _ROCM_MACRO = re.compile(r"\b(?:USE_ROCM|__HIP|HIP_|ROCM_|TORCH_HIP_)")
-_CONSTANT = re.compile(rf"const(?:expr)?\s+(?:bool|int|auto)\s+(\w+)\s*=([^;]*{CUDA_MACRO.pattern}[^;]*);")
+_CONSTANT = re.compile(
+    rf"""(?x) (?: const(?:expr)?\s+(?:int|auto) | \bbool ) \s+ (\w+) \s* (?: = | (\(\))\s*\{{\s*return )
+    ([^;]*{_CUDA_MACRO.pattern}[^;]*);"""
+)
+_TERNARY = re.compile(
+    r"((?:(?:\([^;?()]*\)|\b(?!return\b)\w+|[<>=!]=|[<>!]|&&|\|\|)\s*)++)\?((?:[^?:;]|::)*+):([^;]*)"
+)
 
 
 class Reading:
@@ -31,7 +42,12 @@ class Reading:
     def __init__(self, build: Build, path: str, testing: list[File]) -> None:
         """`testing` are the files of the source that name one of CUDA's macros."""
         self.build, self.path = build, path
-        self._constants = {name: f"({value})" for f in testing for name, value in _CONSTANT.findall(f.code)}
+        self._constants = dict(
+            parse_definition(f"{name}{call} ({value})")
+            for file in testing
+            for name, call, value in _CONSTANT.findall(file.code)
+            if len(re.findall(rf"\b{name}\s*[&|]?=[^=]", file.code)) <= 1
+        )
         self.dependent = _dependent_macros(testing) | self._constants.keys()
         self._cuda: dict[str, Macros] = {}
 
@@ -56,7 +72,10 @@ class Reading:
         return {word for piece in self.usage.used for word in piece.words if word != piece.name}
 
     def _macros(self, defined: dict[str, str]) -> Macros:
-        return self.build.macros_with(self.path, defined | self._constants, self.dependent)
+        macros = self.build.macros_with(self.path, defined, self.dependent)
+        for name, macro in self._constants.items():
+            macros.define(name, macro)
+        return macros
 
 
 @dataclass(frozen=True)
@@ -86,6 +105,10 @@ class Guard:
         return before.count("{") - before.count("}") > (1 if self.piece.declaration.kind == "type" else 0)
 
     @property
+    def is_ternary(self) -> bool:
+        return self.file.text.startswith("?", self.conditional.branches[0].head[1])
+
+    @property
     def is_on_host(self) -> bool:
         if self.reading.build.is_host(self.reading.path):
             return True
@@ -99,7 +122,7 @@ class Guard:
 
 def find_guards(build: Build) -> Iterator[Guard]:
     """Each once, where its code is used. One that also tests for ROCm was written with ROCm in mind."""
-    testing = {path for path, file in build.files.items() if CUDA_MACRO.search(file.text)}
+    testing = {path for path, file in build.files.items() if _CUDA_MACRO.search(file.text)}
     seen: set[tuple[str, int]] = set()
     for path, unit in build.units.items():
         if testing.isdisjoint(unit.reaches):
@@ -120,11 +143,22 @@ def _conditionals(file: File, names: set[str]) -> Iterator[Conditional]:
     mentioned = {name for name in names if name in file.text}
     if not mentioned:
         return
-    in_code = statement_conditionals(file) if any(name in file.code for name in mentioned) else ()
-    for conditional in (*directive_conditionals(file), *in_code):
+    conditionals = list(directive_conditionals(file))
+    if any(name in file.code for name in mentioned):
+        conditionals += [*statement_conditionals(file), *_ternaries(file)]
+    for conditional in conditionals:
         conditions = " ".join(branch.condition for branch in conditional.branches)
         if mentioned.intersection(IDENTIFIER.findall(conditions)) and not _ROCM_MACRO.search(conditions):
             yield conditional
+
+
+def _ternaries(file: File) -> Iterator[Conditional]:
+    for found in _TERNARY.finditer(file.possible):
+        parts = arguments(f"({found[3]})", 0)
+        other = found.start(3), found.start(3) + (parts[0][1] - len("(") if parts else 0)
+        if "#" not in file.text[found.start() : other[1]]:
+            branches = Branch(found[1], found.span(1), "", found.span(2)), Branch("", other, "", other)
+            yield Conditional(branches, found.start(), other[1])
 
 
 def _dependent_macros(files: list[File]) -> set[str]:

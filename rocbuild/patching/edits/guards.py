@@ -13,7 +13,7 @@ from functools import cached_property
 
 from rocbuild.errors import PatchError
 from rocbuild.findings import Finding
-from rocbuild.patching.edits.guard_uses import CUDA_MACRO, Guard, find_guards
+from rocbuild.patching.edits.guard_uses import Guard, find_guards
 from rocbuild.patching.edits.stubs import Effect, effect_of_statements, effects_of_definitions
 from rocbuild.patching.model import CudaGuards
 from rocbuild.patching.workspace import Workspace
@@ -87,16 +87,19 @@ class _Choice:
         return self.arch != _ARCHS[0] and effect_of_statements(re.sub("#.*", "", rest)) is Effect.WORKS
 
     def rewritten(self) -> Iterator[Splice]:
+        reading = self.guard.reading
         for branch in self.guard.conditional.branches[:-1]:
-            condition = _settled(branch.condition, self._cuda_macros)
+            condition = _settled(branch.condition, self._cuda_macros, reading.dependent)
             if self.guard.conditional.is_directive:
-                on_host = _settled(branch.condition, self.guard.reading.cuda(_HOST))
+                on_host = _settled(branch.condition, reading.cuda(_HOST), reading.dependent)
                 condition = f"{branch.keyword} {_by_pass(condition, on_host)}  // {branch.condition}"
                 condition += "\n" * self.guard.file.text.count("\n", *branch.head)
             yield (*branch.head, condition)
 
     def _fault_in_statements(self) -> Effect | None:
-        hips, cudas = (effect_of_statements(each.code_with_literals) for each in (self._hip, self._cuda))
+        form = "return {};" if self.guard.is_ternary else "{}"
+        codes = (form.format(each.code_with_literals.strip()) for each in (self._hip, self._cuda))
+        hips, cudas = map(effect_of_statements, codes)
         may_be_shortcut = re.search(r"\breturn\b|\belse\s*$", self._cuda.code)
         if hips is Effect.EMPTY and may_be_shortcut and (rest := self._rest_of_block()):
             hips = effect_of_statements(rest)
@@ -187,18 +190,18 @@ def _has_error(file: File) -> bool:
     return any(directive.name == "error" and reach is Reach.ALWAYS for directive, reach in file.directives)
 
 
-def _settled(condition: str, macros: Macros) -> str:
-    """The condition's truth, or else the condition with values in place of CUDA's macros."""
+def _settled(condition: str, macros: Macros, dependent: set[str]) -> str:
+    """The condition's truth, or else the condition with values in place of the `dependent` macros."""
     if (truth := macros.holds(condition)) is not None:
         return str(int(truth))
 
     def value(found: re.Match[str]) -> str:
         name = found["tested"] or found["bare"] or found[0]
-        if not macros.is_defined(name):
-            return "0"
-        return macros.expand(name) if name == found[0] else "1"
+        if (is_defined := macros.is_defined(name)) is None:
+            return found[0]
+        return macros.expand(name) if is_defined and name == found[0] else str(int(is_defined))
 
-    name = CUDA_MACRO.pattern
+    name = rf"\b(?:{'|'.join(sorted(dependent))})\b"
     return re.sub(rf"defined\s*(?:\(\s*(?P<tested>{name})\s*\)|(?P<bare>{name}))|{name}", value, condition)
 
 

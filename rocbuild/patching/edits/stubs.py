@@ -1,6 +1,7 @@
 """Tell code that does its job from code that only stands in its place."""
 
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from rocbuild.project.cpp.declarations import read_declarations
@@ -66,16 +67,24 @@ def effect_of_statements(code: str) -> Effect:
 
 
 def effects_of_definitions(file: File) -> dict[str, Effect]:
-    """For each function and each macro with parameters, the worst of its definitions."""
-    bodies = [
-        (found.name, file.code_with_literals[found.body : found.end])
-        for found in read_declarations(file.code)
-        if found.kind == "function" and "constexpr" not in found.head
-    ]
+    """For each function, class and macro that holds code, the worst of its definitions."""
+    bodies = list(_bodies(file, 0, len(file.code)))
     for directive, reach in file.directives:
         name, macro = parse_definition(directive.argument)
-        if reach and directive.name == "define" and macro.parameters is not None:
+        is_code = macro.parameters is not None or not macro.body or re.search("[;=]", macro.body)
+        if reach and directive.name == "define" and is_code:
             is_constant = re.fullmatch(_CONSTANT, macro.body) and not _ABORTS.match(macro.body)
             bodies.append((name, f"return {macro.body};" if is_constant else f"{macro.body};"))
     effects = [(name, effect_of_statements(body)) for name, body in bodies]
     return dict(sorted(effects, key=lambda pair: -pair[1].value))
+
+
+def _bodies(file: File, start: int, end: int) -> Iterator[tuple[str, str]]:
+    """A class has the bodies of all its methods for its own."""
+    for found in read_declarations(file.code[start:end]):
+        if found.kind == "function" and "constexpr" not in found.head:
+            yield found.name, file.code_with_literals[start + found.body : start + found.end]
+        elif found.kind == "type":
+            methods = [body for _, body in _bodies(file, start + found.body + 1, start + found.end)]
+            if methods:
+                yield found.name, "".join(methods)

@@ -17,7 +17,7 @@ class Sign(Enum):
     """A lane mask of 32 bits, which only code for 32 lanes has."""
     MASK_UNKNOWN = auto()
     FULL_MASK_32 = auto()
-    """The number 0xffffffff, wherever it goes."""
+    """32 set bits, wherever they go."""
     CUDA_WIDTH = auto()
     """A function that takes 32 lanes under CUDA, and here the whole wave."""
     WAVE_WIDTH = auto()
@@ -27,7 +27,7 @@ class Sign(Enum):
     SIZE = auto()
     """The wave's size is asked for."""
     LANES_32 = auto()
-    """A thread's index is split at 32."""
+    """A thread's index is split at 32, or 32 lanes are taken together."""
     AWARE = auto()
     """It provides for 64 lanes, in a way that holds for 32 as well."""
     LANES_64 = auto()
@@ -81,9 +81,10 @@ _SIZE_NAME = r"(?i:\w*(?:warp|wave|wavefront)_?(?:size|width|threads|lanes)?|\w*
 _SAYS_SIZE = re.compile(r"(?i)wa(?:rp|ve|vefront)_?size")
 _SIXTY_FOUR = re.compile(rf"(?:(#\s*define\s+)|\b)({_SIZE_NAME})(?(1)\s+\(?|\s*=\s*)(64)\b")
 _THREAD = r"(?:threadIdx\.x|\b(?i:t(?:hread)?_?i?d?x?|lane\w*))\)?\s*"
-_SPLIT_BY_NAME = re.compile(rf"{_THREAD}[%/&]\s*\(?({_SIZE_NAME})\b")
+_SPLIT_BY_NAME = re.compile(rf"{_THREAD}[%/&]\s*\(?([A-Za-z_]\w*)")
+_GROUP_OF_32 = re.compile(r"\b(?:tiled_partition|thread_block_tile)\s*<\s*32\b")
 _PATTERNS = {
-    Sign.FULL_MASK_32: re.compile(r"(?i)\b0xf{8}u?\b"),
+    Sign.FULL_MASK_32: re.compile(r"(?i)\b0xf{8}u?\b|~0u\b"),
     Sign.LANES_32: re.compile(rf"{_THREAD}(?:[%/]\s*32|&\s*\(?(?:31|0x1[fF]|32\s*-\s*1)|>>\s*5)[uU]?\b"),
     Sign.LANES_64: re.compile(rf"{_THREAD}(?:[%/]\s*64|&\s*\(?(?:63|0x3[fF]|64\s*-\s*1)|>>\s*6)[uU]?\b"),
     Sign.AWARE: re.compile(r"\b__(?:popc|ffs|clz)ll\s*\(\s*__ballot"),
@@ -99,9 +100,10 @@ _PATTERNS = {
 _AMD_ASSEMBLY = re.compile(
     r"_dpp\b|\brow_(?:sh[lr]|ror|bcast)|\bds_(?:b?permute|swizzle)|\bv_(?:mfma|read\w*lane)"
 )
-_TRUNCATED = re.compile(
-    r"(?:\b(?:unsigned|int|u?int32_t)\s+(?:const\s+)?\w+\s*=|\b__(?:popc|ffs|clz|brev)\s*\()\s*$"
-)
+_VOTES = {"__ballot", "__ballot_sync", "__activemask", "__match_any_sync"}
+_GROUP_VOTE = re.compile(r"\b[\w:]+(?:<\w+>)?(?:\(\w*(?:\(\))?\))?\.ballot\b")
+_INT = r"\b(?<!long )(?:unsigned|int|u?int32_t)\b"
+_COUNTS_32_BITS = r"\b__(?:popc|ffs|clz|brev)[\s(~]+"
 _WIDE = re.compile(r"(?i)int64|\blong\b|\b\d\w*ll?u?\b|\b0x[0-9a-f]{9}")
 _NARROW = re.compile(r"(?i)\b(?:unsigned|u?int(?:32_t)?|uint(?:32)?_max|\d\w*)\b")
 _LONG_32 = re.compile(r"(?i)\W*0xf{8}u?ll?u?\W*")
@@ -124,16 +126,25 @@ def find_uses(piece: Piece, usage: Usage, sizes: set[str]) -> list[Use]:
     uses = list(_functions(piece, usage))
     if re.search("(?i)warp|wave|lane", " ".join(piece.words)):  # Most code has none of them.
         uses += [*_library_functions(piece, usage), *_sizes(piece, sizes)]
-        splits = (found for found in _SPLIT_BY_NAME.finditer(file.possible, *span) if found[1] not in sizes)
-        uses += [
-            Use(Sign.LANES_32, file, found.start()) for found in splits if _is_always_32(found[1], usage)
-        ]
+    uses += _groups_of_32(piece, usage, sizes)
     for sign, pattern in _PATTERNS.items():
         if found := pattern.search(file.possible, *span):
             uses.append(Use(sign, file, found.start()))
     if "asm" in piece.code and (found := _AMD_ASSEMBLY.search(without_comments(file.text), *span)):
         uses.append(Use(Sign.WHOLE_WAVE, file, found.start()))
     return uses
+
+
+def _groups_of_32(piece: Piece, usage: Usage, sizes: set[str]) -> Iterator[Use]:
+    file, code, span = piece.file, piece.file.possible, (piece.start, piece.end)
+    for found in _SPLIT_BY_NAME.finditer(code, *span):
+        if found[1] not in sizes and _is_always_32(found[1], piece, usage):
+            yield Use(Sign.LANES_32, file, found.start())
+    for found in _GROUP_OF_32.finditer(code, *span):
+        yield from (Use(sign, file, found.start()) for sign in (Sign.LANES_32, Sign.ANY_WIDTH))
+    # With a 32 beside it, the loop may be the end of a reduction over 64 lanes.
+    if "32" not in re.findall(r"\b\d+", piece.code) and re.search(_halving(r"\w+", 16), piece.code):
+        yield Use(Sign.LANES_32, file, piece.start)
 
 
 def _functions(piece: Piece, usage: Usage) -> Iterator[Use]:
@@ -143,6 +154,9 @@ def _functions(piece: Piece, usage: Usage) -> Iterator[Use]:
     for found in _FUNCTION.finditer(file.possible, start, piece.end):
         if found[0] not in file.macros.definitions:
             yield from _call(found, piece, usage)
+    for found in _GROUP_VOTE.finditer(file.possible, start, piece.end) if "ballot" in piece.words else ():
+        if _is_truncated(found.start(), piece):
+            yield Use(Sign.MASK_32, file, found.start())
 
 
 def _call(found: re.Match[str], piece: Piece, usage: Usage) -> Iterator[Use]:
@@ -162,13 +176,13 @@ def _call(found: re.Match[str], piece: Piece, usage: Usage) -> Iterator[Use]:
     stands_in = not mask and f"{name}_sync" in file.text
     if mask is Sign.AWARE:
         yield Use(mask, file, place)
-    if mask in (Sign.MASK_32, Sign.MASK_UNKNOWN):
+    if name in _VOTES and _is_truncated(place, piece):
+        yield Use(Sign.MASK_32, file, place, for_32)
+    elif mask in (Sign.MASK_32, Sign.MASK_UNKNOWN):
         for_wave = None
         if len(parts) > 1 and name.startswith(("__shfl", "__any", "__all")):
             for_wave = place, skip_space(code, parts[1][0]), f"{name.removesuffix('_sync')}("
         yield Use(mask, file, place, for_32, for_wave)
-    elif name in ("__ballot", "__activemask") and _is_truncated(file, place):
-        yield Use(Sign.MASK_32, file, place, for_32)
     elif width or name.startswith(("__shfl_xor", "__syncwarp")):
         if mask:  # HIP asserts that all its lanes are active, and one warp of a wave may now run alone.
             yield Use(Sign.ANY_WIDTH, file, place, for_32)
@@ -182,8 +196,12 @@ def _reaches_32(distance: str, piece: Piece) -> bool:
     """No lane of a warp is that far from another."""
     if distance.isdigit():
         return int(distance) >= 32
-    halving = rf"\b{distance}\s*=\s*32\s*;[^;]*;\s*{distance}\s*(?:/|>>)="
-    return distance.isidentifier() and bool(re.search(halving, piece.code))
+    return distance.isidentifier() and bool(re.search(_halving(distance, 32), piece.code))
+
+
+def _halving(variable: str, start: int) -> str:
+    """The head of a loop that halves a variable."""
+    return rf"\b({variable})\s*=\s*{start}[uU]?\s*;[^;]*;\s*\1\s*(?:/|>>)="
 
 
 def _mask_sign(mask: str, piece: Piece, offset: int, usage: Usage) -> Sign:
@@ -192,7 +210,8 @@ def _mask_sign(mask: str, piece: Piece, offset: int, usage: Usage) -> Sign:
         declaration = re.compile(rf"((?:[\w:]+\s+)+){name}\s*(?:[,)]|[={{]([^;]*);)")
         nearest = declaration.findall(piece.file.possible, piece.start, offset)[-1:]
         outer = (found for other in usage.named.get(name, ()) for found in declaration.findall(other.code))
-        kind, value = next(iter(nearest or outer), (mask, ""))
+        enumerator = re.search(rf"\benum\b[^;]*\b{name}\s*=([^,}}]*)", piece.file.possible)
+        kind, value = next(iter(nearest or outer), (enumerator[1] if enumerator else mask, ""))
         mask = value if "auto" in kind.split() and not _FUNCTION.search(value) else kind
         aliases = (other for word in kind.split() for other in usage.named.get(word, ()))
         mask = " ".join([mask, *(other.code for other in aliases)])
@@ -201,10 +220,20 @@ def _mask_sign(mask: str, piece: Piece, offset: int, usage: Usage) -> Sign:
     return Sign.MASK_32 if _NARROW.search(mask) else Sign.MASK_UNKNOWN
 
 
-def _is_truncated(file: File, offset: int) -> bool:
-    rest = file.possible[offset : file.possible.find(";", offset)]
-    before = file.possible[max(offset - 80, 0) : offset]
-    return ">>" not in rest and "long" not in before.rpartition(";")[2] and bool(_TRUNCATED.search(before))
+def _is_truncated(offset: int, piece: Piece) -> bool:
+    """Whether only 32 bits of the vote at this offset are kept."""
+    code = piece.file.possible
+    before = code[max(piece.start, code.rfind(";", 0, offset)) : offset]
+    if ">>" in code[offset : code.find(";", offset)]:
+        return False
+    if re.search(rf"(?:{_COUNTS_32_BITS}|{_INT}\s*[>)(][\s(]*)$", before):
+        return True
+    if re.search(r"\breturn[\s(~]+$", before):
+        return bool(re.search(rf"{_INT}\s+{re.escape(piece.name)}\s*\(", piece.code))
+    if variable := re.search(r"(\w+)\s*[={][\s(~]*$", before):
+        narrow = rf"(?:{_INT}\s+(?:const\s+)?|{_COUNTS_32_BITS}){variable[1]}\b(?!\s*>>)"
+        return bool(re.search(narrow, piece.code))
+    return False
 
 
 def _library_functions(piece: Piece, usage: Usage) -> Iterator[Use]:
@@ -218,7 +247,7 @@ def _library_functions(piece: Piece, usage: Usage) -> Iterator[Use]:
         yield Use(Sign.CUDA_WIDTH, file, found.start(), (*found.span(), NAMESPACE + name.lower()))
     for found in _CUB_CLASS.finditer(code, *span):
         is_cubs = code.endswith("cub::", 0, found.start()) or (
-            f"Warp{found[1]}" not in usage.named and re.search(r"\busing\s+namespace\s+(?:hip)?cub\b", code)
+            f"Warp{found[1]}" not in usage.named and re.search(r"\bnamespace\s[\w\s=:]*cub\s*;", code)
         )
         if not is_cubs and not re.search(rf"\busing\s+(?:hip)?cub::Warp{found[1]}\s*;", code):
             continue
@@ -229,6 +258,8 @@ def _library_functions(piece: Piece, usage: Usage) -> Iterator[Use]:
             yield Use(Sign.CUDA_WIDTH, file, found.start(), (end, end, f"{algorithm}, 32"))
         elif given[_CUB_WIDTH_AT[found[1]]] == "64":
             yield Use(Sign.WHOLE_WAVE, file, found.start())
+        elif given[_CUB_WIDTH_AT[found[1]]] == "32":
+            yield from (Use(sign, file, found.start()) for sign in (Sign.LANES_32, Sign.ANY_WIDTH))
 
 
 def _template_arguments(code: str, start: int) -> tuple[list[str], int]:
@@ -277,7 +308,9 @@ def _has_rival(file: File, name: str, value: str) -> bool:
     return value.strip("()") == "64" and any(file.certain[found.start()] == " " for found in rivals)
 
 
-def _is_always_32(name: str, usage: Usage) -> bool:
+def _is_always_32(name: str, piece: Piece, usage: Usage) -> bool:
+    if re.search(rf"\bconst(?:expr)?\s[\w\s]+\b{name}\s*=\s*32[uU]?\s*;", piece.code):
+        return True
     definitions = usage.named.get(name, ())
     return bool(definitions) and all(
         re.search(rf"\b{name}[\s=(]+32[uU]?[\s);]*$", d.code) for d in definitions

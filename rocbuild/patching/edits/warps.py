@@ -147,7 +147,8 @@ def _in_doubt(kernel: _Kernel, obstacle: Use, work: Workspace) -> _Edits:
     if kernel.source not in work.build.sure_sources:  # The configured build will tell.
         return {}
     message = f"{use.place} is written for warps of 32, but runs with {obstacle.place}, which takes the wave."
-    if not work.knows_rocm:
+    # With a 32-bit mask, a split at 32 and the wave's size too, neither width can be right.
+    if not work.knows_rocm or kernel.signs.keys() >= {Sign.MASK_32, Sign.LANES_32, Sign.SIZE}:
         raise PatchError(message, fix=f"{_FIX} Or build only for cards with waves of 32.")
     work.doubts.append(Finding("warp-mask", "warning", message, _FIX, file=use.file.path, line=use.line))
     takes_wave = Sign.SIZE in kernel.signs or (kernel.needs_whole_wave and Sign.LANES_32 not in kernel.signs)
