@@ -8,6 +8,7 @@ import pytest
 
 import rocbuild.errors
 from rocbuild.catalog.profiles import load_profile
+from rocbuild.catalog.record import RecordedPatch
 from rocbuild.driver.records import check_locked, load_record, locked_request
 from rocbuild.plan.model import Request
 from rocbuild.verify import verify
@@ -34,6 +35,19 @@ def test_a_record_which_still_locks_a_build_that_records_more():
     check_locked(
         record, record.model_copy(update={"env": {"A": "1"}, "build_requirements": {"wheel==1": ""}})
     )
+
+
+def test_a_record_locks_a_build_though_the_bundled_patches_have_changed_since():
+    record = load_record(STORED / "record.json")
+
+    def patched_by(name, release=record.rocbuild):
+        patches = (*record.patches, RecordedPatch(id=name, digest="1"))
+        return record.model_copy(update={"patches": patches, "rocbuild": release})
+
+    assert len(check_locked(patched_by("warp-mask"), patched_by("warp-32"))) == 2
+    for locked in (patched_by("mine"), patched_by("warp-32", rocbuild.__version__)):
+        with pytest.raises(rocbuild.errors.InputError, match="the record has 1, this build has none"):
+            check_locked(locked, record)
 
 
 def test_patches_of_every_kind_of_edit(tmp_path):

@@ -82,7 +82,8 @@ def command(
                 fix="Pass the patch file that the first build saved, with --patch.",
             )
         outcome = _run(locked_request(request, record) if record else request, options, store, install)
-        tested = selftest_build(outcome.wheels, outcome.plan, store) if selftest else None
+        earlier = outcome.verdict.report if outcome.verdict else None
+        tested = selftest_build(outcome.wheels, outcome.plan, store, earlier) if selftest else None
 
     findings = [*outcome.plan.findings, *(outcome.report.findings if outcome.report else ())]
     if checked := tested or outcome.verdict:

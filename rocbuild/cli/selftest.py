@@ -86,9 +86,10 @@ def command(
         raise typer.Exit(CheckError.exit_code if _could_run(report) else UnavailableError.exit_code)
 
 
-def selftest_build(wheels: Sequence[Path], plan: Plan, store: Store) -> Report:
-    """`rocbuild PROFILE --selftest`. What could not be checked only warns."""
-    report = emulate(plan.toolchain.target, store, wheels=wheels, profile=plan.profile, progress=_Lines())
+def selftest_build(wheels: Sequence[Path], plan: Plan, store: Store, report: Report | None) -> Report:
+    """`rocbuild PROFILE --selftest`, given the build's own `report`. What could not be checked only warns."""
+    if not (report and report.outcomes):
+        report = emulate(plan.toolchain.target, store, wheels=wheels, profile=plan.profile, progress=_Lines())
     if has_errors(report.findings):
         raise CheckError(
             _verdict(report),

@@ -11,7 +11,7 @@ from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.compiler.run import CompileFailure, Tally
 from rocbuild.driver.attempt import Attempt
-from rocbuild.driver.cuda_only import cuda_only_cause, why_needed
+from rocbuild.driver.cuda_only import cuda_only_cause
 from rocbuild.driver.delivery import check_writable, deliver
 from rocbuild.driver.dropping import CUDA_ONLY, Dropped, Drops, undefined_functions
 from rocbuild.driver.failures import compile_error, is_source_fault, reason
@@ -102,7 +102,8 @@ def _build(request: Request, plan: Plan, options: Options, store: Store, progres
                 plan = _drop(failures, attempt, drops, _as_typed(request, options))
                 continue
             if options.locked:
-                check_locked(options.locked, attempt.record)
+                for change in check_locked(options.locked, attempt.record):
+                    progress.note(f"Changed since rocbuild {options.locked.rocbuild}, {change}")
             reported = drops.reported(attempt.plan)
             outcome = Outcome(reported, attempt.record, tally, workspace.log, saved_patch=drops.saved)
             if options.compile_only:
@@ -206,8 +207,7 @@ def _drop(failures: Sequence[CompileFailure], attempt: Attempt, drops: Drops, ty
             plan = drops.try_out(dropped)
         except PatchError as refusal:
             raise compile_error(failure, source, log, f"{refusal.message} {refusal.fix}".strip()) from refusal
-        lost = drops.lost_ops(plan)
-        obstacle = why_needed(lost, plan)
+        lost, obstacle = drops.lost_ops(plan), drops.obstacle(plan)
         if not drops.is_asked and (obstacle or not why):
             stays = f"Only CUDA has {why}, and the file stays because {obstacle}.\n" if why else ""
             raise compile_error(failure, source, log, stays + drop_or_patch(typed, plan, lost))

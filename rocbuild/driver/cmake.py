@@ -25,6 +25,7 @@ _FLAG_VARIABLES = {
     "CMAKE_C_FLAGS": "CFLAGS",
     "CMAKE_CXX_FLAGS": "CXXFLAGS",
     "CMAKE_HIP_FLAGS": "HIPFLAGS",
+    "CMAKE_EXE_LINKER_FLAGS": "LDFLAGS",
     "CMAKE_MODULE_LINKER_FLAGS": "LDFLAGS",
     "CMAKE_SHARED_LINKER_FLAGS": "LDFLAGS",
 }
@@ -136,6 +137,7 @@ class CMakeBuild(NativeBuild):
             # ROCm's FindHIP.cmake brings a link rule that leaves out the compile flags.
             "CMAKE_MODULE_LINKER_FLAGS": shlex.join(toolchain.link_flags),
             "CMAKE_SHARED_LINKER_FLAGS": shlex.join(toolchain.link_flags),
+            "CMAKE_EXE_LINKER_FLAGS": shlex.join(toolchain.link_flags),  # for probes, such as FindOpenMP's
             "FETCHCONTENT_BASE_DIR": workspace.build / "fetched",
             **({"Torch_DIR": toolchain.torch / "share/cmake/Torch"} if toolchain.torch else {}),
             **{f"{each.name}_DIR": each for each in toolchain.cmake_packages},

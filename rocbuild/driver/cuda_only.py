@@ -1,15 +1,11 @@
-"""Whether a compile failed on something that only CUDA has, and whether the engine can spare its ops."""
+"""Whether a compile failed on something that only CUDA has."""
 
 import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import cache
 
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, load
-from rocbuild.catalog.arches import processor
 from rocbuild.explain import explain_text
-from rocbuild.plan.model import Plan
 
 _ERROR = re.compile(r"(?m)^.*\berror: .*$")
 _MISSING_NAME = re.compile(r"error: (?:use of undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
@@ -20,7 +16,6 @@ _PREFIXES = {"hip": ("cuda", "cu", "CU"), "HIP": ("CUDA", "CU"), "__hip": ("__nv
 class _Rules(Model):
     names: str
     headers: str
-    needed: dict[str, tuple[str, ...]]
 
 
 def cuda_only_cause(output: str) -> str:
@@ -49,22 +44,6 @@ def as_cuda(name: str) -> list[str]:
         if name.startswith(hip)
     )
     return [name, *renamed]
-
-
-def why_needed(lost: Iterable[str], plan: Plan) -> str:
-    """Empty if the build can do without these ops, unasked."""
-    ops = plan.profile.ops
-    required = {op for group in ops.required.values() for op in group}
-    if not required:
-        return "the profile does not say which ops are required"
-    for op in sorted(lost):
-        if op in required:
-            return f"the engine needs its {op}"
-        is_called = any(ops.is_called(op, processor(arch)) for arch in plan.archs)
-        for models, globs in _rules().needed.items():
-            if is_called and any(fnmatchcase(op, glob) for glob in globs):
-                return f"{models} models need its {op}"
-    return ""
 
 
 @cache

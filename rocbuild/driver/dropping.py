@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocbuild.binary.names import readable
-from rocbuild.driver.cuda_only import why_needed
 from rocbuild.errors import CompileError
 from rocbuild.findings import Finding
 from rocbuild.patching import drop_sources_patch
+from rocbuild.patching.needed_ops import why_needed
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store, atomic_write
@@ -76,9 +76,13 @@ class Drops:
     def lost_ops(self, plan: Plan) -> tuple[str, ...]:
         return tuple(op for patch in plan.patches.applied if patch.id == self._id for op in patch.dropped_ops)
 
+    def obstacle(self, plan: Plan) -> str:
+        """Why the engine cannot do without what is dropped; empty if it can."""
+        return why_needed(self.lost_ops(plan), plan.profile.ops, plan.archs)
+
     def check(self, plan: Plan) -> None:
         """Once configured, or with more unbound, a plan may lose more ops than it seemed to."""
-        if self._unasked and (why := why_needed(self.lost_ops(plan), plan)):
+        if self._unasked and (why := self.obstacle(plan)):
             raise CompileError(
                 f"Only CUDA can compile {', '.join(self._unasked)}, which must stay because {why}.",
                 fix="Port the code that fails, and pass the diff with --patch.",

@@ -16,6 +16,7 @@ from rocbuild.catalog.record import (
 )
 from rocbuild.errors import InputError
 from rocbuild.fallbacks import replaceable
+from rocbuild.patching.catalogue import RENAMED, bundled_patches
 from rocbuild.plan.model import Plan, Request
 from rocbuild.toolchain.model import Toolchain
 from rocbuild.wheels.distribution import Distribution
@@ -92,20 +93,23 @@ def locked_request(request: Request, record: BuildRecord) -> Request:
     )
 
 
-def check_locked(locked: BuildRecord, actual: BuildRecord) -> None:
+def check_locked(locked: BuildRecord, actual: BuildRecord) -> list[str]:
+    """Raises for any difference but in the bundled patches of another release, and returns those."""
     unsaid = _LATER_KEYS - locked.model_fields_set  # by an older record
     actual = actual.model_copy(update={key: getattr(locked, key) for key in unsaid})
     wanted, found = _inputs(locked), _inputs(actual)
-    differences = [
-        f"{name}: the record has {wanted.get(name, 'none')}, this build has {found.get(name, 'none')}"
+    differences = {
+        name: f"{name}: the record has {wanted.get(name, 'none')}, this build has {found.get(name, 'none')}"
         for name in {**wanted, **found}
         if wanted.get(name) != found.get(name)
-    ]
-    if differences:
+    }
+    excused = {f"patch {name}" for name in (*bundled_patches(), *RENAMED) if locked.rocbuild != __version__}
+    if refused := [text for name, text in differences.items() if name not in excused]:
         raise InputError(
-            "\n".join(["This build would differ from the record.", *differences[:10]]),
+            "\n".join(["This build would differ from the record.", *refused[:10]]),
             fix=f"Use rocbuild {locked.rocbuild}, and name the same local source and patch files again.",
         )
+    return list(differences.values())
 
 
 def _inputs(record: BuildRecord) -> dict[str, object]:

@@ -19,15 +19,33 @@ from rocbuild.store import Store, atomic_write, sha256_of
 
 @dataclass(frozen=True)
 class Verdict:
-    status: Literal["passed", "incomplete", "unchecked"]
-    """`incomplete` where some of the ops that selftest knows passed, and others could not be judged."""
     patches: tuple[str, ...]
     """The repairs that called for the test."""
-    passed: tuple[str, ...]
-    findings: tuple[Finding, ...]
+    report: Report
+
+    @property
+    def passed(self) -> list[str]:
+        return sorted({outcome.op for outcome in self.report.outcomes if outcome.status == "passed"})
+
+    @property
+    def status(self) -> Literal["passed", "incomplete", "unchecked"]:
+        """`incomplete` where some of the ops that selftest knows passed, and others could not be judged."""
+        if not self.passed:
+            return "unchecked"
+        return "passed" if self.report.ok and self.report.complete else "incomplete"
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(replace(finding, severity="warning") for finding in self.report.findings)
 
     def to_json(self) -> dict[str, object]:
-        return {**vars(self), "emulated": True, "findings": [each.to_json() for each in self.findings]}
+        return {
+            "status": self.status,
+            "patches": self.patches,
+            "passed": self.passed,
+            "findings": [each.to_json() for each in self.findings],
+            "emulated": True,
+        }
 
     def save(self, wheel: Path) -> None:
         """Beside the wheel. Inside, it would make the wheel's bytes depend on this machine's emulator."""
@@ -41,17 +59,13 @@ def check_repairs(wheels: Sequence[Path], plan: Plan, store: Store, progress: Pr
     if not patches:
         return None
     report = _report(wheels, plan, store, progress)
-    if wrong := [finding for finding in report.findings if finding.kind == "wrong-result"]:
+    if wrong := [outcome.finding for outcome in report.outcomes if outcome.wrong and outcome.finding]:
         raise CheckError(
             f"After {', '.join(patches)}, the wheels give a wrong result in the emulator, "
             f"so they were not delivered. They are in {wheels[0].parent}",
             findings=wrong,
         )
-    passed = tuple(sorted({outcome.op for outcome in report.outcomes if outcome.status == "passed"}))
-    findings = tuple(replace(finding, severity="warning") for finding in report.findings)
-    if not passed:
-        return Verdict("unchecked", patches, passed, findings)
-    return Verdict("passed" if report.ok and report.complete else "incomplete", patches, passed, findings)
+    return Verdict(patches, report)
 
 
 def _report(wheels: Sequence[Path], plan: Plan, store: Store, progress: Progress) -> Report:

@@ -12,7 +12,7 @@ from rocbuild.errors import InputError
 
 MAX_PATCH_BYTES = 16 << 20
 RENAMED = {"warp-mask": "warp-32", "exllamav2-norm-waves": "warp-32", "cuda-type-names": "cuda-headers"}
-"""Stored profiles and patch files name these patches by their earlier ids."""
+"""Stored profiles, patch files and records name these patches by their earlier ids."""
 _NOT_BY_ID = "--patch takes a file. A bundled patch applies by itself where the source has its fault."
 
 
@@ -23,9 +23,13 @@ class PatchFile:
     is_bundled: bool
 
 
+def bundled_patches() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("patches").glob("*.toml"))}
+
+
 def find_patches(names: Sequence[str], files: Sequence[Path]) -> list[PatchFile]:
     """The user's files come first: they were written against the source as it is."""
-    available = {path.stem: path for path in sorted(bundled("patches").glob("*.toml"))}
+    available = bundled_patches()
     for file in (file for file in files if file.name in available and not file.exists()):
         raise InputError(f"Cannot read the patch {file}: there is no such file.", fix=_NOT_BY_ID)
     chosen: dict[str, Path] = {}

@@ -117,7 +117,7 @@ class DropSources(Edit):
     using: Pattern = ""
     """Drop only those whose ROCm code, or the header code that it calls, matches this regular expression."""
     spare_required: bool = False
-    """Keep, with a warning, a source without which an op that the profile requires would be lost."""
+    """Keep, with a warning, a source with an op that the profile requires or that common models need."""
 
 
 class GuardInclude(Edit):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.profile import OpsSettings
 from rocbuild.findings import Finding
 from rocbuild.project.build import Build, cmake_files
 from rocbuild.project.cmake import place
@@ -24,7 +25,7 @@ class Context:
     archs: tuple[str, ...]
     rocm: str
     torch: str
-    required_ops: tuple[str, ...] = ()
+    ops: OpsSettings
     configured: Configured | None = None
 
     @property

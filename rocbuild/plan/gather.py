@@ -78,8 +78,9 @@ def _plan(facts: Facts, store: Store, configured: Configured | None = None) -> P
     request, profile, source, layout = facts.request, facts.profile, facts.source, facts.layout
     target = choose_target(facts)
     names, files = split_patches(profile.build.patches)
-    required = tuple(op for ops in profile.ops.required.values() for op in ops)
-    context = Context(layout, target.archs, target.runtime.rocm, target.runtime.torch, required, configured)
+    context = Context(
+        layout, target.archs, target.runtime.rocm, target.runtime.torch, profile.ops, configured
+    )
     patches = select_patches(source, context, names, (*files, *request.patch_files, *request.drops), store)
     if any(path.endswith(_LAYOUT_FILES) for path in patches.overlay):
         layout = detect_layout(source, profile.build, patches.overlay)

@@ -120,4 +120,4 @@ def _outcome(worker: Worker, op: str, answer: Answer) -> Outcome:
     # The emulator stops an endless kernel itself, so there a timeout only says that it is slow.
     if finding.kind == "op-unchecked" or (worker.emulated and finding.kind == "op-timeout"):
         return Outcome(op, "unchecked", finding=replace(finding, severity="warning"))
-    return Outcome(op, "failed", finding=finding)
+    return Outcome(op, "failed", finding=finding, wrong=facts.get("wrong", False))

@@ -21,6 +21,8 @@ class Outcome:
     arch: str = ""
     launches: int | None = None
     """The kernel launches that the emulator ran for an op that passed."""
+    wrong: bool = False
+    """Whether it failed silently: with other values, with NaN, or without writing its output."""
 
     @property
     def ran(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from rocbuild.binary import read_linkage
+from rocbuild.binary import read_library, read_linkage
 from rocbuild.catalog.profiles import load_profile
 from tests.builds import SOFT_CAP, Site
 from tests.driver.support import NVIDIA_ONLY, REAL_BUILDS, member, members, record_of, succeeded
@@ -190,3 +190,14 @@ def test_a_damaged_build_folder_is_made_again_and_a_record_repeats_its_requireme
     refused = site.build("--locked", tmp_path / "older.json")
     assert refused.code == 2
     assert f"packaging==24.2: the record has {'0' * 64}, this build has 09abb1bc" in refused.err
+
+
+def test_cmake_finds_openmp(tmp_path):
+    site = Site.create(tmp_path, torch_headers=False)
+    (site.engine / "csrc/team.cpp").write_text("void team(int& n) {\n#pragma omp parallel\n++n;\n}\n")
+    add_to_cmake(site, "find_package(OpenMP REQUIRED)\ntarget_sources(_C PRIVATE csrc/team.cpp)\n")
+    add_to_cmake(site, "target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)\n")
+    succeeded(site.build())
+    library = read_library(extract_library(site))
+    assert "GOMP_parallel" in {symbol.name for symbol in library.imports}
+    assert not [name for name in library.needed if "omp" in name]

@@ -1,11 +1,9 @@
-"""Which of the real compiler's errors show that a file needs CUDA, and which ops may go with it."""
+"""Which of the real compiler's errors show that a file needs CUDA."""
 
 import pytest
 
-from rocbuild.driver.cuda_only import cuda_only_cause, why_needed
-from rocbuild.plan.gather import make_plan
-from rocbuild.plan.model import Request
-from tests.toolchains import EXAMPLES, STORE, clang
+from rocbuild.driver.cuda_only import cuda_only_cause
+from tests.toolchains import clang
 
 pytestmark = [pytest.mark.compiler, pytest.mark.network]
 
@@ -39,22 +37,3 @@ def test_only_what_cuda_really_has_counts(tmp_path):
         assert not failed.ok, code
         found[code] = cuda_only_cause(failed.output)
     assert found == CAUSES
-
-
-def plan_of(tmp_path, ops, arch):
-    profile = tmp_path / "engine.toml"
-    profile.write_text(f'source.path = "{EXAMPLES / "tiny-engine"}"\nbuild.variable_prefix = "TINY"\n{ops}')
-    return make_plan(Request(str(profile), (arch,), toolchain="managed"), STORE)
-
-
-def test_the_ops_that_common_models_need_on_the_card_are_never_spared(tmp_path):
-    ops = 'ops.required._C = "_C::rms_norm"\nops.cards."_rocm_C::wvSplitK" = "gfx94?"'
-    old, new = (plan_of(tmp_path, ops, arch) for arch in ("gfx906", "gfx942"))
-    needed = ["rms_norm", "gptq_gemm", "awq_gemm", "ggml_dequantize", "static_scaled_fp8_quant", "moe_sum"]
-    spare = ["dsv3_fused_a_gemm", "gptq_marlin_repack", "awq_marlin_repack", "cutlass_scaled_mm"]
-    assert [op for op in (*needed, *spare) if why_needed([f"_C::{op}"], old)] == needed
-    assert (why_needed(["_rocm_C::wvSplitK"], old), bool(why_needed(["_rocm_C::wvSplitK"], new))) == (
-        "",
-        True,
-    )
-    assert "does not say" in why_needed([], plan_of(tmp_path, "", "gfx906"))

@@ -77,16 +77,17 @@ def test_a_wheel_is_unchecked_without_an_emulator_and_passes_once_with_one(tmp_p
     assert (verdict["status"], verdict["patches"]) == ("passed", ["repair"])
     assert verdict["passed"] == ["_C::silu_and_mul", "_C::soft_cap"]
     assert json.loads(site.wheel().with_suffix(".selftest.json").read_text())["status"] == "passed"
-    with without_emulator():
-        assert succeeded(site.build(*options)).json["repairs"] == verdict
+    with without_emulator(), mock.patch("rocbuild.cli.selftest.emulate", side_effect=AssertionError):
+        again = succeeded(site.build(*options, "--selftest")).json
+    assert (again["repairs"], again["selftest"]["ok"]) == (verdict, True)
 
 
 def test_a_wrong_result_withholds_the_wheel_from_the_next_build_too(tmp_path):
-    site, options = repaired(tmp_path, "2.0f")
+    site, options = repaired(tmp_path, "NAN")
     first = site.build(*options)
     with without_emulator():
         second = site.build(*options)
     for failed in (first, second):
         wrong = failed.json["findings"][0]
-        assert (failed.code, wrong["kind"], wrong["op"]) == (1, "wrong-result", "_C::silu_and_mul")
+        assert (failed.code, wrong["kind"], wrong["op"]) == (1, "nan-output", "_C::silu_and_mul")
     assert listing(site.dist) == []

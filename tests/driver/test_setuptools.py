@@ -148,7 +148,7 @@ if torch.cuda.is_available() and CUDA_HOME is not None:
     assert f"release {torch.version.cuda}" in banner
     assert torch.cuda.get_device_capability() == (8, 0)
     kind, sources, macros = CUDAExtension, [*sources, "csrc/cuda/scale.cu"], [macros[0], ("FACTOR", 2)]
-flags = {"cxx": ["-std=c++14", "-fopenmp"], "nvcc": []}
+flags = {"cxx": ["-std=c++14", "-fopenmp"], "nvcc": ["-std", "c++14"]}
 options = dict(include_dirs=["csrc"], define_macros=macros, extra_compile_args=flags, libraries=["cudart"])
 setup(
     name="small-kernels",

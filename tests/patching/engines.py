@@ -6,7 +6,7 @@ from functools import cache
 
 from rocbuild.base import process
 from rocbuild.base.files import remove
-from rocbuild.catalog.profile import BuildSettings
+from rocbuild.catalog.profile import BuildSettings, OpsSettings
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.patching import Context, select_patches
 from rocbuild.project.layout import Layout, detect_layout
@@ -26,7 +26,8 @@ def select(
     source, layout=None, *, names=("*",), files=(), archs=("gfx906",), rocm="6.3", required=(), store=None
 ):
     layout = layout or detect_layout(source, BuildSettings())
-    return select_patches(source, Context(layout, archs, rocm, "2.9.1", required), names, files, store)
+    context = Context(layout, archs, rocm, "2.9.1", OpsSettings(required={"_C": required}))
+    return select_patches(source, context, names, files, store)
 
 
 class Engine:

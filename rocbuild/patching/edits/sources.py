@@ -7,6 +7,7 @@ from rocbuild.errors import PatchError
 from rocbuild.findings import Finding
 from rocbuild.patching.listings import unlist
 from rocbuild.patching.model import DropSources
+from rocbuild.patching.needed_ops import why_needed
 from rocbuild.patching.removal import remove_dependants
 from rocbuild.patching.symbols import Symbol
 from rocbuild.patching.usage import usages
@@ -55,17 +56,14 @@ def drop(work: Workspace, paths: set[str]) -> None:
 
 def _drop_if_spare(work: Workspace, path: str, cause: str) -> bool:
     """Try the drop, and take it back if the engine cannot do without the source."""
-    before, changes, required = work.build, dict(work.tree.changes), work.context.required_ops
+    before, changes, context = work.build, dict(work.tree.changes), work.context
     try:
         drop(work, {path})
         obstacle = ""
     except PatchError:
         obstacle = "it holds an entry point"
     lost = lost_ops(before, work.build)
-    if needed := [op for op in lost if op in required]:
-        obstacle = f"the engine needs its {', '.join(needed)}"
-    if not required:
-        obstacle = "the profile does not say which ops are required"
+    obstacle = why_needed(lost, context.ops, context.archs) or obstacle
     verdict = f"It holds no required op, so it is dropped with {', '.join(lost) or 'no op'}"
     if obstacle:
         work.tree.restore(changes)

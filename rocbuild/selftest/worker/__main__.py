@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .emulated import Emulator, FaultError
+from .emulated import Emulator, FaultError, WrongOutputError
 
 
 def check(suite: Any, request: dict[str, Any], tell: Callable[..., None]) -> None:
@@ -36,7 +36,7 @@ def _passes(suite: Any, op: str, request: dict[str, Any], tell: Callable[..., No
     try:
         error = suite.check(op, request["device"], lambda label: tell(case=label), emulator)
     except FaultError as fault:
-        tell(kind=fault.kind, message=str(fault))
+        tell(kind=fault.kind, message=str(fault), wrong=isinstance(fault, WrongOutputError))
         return False
     tell(error=error, launches=emulator.take_launches() if emulator else None)
     return True

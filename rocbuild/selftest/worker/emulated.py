@@ -27,6 +27,10 @@ class FaultError(Exception):
         self.kind = kind
 
 
+class WrongOutputError(FaultError):
+    """The op returned as if all were well, and its output is not the right one."""
+
+
 class Emulator:
     def __init__(self, tell: Callable[..., None]) -> None:
         self._tell = tell

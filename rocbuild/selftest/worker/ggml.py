@@ -13,7 +13,7 @@ from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from .emulated import ORDERS, Emulator, FaultError
+from .emulated import ORDERS, Emulator, FaultError, WrongOutputError
 
 # The numbers in ggml.h, which GGUF files fix.
 _FLOAT = 0
@@ -119,7 +119,7 @@ def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulat
                 raise FaultError(*fault)
             errors = [abs(ours - right) / (abs(right) + typical) for ours, right in zip(actual, expected)]
             if wrong := sum(not error <= _TOLERANCE for error in errors):  # NaN too
-                raise FaultError(
+                raise WrongOutputError(
                     "wrong-result", f"{wrong} of {len(errors)} values differ from ggml's CPU result"
                 )
             worst = max(worst, *errors)

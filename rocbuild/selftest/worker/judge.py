@@ -12,7 +12,7 @@ from torch import Tensor
 
 from . import attention, cache, experts, gguf, gptq, layers, mamba, quantisers, skinny
 from .cases import RETURNED, Case, Target
-from .emulated import ORDERS, Emulator, FaultError
+from .emulated import ORDERS, Emulator, FaultError, WrongOutputError
 
 CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
     op: cases
@@ -126,7 +126,7 @@ def _check_kept(name: str, tensor: Tensor, before: Tensor, is_result: bool) -> N
         before.as_strided(tensor.shape, tensor.stride()).copy_(tensor.cpu())
     if not torch.equal(after.view(torch.uint8), before.view(torch.uint8)):
         what = f"the memory between the rows of {name}" if is_result else f"its input {name}"
-        raise FaultError("wrong-result", f"the op overwrote {what}")
+        raise WrongOutputError("wrong-result", f"the op overwrote {what}")
 
 
 def bind(op: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,12 +158,14 @@ def _gather(value: Any) -> Tensor:
 def _compare(name: str, result: Any, reference: Any, case: Case) -> float:
     actual, expected = case.normalise(name, _gather(result)), _gather(reference)
     if actual.shape != expected.shape:
-        raise FaultError("wrong-result", f"{name} has shape {[*actual.shape]}, not {[*expected.shape]}")
+        raise WrongOutputError("wrong-result", f"{name} has shape {[*actual.shape]}, not {[*expected.shape]}")
     untouched = torch.zeros_like(actual) if name.startswith(RETURNED) else _gather(case.arguments[name])
     if torch.equal(_gather(result), untouched):
-        raise FaultError("kernel-stub", f"the op returned without writing to {name}")
+        raise WrongOutputError("kernel-stub", f"the op returned without writing to {name}")
     if not actual.isfinite().all():
-        raise FaultError("nan-output", f"{_share(~actual.isfinite())} values of {name} are NaN or infinite")
+        raise WrongOutputError(
+            "nan-output", f"{_share(~actual.isfinite())} values of {name} are NaN or infinite"
+        )
     # The typical size joins each value's own, since a result near zero is often a difference of large terms.
     squares = expected.square()
     typical = (squares.mean(dim=-1, keepdim=True) if case.by_row else squares.mean()).sqrt()
@@ -172,7 +174,7 @@ def _compare(name: str, result: Any, reference: Any, case: Case) -> float:
     if errors.max() > case.tolerance:
         example = f"{actual.flatten()[worst]:.5g} for {expected.flatten()[worst]:.5g}"
         wrong = _share(errors > case.tolerance)
-        raise FaultError("wrong-result", f"{wrong} values of {name} are wrong, such as {example}")
+        raise WrongOutputError("wrong-result", f"{wrong} values of {name} are wrong, such as {example}")
     return float(errors.max())
 
 
