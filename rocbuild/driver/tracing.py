@@ -54,7 +54,9 @@ def read_trace(text: bytes, cwd: Path) -> Trace:
     trace, relative = Trace(connected=bool(_CONNECTION.search(text))), set()
     folders = {str(cwd), *map(_decode, set(_WORKING_FOLDER.findall(text)))}
     for call, folder, name, result in set(_CALL.findall(text)):
-        use = Use(posixpath.join(_decode(folder), _decode(name)), call.decode().startswith(_OPENING))
+        # A glob tries to list every file, and so learns only that it is no folder.
+        opened = call.decode().startswith(_OPENING) and result != b"-1 ENOTDIR"
+        use = Use(posixpath.join(_decode(folder), _decode(name)), opened)
         if call == b"chdir":
             folders.add(posixpath.join(cwd, use.path))
         if not use.path.startswith("/"):

@@ -73,13 +73,13 @@ def test_a_download_leaves_the_inputs_unknown(fresh):
 
 
 def test_a_step_is_replayed_until_something_that_it_used_changes(fresh, outside):
-    script = 'echo ran; test -f kernel -a -f a.py; (cat used "$O/file"; ls data) > ../tmp/out; mv old new'
+    script = 'echo ran kernel/*; test -f kernel -a -f a.py; (cat used "$O/file"; ls data) > ../tmp/out; mv old new'
     files = {"a.py": "", "kernel": "1", "used": "1", "old": "", "data/a": ""}
 
     def run(**changed):
         workspace = fresh(files | changed)
         output, command = workspace.root / "tmp", ("/bin/sh", "-c", script)
-        ran = run_or_replay(workspace, "step", command, workspace.source, output).output == "ran\n"
+        ran = run_or_replay(workspace, "step", command, workspace.source, output).output != ""
         assert {"old", "new"} & read_tree(workspace.source).keys() == {"new"}
         return ran, (output / "out").read_text(), workspace.inputs.observed()
 
