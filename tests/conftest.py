@@ -1,5 +1,6 @@
 """Fixtures that every test folder shares."""
 
+import gc
 import json
 import os
 import signal
@@ -19,6 +20,11 @@ def pytest_configure():
     os.environ["ROCBUILD_NO_HEARTBEAT"] = "1"
     # Idle OpenMP threads spin, on cores that other tests need.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    # Every full collection would search torch's modules and thousands of tests again.
+    gc.freeze()
 
 
 @dataclass

@@ -55,6 +55,7 @@ def prepare_toolchain(
             libraries = ensure_libraries(choice.libraries, root, compiler, store, progress)
         python = ensure_interpreter(choice.target, choice.python_versions, compiler, store, progress)
     packages, locked = ensure_requirements(python, requirements, store, progress)
+    packages = packages.resolve()  # bytecode is kept by path, and caches may share their toolchains
     site = ensure_site(store)
     identity = f"{pins['clang-binary']} {pins['gcc']}" if install else compiler.resolve().parents[1].name
     openmp = ensure_openmp(compiler, flags, env, identity, store, torch=bool(choice.torch))

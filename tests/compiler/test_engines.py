@@ -40,6 +40,7 @@ def test_the_example_for_two_archs(build):
     assert "the host's .text differs" in differences(*ours.values())
 
 
+@pytest.mark.engine
 def test_an_extension_of_the_real_aphrodite(build, tmp_path):
     built = build("dist", "aphrodite", "--arch", "gfx906", "--ext", "_moe_C")
     assert {"_moe_C::moe_align_block_size", "_moe_C::moe_sum", "_moe_C::topk_softmax"} <= set(built["ops"])

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 
@@ -77,21 +78,28 @@ def site(tmp_path, gates):
     return site
 
 
-def test_ctrl_c_and_kill_in_every_stage_leave_nothing_running_and_nothing_half_done(site, gates):
+@pytest.mark.parametrize(
+    "stops",
+    [
+        (signal.SIGINT, signal.SIGKILL),
+        pytest.param((signal.SIGKILL, signal.SIGINT), marks=pytest.mark.engine),
+    ],
+    ids=["ctrl-c first", "kill first"],
+)
+def test_ctrl_c_and_kill_in_every_stage_leave_nothing_running_and_nothing_half_done(site, gates, stops):
     """Each run starts from what the stopped one before it left."""
     gated = (sys.executable, "-c", GATED, gates)
-    for stage, program in STAGES.items():
-        for stop in (signal.SIGINT, signal.SIGKILL):
-            with held(gates / stage, lambda: site.start("--json", rocbuild=gated)) as build:
-                if program:
-                    assert any(program in line for line in processes_in(site.store.home)), stage
-                os.killpg(build.pid, stop)
-                stopped = finish(build)
-                assert wait_for(lambda: not processes_in(site.store.home), 10), (stage, stop)
-            assert listing(site.dist) == [], (stage, stop)
-            if stop == signal.SIGINT:
-                assert (stopped.code, stopped.json["ok"]) == (130, False), (stage, stopped.err)
-                assert "Traceback" not in stopped.err, stage
+    for (stage, program), stop in zip(STAGES.items(), cycle(stops)):
+        with held(gates / stage, lambda: site.start("--json", rocbuild=gated)) as build:
+            if program:
+                assert any(program in line for line in processes_in(site.store.home)), stage
+            os.killpg(build.pid, stop)
+            stopped = finish(build)
+            assert wait_for(lambda: not processes_in(site.store.home), 10), (stage, stop)
+        assert listing(site.dist) == [], (stage, stop)
+        if stop == signal.SIGINT:
+            assert (stopped.code, stopped.json["ok"]) == (130, False), (stage, stopped.err)
+            assert "Traceback" not in stopped.err, stage
 
     succeeded(site.build())
     recovered = site.wheel().read_bytes()

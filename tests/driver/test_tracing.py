@@ -73,7 +73,9 @@ def test_a_download_leaves_the_inputs_unknown(fresh):
 
 
 def test_a_step_is_replayed_until_something_that_it_used_changes(fresh, outside):
-    script = 'echo ran kernel/*; test -f kernel -a -f a.py; (cat used "$O/file"; ls data) > ../tmp/out; mv old new'
+    script = (
+        'echo ran kernel/*; test -f kernel -a -f a.py; (cat used "$O/file"; ls data) > ../tmp/out; mv old new'
+    )
     files = {"a.py": "", "kernel": "1", "used": "1", "old": "", "data/a": ""}
 
     def run(**changed):
