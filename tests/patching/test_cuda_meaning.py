@@ -1,6 +1,8 @@
 """Code for CUDA alone is patched, hipified and compiled, and in the emulator computes what CUDA defines."""
 
 import ctypes
+import math
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -140,11 +142,29 @@ def test_bfloat16_rounds_each_way_and_only_once(run):
     )
 
 
+def rounded(exact, way):
+    """To a float32: up, down, or with a `way` of 0 towards zero."""
+    way = way or (-1 if exact > 0 else 1)
+    nearest = np.float32(exact)
+    return np.nextafter(nearest, way * np.inf) if (exact - Fraction(float(nearest))) * way > 0 else nearest
+
+
+def test_directed_rounding_is_exact(run):
+    values = np.float32([1e18, 1e-18, -1e18, 1e-18, 3, -1, 4, 2, *np.random.default_rng(0).normal(size=56)])
+    exact = [Fraction(float(value)) for value in values]
+    for index, row in enumerate(run("directed", values, np.float32, 9)):
+        a, b = exact[index], exact[index ^ 1]
+        results = (a + b, a + b, a - b, a * b, a * b, a / b, a * b + a, 1 / a, Fraction(math.sqrt(abs(a))))
+        assert list(row) == list(map(rounded, results, (-1, 1, 0, -1, 0, 1, -1, 0, 1)))
+
+
 def test_packed_bytes_and_the_projects_own_macro(run):
     words = np.random.default_rng(0).integers(0, 1 << 32, 128, np.uint32)
     a, b = words.view(np.uint8).reshape(-1, 4), np.uint8([0x01, 0xFF, 0x80, 0x7F])
     signed_a, signed_b = a.view(np.int8).astype(int), b.view(np.int8).astype(int)
-    dots, unsigned_dots, differences, greater, own = run("packed", words, np.uint32, 5).T.copy()
+    dots, unsigned_dots, differences, greater, own, sums, sizes = run("packed", words, np.uint32, 7).T.copy()
+    assert (sums == abs(a.astype(int) - b).sum(1)).all()
+    assert (sizes.view(np.uint8).reshape(-1, 4) == abs(signed_a)).all()
     assert (dots.view(np.int32) == signed_a @ signed_b + 5).all()
     assert (unsigned_dots == a.astype(int) @ b + 5).all()
     assert (differences.view(np.int8).reshape(-1, 4) == (signed_a - signed_b).clip(-128, 127)).all()
@@ -154,6 +174,6 @@ def test_packed_bytes_and_the_projects_own_macro(run):
 
 def test_half_atomics_and_arithmetic(run):
     out = run("halves", np.float32([1, 2, -4, 8] * 16), np.float16).ravel()
-    assert out[:6].tolist() == [0, 112, 176, 64, 0, -np.inf]
+    assert out[:8].tolist() == [0, 112, 176, 64, 0, -np.inf, 0, 1]
     out = run("bfloat16s", np.float32([1, 2, -4, 8] * 16), np.uint16).ravel()
     assert (out[:4].astype(np.uint32) << 16).view(np.float32).tolist() == [176, 64, 0, 112]

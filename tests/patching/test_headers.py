@@ -29,6 +29,7 @@ def patched(folder, code, files=None, **options):
         ("cub::BlockExchange<int, 1, 1> exchange;", "cub.h"),
         ("void f() { cudaFuncGetAttributes(&attributes, kernel<1, 2>); }", "runtime.h"),
         ("__global__ void k(half* sums, half x) { atomicAdd(&sums[1], x); }", "overloads.h"),
+        ("__device__ void f(unsigned short* to) { atomicCAS(to, *to, *to); }", "overloads.h"),
         ("__global__ void k(at::Half* x) { at::Half own = *x; *x = __shfl_xor(own, 1); }", "shuffles.h"),
     ],
 )

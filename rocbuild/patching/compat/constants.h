@@ -2,6 +2,10 @@
 #pragma once
 #include <hip/hip_math_constants.h>
 
+#define cudaSharedmemCarveoutDefault (-1)
+#define cudaSharedmemCarveoutMaxL1 0
+#define cudaSharedmemCarveoutMaxShared 100
+
 #define CUDART_INF_F HIP_INF_F
 #define CUDART_INF HIP_INF
 #define CUDART_NAN_F HIP_NAN_F

@@ -4,6 +4,7 @@
 #include <rocbuild/lanes.h>
 
 #define __grid_constant__
+#define __maxnreg__(registers)
 
 #if HIP_VERSION_MAJOR < 7
 template <int = 0> __device__ inline void __syncwarp(unsigned long long = ~0ull) { rocbuild::sync_lanes(); }
@@ -139,6 +140,8 @@ ROCBUILD_PACKED(__vmins, int, min(a, b))
 ROCBUILD_PACKED(__vminu, uint, min(a, b))
 ROCBUILD_PACKED(__vmaxs, int, max(a, b))
 ROCBUILD_PACKED(__vmaxu, uint, max(a, b))
+ROCBUILD_PACKED(__vseteq, uint, a == b)
+ROCBUILD_PACKED(__vsetne, uint, a != b)
 ROCBUILD_PACKED(__vcmpeq, uint, -(a == b))
 ROCBUILD_PACKED(__vcmpne, uint, -(a != b))
 ROCBUILD_PACKED(__vcmplts, int, -(a < b))
@@ -149,4 +152,12 @@ ROCBUILD_PACKED(__vcmpgts, int, -(a > b))
 ROCBUILD_PACKED(__vcmpgtu, uint, -(a > b))
 ROCBUILD_PACKED(__vcmpges, int, -(a >= b))
 ROCBUILD_PACKED(__vcmpgeu, uint, -(a >= b))
+
+template <int = 0> __device__ inline unsigned __vabs4(unsigned x) { return __vabsdiffs4(x, 0); }
+template <int = 0> __device__ inline unsigned __vabs2(unsigned x) { return __vabsdiffs2(x, 0); }
+template <int = 0> __device__ inline unsigned __vneg4(unsigned x) { return __vsub4(0, x); }
+template <int = 0> __device__ inline unsigned __vneg2(unsigned x) { return __vsub2(0, x); }
+template <int = 0> __device__ inline unsigned __vsadu4(unsigned x, unsigned y) {
+  return __dp4a(__vabsdiffu4(x, y), 0x01010101u, 0u);
+}
 #endif

@@ -22,6 +22,15 @@ template <class Change> __device__ inline unsigned change_atomically(unsigned* w
   } while (seen != expected);
   return seen;
 }
+
+template <class T, class Change> __device__ inline T change_half_word(T* part, Change change) {
+  const unsigned offset = reinterpret_cast<uintptr_t>(part) & 2, shift = 8 * offset;
+  const auto own = [=](unsigned word) { return bit_cast<T>(static_cast<unsigned short>(word >> shift)); };
+  const auto changed = [=](unsigned word) {
+    return (word & ~(0xffffu << shift)) | unsigned(bit_cast<unsigned short>(change(own(word)))) << shift;
+  };
+  return own(change_atomically(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(part) - offset), changed));
+}
 }  // namespace rocbuild
 
 template <class T> __device__ inline rocbuild::if_pair<T> atomicAdd(T* to, std::common_type_t<T> value) {
@@ -32,15 +41,11 @@ template <class T> __device__ inline rocbuild::if_pair<T> atomicAdd(T* to, std::
 }
 
 template <class T> __device__ inline rocbuild::if_scalar<T> atomicAdd(T* to, std::common_type_t<T> value) {
-  const unsigned offset = reinterpret_cast<uintptr_t>(to) & 2, shift = 8 * offset;
-  const auto own = [=](unsigned word) {
-    return rocbuild::bit_cast<T>(static_cast<unsigned short>(word >> shift));
-  };
-  const auto add = [=](unsigned word) {
-    const unsigned sum = rocbuild::bit_cast<unsigned short>(__hadd(own(word), value));
-    return (word & ~(0xffffu << shift)) | sum << shift;
-  };
-  return own(
-      rocbuild::change_atomically(reinterpret_cast<unsigned*>(reinterpret_cast<char*>(to) - offset), add));
+  return rocbuild::change_half_word(to, [=](T seen) { return __hadd(seen, value); });
+}
+
+template <int = 0>
+__device__ inline unsigned short atomicCAS(unsigned short* to, unsigned short expected, unsigned short value) {
+  return rocbuild::change_half_word(to, [=](unsigned short seen) { return seen == expected ? value : seen; });
 }
 #endif

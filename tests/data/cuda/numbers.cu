@@ -36,12 +36,19 @@ extern "C" __global__ void from_bfloat16(const float* in, int* out) {
   for (int i = 0; i < 4; ++i) out[4 * INDEX + i] = row[i];
 }
 
+extern "C" __global__ void directed(const float* in, float* out) {
+  const float a = in[INDEX], b = in[INDEX ^ 1];
+  const float row[] = {__fadd_rd(a, b), __fadd_ru(a, b),    __fsub_rz(a, b), __fmul_rd(a, b), __fmul_rz(a, b),
+                       __fdiv_ru(a, b), __fmaf_rd(a, b, a), __frcp_rz(a),    __fsqrt_ru(fabsf(a))};
+  for (int i = 0; i < 9; ++i) out[9 * INDEX + i] = row[i];
+}
+
 extern "C" __global__ void packed(const unsigned* in, unsigned* out) {
   const unsigned a = __ldcg(in + INDEX), b = 0x7f80ff01;
   if (in == nullptr) __trap();
   const unsigned row[] = {unsigned(__dp4a(int(a), int(b), 5)), __dp4a(a, b, 5u), __vsubss4(a, b),
-                          __vcmpgtu4(a, b), __vadd4(a, b)};
-  for (int i = 0; i < 5; ++i) __stcs(out + 5 * INDEX + i, row[i]);
+                          __vcmpgtu4(a, b), __vadd4(a, b), __vsadu4(a, b), __vabs4(a)};
+  for (int i = 0; i < 7; ++i) __stcs(out + 7 * INDEX + i, row[i]);
 }
 
 // All threads share the row.
@@ -50,7 +57,8 @@ extern "C" __global__ void halves(const float* in, __half* out) {
   atomicAdd(out + 1, x);
   atomicAdd(reinterpret_cast<__half2*>(out + 2), __hmax2(__halves2half2(x, __hneg(x)), __float2half2_rn(0)));
   out[4] = __hfma_relu(__double2half(CUDART_PI), __float2half(-1), htanh(__float2half(0)));
-  out[5] = __hmul_rn(__float2half(CUDART_INF_F), __float2half(-1));
+  out[5] = __hmul_rn(CUDART_INF_FP16, __float2half(-1));
+  atomicCAS(reinterpret_cast<unsigned short*>(out + 7), (unsigned short)0, __half_as_ushort(CUDART_ONE_FP16));
 }
 
 // All threads share the row.
