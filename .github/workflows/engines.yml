@@ -18,7 +18,11 @@ jobs:
       matrix:
         part: # together they can outlast a job's six hours
           - tests/compiler
-          - tests/driver
+          - tests/driver --ignore=tests/driver/test_other_projects.py
+          - tests/driver/test_other_projects.py -k 'bundled_profile and gfx906'
+          - tests/driver/test_other_projects.py -k 'bundled_profile and not gfx906'
+          - tests/driver/test_other_projects.py -k companion
+          - tests/driver/test_other_projects.py -k 'not (bundled_profile or companion)'
           - --ignore=tests/compiler --ignore=tests/driver
     steps:
       - &check-out

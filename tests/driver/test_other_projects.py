@@ -58,7 +58,8 @@ def differences(ours, theirs):
         "ops": {*ours.op_names} ^ {*theirs.op_names},
         "kernels": ours.kernels ^ theirs.kernels,
         "torch": imports(ours, "torch") - imports(theirs, "torch"),
-        "hip": imports(ours, "hip") - imports(theirs, "hip"),
+        # Only the versions: their sources are a little newer, and leave hipSetDevice to torch.
+        "hip": {each for _, each in imports(ours, "hip")} - {each for _, each in imports(theirs, "hip")},
         "runtime": {name for name in ours.needed if "amdhip" in name} - {*theirs.needed},
     }
     return {what: names for what, names in found.items() if names}

@@ -67,7 +67,7 @@ PORTS = {
         ),
     ],
     "guard": [(NORM, "  return total;", "#if CUDART_VERSION >= 11020\n  return total;\n#endif\n  return 0;")],
-    "syncwarp": [(NORM, SHARE, f"  __syncwarp();\n{SHARE}")],
+    "syncwarp": [(NORM, LOOP, f"{LOOP}  __syncwarp();\n")],
     "bfloat16": [including("cuda_bf16.h"), scaling("__bfloat162short_ru(__float2bfloat16_rd(0.3f))")],
     "fp8": [including("cuda_fp8.h"), scaling("__nv_fp8_e4m3(448.0f).__x == 0x7e")],
     "half-casts": [CUDA_ONLY_FLAG, including("cuda_fp16.h"), scaling("float(__half(1))")],
@@ -90,16 +90,26 @@ PORTS = {
     "dispatch": [(NORM, "input.scalar_type()", "weight.type()")],
     "flags": [flags("--use_fast_math", "--threads 4", "-Xptxas=-v", "--expt-relaxed-constexpr")],
 }
+# The kinds of one build edit different places, and need different headers.
+BUILDS = [
+    "shuffle fp8 dispatch flags",
+    "vote syncwarp half-casts",
+    "cub guard attribute bfloat16",
+    "groups half-shuffle launch",
+]
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("name", PORTS)
+@pytest.mark.network
+@pytest.mark.compiler
+@pytest.mark.parametrize("kinds", BUILDS)
 @pytest.mark.parametrize(("rocm", "torch"), [("6.3", "2.9.0"), ("7.2", "2.11.0")])
-def test_the_example_computes_the_same(tmp_path, name, rocm, torch):
+def test_the_example_computes_the_same(tmp_path, kinds, rocm, torch):
     engine = shutil.copytree(EXAMPLES / "tiny-engine", tmp_path / "tiny-engine")
     site = Site(engine, Path(shutil.copy(EXAMPLES / "tiny.toml", tmp_path)), STORE, tmp_path / "dist")
-    for edit in PORTS[name]:
-        site.edit(*edit)
+    for kind in kinds.split():
+        for edit in PORTS[kind]:
+            site.edit(*edit)
     built = site.build("--arch", "gfx906,gfx1100", "--rocm", rocm, "--torch", torch, "--no-debug", "--json")
     assert built.code == 0, built.err
     assert built.json["dropped_ops"] == []
