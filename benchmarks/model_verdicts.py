@@ -4,7 +4,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from rocbuild.engines.vllm.check import Question, check_model
+from rocbuild.engines.model_report import ModelQuery
+from rocbuild.engines.named_engine import named_engine
+from rocbuild.engines.vllm import check_model
 from tests.models.setups import SETUPS, config_of
 
 
@@ -12,8 +14,8 @@ def verdict(setup, folder):
     (folder / "config.json").write_text(json.dumps(config_of(setup)))
     arch, version, *words = setup["run"].split()
     options = {flag.removeprefix("--"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
-    question = Question(str(folder), arch, f"vllm=={version}", int(options.pop("tp", 1)), **options)
-    return check_model(question).assessment.verdict
+    engine = named_engine(f"vllm=={version}", (), None)
+    return check_model(ModelQuery(str(folder), arch, engine, tp=int(options.pop("tp", 1)), **options)).verdict
 
 
 def main():

@@ -260,6 +260,8 @@ class Profile(Model):
     """Profiles to start from: bundled names, or files relative to this one."""
     distributions: Words = ()
     """The distribution names by which `verify` recognises the engine."""
+    adapter: Literal["vllm", "llama-cpp"] | None = None
+    """Whose options and models it has. If absent: `llama-cpp` given a `serve.model_file`, else `vllm`."""
     yields: Annotated[int, Field(ge=0)] = 0
     """Where an environment holds several engines and none is named, one with a lower number is taken."""
     source: SourceSettings = SourceSettings()

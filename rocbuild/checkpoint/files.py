@@ -23,7 +23,7 @@ class ModelFiles(Protocol):
         """The safetensors files to read when no index names them."""
 
 
-class Folder:
+class LocalFiles:
     def __init__(self, root: Path) -> None:
         self.root = root
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from huggingface_hub import constants, get_token, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
-from rocbuild.checkpoint.files import Folder, ModelFiles
+from rocbuild.checkpoint.files import LocalFiles, ModelFiles
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.store import Store
 from rocbuild.store.http import Client, TransferError
@@ -76,7 +76,7 @@ def open_hub(model: str, revision: str) -> Iterator[ModelFiles]:
         with Client(replace(load_settings(), indexes=(), find_links=(), trusted_hosts=())) as client:
             yield Hub(client, model, revision, _authorization())
     elif isinstance(cached, str):
-        yield Folder(Path(cached).parent)
+        yield LocalFiles(Path(cached).parent)
     else:
         raise UnavailableError(
             f"`{model}` is neither a folder nor in Hugging Face's cache, and the hub is not asked offline.",

@@ -1,14 +1,17 @@
 """Everything that is read from a model, gathered once."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rocbuild.checkpoint.config import Config, parse_config, sections
-from rocbuild.checkpoint.files import ModelFiles, read_json
+from rocbuild.checkpoint.files import LocalFiles, ModelFiles, read_json
 from rocbuild.checkpoint.safetensors import Headers, read_headers
 from rocbuild.errors import InputError
 
+_HUB_ID = re.compile(r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?:@(\w[\w./-]{0,255}))?", re.ASCII)
 _FLOAT_NAMES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 _SIDE_FILES = (
     "hf_quant_config.json",
@@ -60,6 +63,28 @@ class Checkpoint:
             sizes[tensor.dtype] += tensor.size * number
         floats = (sizes.pop("F16", 0) + sizes.pop("BF16", 0)) // 2 + sizes.pop("F32", 0) // 4
         return sizes.total() + floats * width
+
+
+def read_model(model: str) -> Checkpoint:
+    """A folder, its `config.json`, or a Hugging Face id with an optional `@revision`."""
+    path = Path(model)
+    if model and path.is_dir():
+        names = sorted(file.name for file in path.glob("*") if file.name.lower() == "config.json")
+        return read_checkpoint(LocalFiles(path), *names[-1:])
+    if path.is_file():
+        if path.suffix.lower() != ".json":
+            raise InputError(f"{path} is a file.", fix="Name the model's folder. GGUF files are not read.")
+        return read_checkpoint(LocalFiles(path.parent), path.name)
+    # A mistyped path below a real folder is not sent to the hub.
+    match = None if path.parent.is_dir() else _HUB_ID.fullmatch(model)
+    if match is None:
+        raise InputError(
+            f"There is no folder `{model}`.", fix="Name a folder, or a Hugging Face id: OWNER/NAME."
+        )
+    from rocbuild.checkpoint.hub import open_hub  # slow to import
+
+    with open_hub(match[1], match[2] or "main") as files:
+        return read_checkpoint(files)
 
 
 def read_checkpoint(files: ModelFiles, name: str = "config.json") -> Checkpoint:

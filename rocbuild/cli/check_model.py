@@ -6,9 +6,12 @@ from typing import Annotated
 import typer
 
 from rocbuild.cli import output
-from rocbuild.engines.vllm.check import Answer, Question, check_model
-from rocbuild.engines.vllm.target import GIB
+from rocbuild.engines.adapters import adapter_for
+from rocbuild.engines.model_report import ModelQuery, ModelReport
+from rocbuild.engines.named_engine import named_engine
+from rocbuild.engines.server import arguments_of, variables_of
 from rocbuild.errors import CheckError
+from rocbuild.host.python import probe_python
 
 _VERDICTS = {
     "ok": "the engine's source takes it, and no known fault applies",
@@ -39,49 +42,51 @@ def command(
     as_json: output.JsonFlag = False,
 ) -> int:
     """Say whether a model will run on a card, and if not, which settings work. Reads no weights."""
-    answer = check_model(Question(model, arch, engine, tp, dtype, rocm, vram, tuple(wheel or ()), python))
+    facts = probe_python(python) if python else None
+    query = ModelQuery(model, arch, named_engine(engine, wheel or (), facts), facts, tp, dtype, rocm, vram)
+    report = adapter_for(query.engine.profile).check_model(query)
     if as_json:
-        output.json_object(_fields(answer))
+        output.json_object(_fields(query, report))
     else:
-        _render(answer)
-    return CheckError.exit_code if answer.assessment.verdict == "fail" else 0
+        _render(query, report)
+    return CheckError.exit_code if report.verdict == "fail" else 0
 
 
-def _fields(answer: Answer) -> dict[str, object]:
-    result, target = answer.assessment, answer.assessment.target
+def _fields(query: ModelQuery, report: ModelReport) -> dict[str, object]:
     return {
-        "verdict": result.verdict,
-        "findings": answer.findings,
-        "suggestions": [
-            {"arguments": each.arguments, "verdict": each.outcome.verdict} for each in answer.suggestions
-        ],
-        "engine": target.engine.name,
-        "version": target.engine.version,
-        "arch": target.card.arch,
-        "tp": target.tp,
-        "dtype": result.dtype,
-        "quantization": answer.model.method or None,
-        "kernels": result.kernels,
-        "weight_bytes": result.weight_bytes,
-        "settings": {"arguments": answer.settings.arguments, "env": dict(answer.settings.env)},
+        "verdict": report.verdict,
+        "findings": report.findings,
+        "suggestions": [{"arguments": words, "verdict": each.verdict} for words, each in report.suggestions],
+        "engine": query.engine.profile.name,
+        "version": query.engine.version,
+        "arch": report.arch,
+        "tp": query.tp,
+        "dtype": report.dtype,
+        "quantization": report.model.method or None,
+        "kernels": report.kernels,
+        "weight_bytes": report.weight_bytes,
+        "settings": {"arguments": arguments_of(report.settings), "env": variables_of(report.settings)},
     }
 
 
-def _render(answer: Answer) -> None:
-    model, result, target = answer.model, answer.assessment, answer.assessment.target
-    size = model.weight_bytes(result.dtype)
+def _render(query: ModelQuery, report: ModelReport) -> None:
+    model, engine = report.model, query.engine
+    size = model.weight_bytes(report.dtype)
     about = [
         model.config.model_type,
         model.method or "not quantized",
         model.dtype and f"saved as {model.dtype}",
-        f"{size / GIB:.1f} GB" if size else "",
+        f"{size / (1 << 30):.1f} GB" if size else "",
     ]
     rows = [
         ("Model", ", ".join(filter(None, about))),
-        ("Target", f"{target.engine} on {target.card.arch}, {result.dtype}, --tp {target.tp}"),
-        ("Kernels", ", ".join(result.kernels)),
+        (
+            "Target",
+            f"{engine.profile.name} {engine.version} on {report.arch}, {report.dtype}, --tp {query.tp}",
+        ),
+        ("Kernels", ", ".join(report.kernels)),
     ]
     output.table(row for row in rows if row[1])
     output.line()
-    output.findings(answer.findings)
-    output.line(f"{result.verdict}: {_VERDICTS[result.verdict]}", bold=True)
+    output.findings(report.findings)
+    output.line(f"{report.verdict}: {_VERDICTS[report.verdict]}", bold=True)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from rocbuild.cli import output
 from rocbuild.cli.progress import reporting
+from rocbuild.deploy.access import policy_of
 from rocbuild.deploy.image.assemble import Image, make_image
 from rocbuild.store import Store
 
@@ -59,11 +60,10 @@ def _show(image: Image) -> None:
     output.line("Run with", bold=True)
     if image.file:
         output.line(f"  docker load --input {shlex.quote(str(image.file))}")
-    if image.entrypoint.serves:
-        model = f"{image.entrypoint.model_option} /model".lstrip()
+    if profile := image.entrypoint.server:
+        model = f"{profile.serve.model_option} /model".lstrip()
         output.line(f"  docker run {_CARD} --network host -v MODEL:/model {image.name} {model}")
-        output.line(
-            f"For other machines, or with -p, add -e {image.entrypoint.key_variable} and --host 0.0.0.0."
-        )
+        key = policy_of(profile, {}).variable("API_KEY")
+        output.line(f"For other machines, or with -p, add -e {key} and --host 0.0.0.0.")
     else:
         output.line(f"  docker run {_CARD} -it {image.name}")

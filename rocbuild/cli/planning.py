@@ -13,7 +13,8 @@ def plan_for(request: Request, store: Store, progress: Progress = SILENT) -> Pla
     plan = make_plan(request, store, progress)
     if not request.for_model:
         return plan
-    from rocbuild.engines.vllm.needs import model_needs  # slow to import
+    from rocbuild.engines.adapters import adapter_for  # slow to import
 
     with progress.stage("Following the models through the engine's source"):
-        return plan_again(plan, replace(request, needs=model_needs(request.for_model, plan)), store)
+        needs = adapter_for(plan.profile).model_needs(request.for_model, plan)
+        return plan_again(plan, replace(request, needs=needs), store)

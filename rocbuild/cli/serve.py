@@ -17,10 +17,10 @@ from rocbuild.base.text import redact_variables
 from rocbuild.cli import output
 from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
-from rocbuild.deploy.serve import Launch, Request, holding, prepare
+from rocbuild.deploy.serve import Launch, ServeRequest, holding, prepare
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.emulator.host import journal
-from rocbuild.errors import CheckError, InputError
+from rocbuild.errors import CheckError, InputError, StoppedError
 from rocbuild.store import Store
 
 _COLUMN = 48
@@ -59,13 +59,13 @@ def command(
     if as_json and not dry_run:
         raise InputError("--json needs --dry-run: a running server's output is its own.")
     own = tuple(arguments or ())
-    request = Request(model, python, arch, own, engine, not no_check, dry_run, emulate, open_access)
+    request = ServeRequest(model, python, arch, own, engine, not no_check, dry_run, emulate, open_access)
     # The emulator compiles each new kernel with a toolchain in the cache.
     with Store.default().in_use() if emulate else nullcontext(), holding(request) as held:
         _serve(held, as_json)
 
 
-def _serve(request: Request, as_json: bool) -> None:
+def _serve(request: ServeRequest, as_json: bool) -> None:
     with reporting() as progress:
         launch = prepare(request, progress=progress)
     heartbeat.name("")
@@ -92,6 +92,8 @@ def _emulate(launch: Launch) -> None:
             result = process.run(
                 launch.command, env=env, on_line=lambda line: output.line(line.rstrip(), err=True)
             )
+        except KeyboardInterrupt:  # That is how a server is meant to end, so there is no error to report.
+            sys.exit(StoppedError.exit_code)
         finally:
             ran = journal.read_journal(Path(file.name))
             rows = [(name, str(count)) for name, count in ran.launches.most_common()]

@@ -11,7 +11,6 @@ from rocbuild.base.resources import own_code
 from rocbuild.base.text import redact_variables
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy import site
-from rocbuild.deploy.settings import Setting, value_of
 from rocbuild.deploy.site.rocbuild_guard.policy import (
     OPEN_ACCESS,
     OPTIONS,
@@ -19,6 +18,7 @@ from rocbuild.deploy.site.rocbuild_guard.policy import (
     Policy,
 )
 from rocbuild.deploy.site.rocbuild_guard.spelling import option_of, without_secrets
+from rocbuild.engines.server import Setting, value_of
 from rocbuild.errors import InputError
 
 SITE = Path(site.__file__).parent
@@ -30,9 +30,9 @@ def policy_of(profile: Profile, environ: Mapping[str, str], open_access: bool = 
     return Policy(profile.build.variable_prefix, {**environ, **asked})
 
 
-def check_access(policy: Policy, flags: Mapping[str, str]) -> None:
+def check_access(policy: Policy, given: Mapping[str, str]) -> None:
     """The guard has the last word, but only after the engine's imports, which take a minute."""
-    options = {name: value_of(flags, option_of(name)) for name in OPTIONS}
+    options = {name: value_of(given, option_of(name)) for name in OPTIONS}
     try:
         policy.check({name: value for name, value in options.items() if value is not None})
     except ExposedError as error:

@@ -1,10 +1,12 @@
 """What `--emulate` changes in an install and in a server: the CPU takes the card's place."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
+from rocbuild.base.arch import processors
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.arches import parse_archs, processor
+from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Part, Stack
 from rocbuild.deploy.torch_requirements import Supplies, find_supplies
@@ -34,9 +36,9 @@ def emulated_supplies(
     return replace(supplies, index_has_more=False, emulated=True)
 
 
-def emulated_arch(named: str | None, record: BuildRecord) -> str:
-    built = list(dict.fromkeys(map(processor, record.archs)))
-    archs = [*map(processor, parse_archs([named]))] if named is not None else built
+def emulated_arch(named: str | None, engine_archs: Sequence[str]) -> str:
+    built = processors(engine_archs)
+    archs = built if named is None else processors(parse_archs([named]))
     if len(archs) != 1 or archs[0] not in built:
         raise InputError(f"The engine is for {', '.join(built)}.", fix="Name the one to emulate with --arch.")
     if archs[0] not in ARCHS:

@@ -1,1 +1,1 @@
-"""What Python knows of each family of engines. A profile names its adapter."""
+"""What rocbuild's Python knows of each family of engines, behind the protocol in `adapters.py`."""

@@ -85,6 +85,8 @@ class Signature(Clue):
     """The program that prints the message."""
     confirmed: bool = True
     """False when the message makes this cause likely but does not prove it."""
+    workaround: str = ""
+    """The entry of `models.toml` that `check-model` tries against it."""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -111,6 +113,8 @@ class Case(Model):
     kind: str = ""
     message: str = ""
     fix: str
+    workaround: str = ""
+    """The entry of `models.toml` that `check-model` tries against it."""
 
 
 class Faults(Model):

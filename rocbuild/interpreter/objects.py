@@ -29,7 +29,7 @@ from rocbuild.interpreter.values import (
 
 
 class Plain:
-    """A stand-in whose public attributes the source may read."""
+    """A mock whose public attributes the source may read."""
 
 
 # Only the public attributes of these can be reached, so the source gets no hold on this process.
@@ -57,7 +57,7 @@ class Objects(ABC):
         self.handled: list[Any] = []
         """The exception types that the open `try` statements name."""
         self.inherited: Mapping[str, Callable[..., Any]] = {}
-        """Stand-ins for the methods of bases outside the source, as `Base.method`."""
+        """Mocks of the methods of bases outside the source, as `Base.method`."""
 
     @abstractmethod
     def own(self, scope: Scope, name: str) -> Any: ...
@@ -127,7 +127,9 @@ class Objects(ABC):
                 return self._bound(found, name, receiver)
             if found is not MISSING:
                 return self._default(found)
-        for kind in receiver.kinds if is_instance else ():
+        if not is_instance:
+            return MISSING
+        for kind in receiver.kinds:
             if method := self.inherited.get(f"{kind}.{name}"):
                 return partial(method, receiver)
         return MISSING
@@ -186,9 +188,9 @@ class Objects(ABC):
 
     def make(self, of: Class, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if of.members is not None:
-            values = {"values": [member.attributes["value"] for member in of], "members": list(of)}
+            values = [member.attributes["value"] for member in of]
             wanted = arguments[0].attributes["value"] if isinstance(arguments[0], Instance) else arguments[0]
-            return self.attempt(lambda: values["members"][values["values"].index(wanted)])
+            return self.attempt(lambda: list(of)[values.index(wanted)])
         for kind in of.foreign:
             if replacement := self.inherited.get(f"{kind}.__new__"):
                 return self.attempt(replacement, *arguments, **keywords)
@@ -234,8 +236,10 @@ class Objects(ABC):
             name = base.path if isinstance(base, Unknown) else getattr(base, "__name__", "")
             made.foreign |= base.foreign if isinstance(base, Class) else {name.rpartition(".")[2]}
         decorators = " ".join(map(text_of, node.decorator_list))
-        made.foreign |= {"dataclass"} if re.search(r"dataclass|\bconfig\b", decorators) else set()
-        made.foreign |= {"frozen"} if "frozen=True" in decorators else set()
+        if re.search(r"dataclass|\bconfig\b", decorators):
+            made.foreign.add("dataclass")
+        if "frozen=True" in decorators:
+            made.foreign.add("frozen")
         if made.foreign & {"Enum", "IntEnum", "StrEnum"}:
             made.members = self._members(made, node)
         return made
@@ -259,7 +263,7 @@ class Objects(ABC):
             return kind is object or UNKNOWN
         if isinstance(kind, Class):
             if isinstance(value, Instance) and not value.of and kind.foreign & value.kinds:
-                return UNKNOWN  # a stand-in for some class of that family
+                return UNKNOWN  # a mock of some class of that family
             return isinstance(value, Instance) and value.of is not None and kind in value.of.order
         name = kind.path.rpartition(".")[2] if isinstance(kind, Unknown) else getattr(kind, "__name__", "")
         if isinstance(value, Instance):
@@ -267,7 +271,9 @@ class Objects(ABC):
             return name in value.kinds if name and not is_nameless else UNKNOWN
         if isinstance(kind, type):
             return isinstance(value, Class) if name == "_Type" else isinstance(value, kind)
-        return value is None if kind is None else False if name else UNKNOWN
+        if kind is None:
+            return value is None
+        return False if name else UNKNOWN
 
     def is_subclass(self, value: Any, kind: Any) -> Any:
         return self.is_instance(self.blank(value) if isinstance(value, Class) else UNKNOWN, kind)

@@ -83,8 +83,11 @@ class Statements(Expressions):
                 operands = self.value(node.target, scope), self.value(node.value, scope)
                 self.assign(node.target, self.operate(node.op, *operands), scope)
             case ast.Assert() if self.heed_asserts and truth(self.value(node.test, scope)) is False:
-                message = self.value(node.msg, scope) or f"`{ast.unparse(node.test)}` does not hold"
-                raise RaisedError(AssertionError(message), scope.file, node.lineno)
+                message = self.value(node.msg, scope)
+                test = "" if message else text_of(node.test)
+                raise RaisedError(
+                    AssertionError(message or f"`{test}` does not hold"), scope.file, node.lineno, test
+                )
             case ast.Raise(exc=None) if self._caught:
                 raise self._caught[-1]
             case ast.Raise():
@@ -156,7 +159,9 @@ class Statements(Expressions):
         going = [names for jump, names in ends if jump is not ast.Return] or [before]
         every = {name for names in going for name in names}
         scope.names = {name: merged([names[name] for names in going if name in names]) for name in every}
-        return jumps.pop() if len(jumps) == 1 else None if None in jumps else ast.Continue
+        if len(jumps) == 1:
+            return jumps.pop()
+        return None if None in jumps else ast.Continue
 
     def _loop(self, node: ast.For | ast.While, scope: Scope) -> Jump:
         def once(item: Any) -> Jump:
@@ -228,9 +233,13 @@ class Statements(Expressions):
         if not cases:
             return None
         fits = self._fits(subject, cases[0].pattern, scope)
-        ways = partial(self.run, cases[0].body, scope), partial(self._match, subject, cases[1:], scope)
-        undecided = truth(fits) is None or (fits and cases[0].guard)
-        return self.fork(scope, *ways) if undecided else ways[not fits]()
+        taken, passed = (
+            partial(self.run, cases[0].body, scope),
+            partial(self._match, subject, cases[1:], scope),
+        )
+        if truth(fits) is None or (fits and cases[0].guard):
+            return self.fork(scope, taken, passed)
+        return taken() if fits else passed()
 
     def _fits(self, subject: Any, pattern: ast.pattern, scope: Scope) -> Any:
         match pattern:

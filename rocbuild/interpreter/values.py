@@ -43,8 +43,10 @@ NOT_NONE: Any = Unknown()
 class RaisedError(Exception):
     """The source raises `value`."""
 
-    def __init__(self, value: Any, file: str = "", line: int = 0) -> None:
+    def __init__(self, value: Any, file: str = "", line: int = 0, assertion: str = "") -> None:
         self.value, self.file, self.line = value, file, line
+        self.assertion = assertion
+        """The condition, if it comes from an `assert` without a message."""
         self.layer = ""
         """The layer that was being made or run."""
 
@@ -126,7 +128,7 @@ class Class:
 
 
 class Instance:
-    """An object of a class in the source or, without a class, a stand-in. What it lacks is unknown."""
+    """An object of a class in the source or, without a class, a mock. What it lacks is unknown."""
 
     def __init__(self, of: Class | None = None, /, **attributes: Any) -> None:
         self.of = of

@@ -11,7 +11,7 @@ from rocbuild.interpreter.statements import Statements
 from rocbuild.interpreter.values import MISSING, UNKNOWN, Lazy, RaisedError, Scope, Unknown
 
 
-class Package:
+class SourcePackage:
     """A package's files, parsed when first read."""
 
     def __init__(self, name: str, read: Callable[[str], bytes | None]) -> None:
@@ -36,10 +36,10 @@ class Package:
 
 
 class Walker(Statements):
-    def __init__(self, package: Package) -> None:
+    def __init__(self, package: SourcePackage) -> None:
         super().__init__()
         self.package = package
-        self.stand_ins: dict[str, Any] = library(self)
+        self.mocks: dict[str, Any] = library(self)
         """What lies outside the source, by its dotted path."""
         self.replaced: Mapping[str, Any] = {}
         """What takes the place of the source's own, by its name in any module."""
@@ -67,7 +67,7 @@ class Walker(Statements):
     def outside(self, path: str) -> Any:
         if path.startswith(f"{self.package.name}.") and self.package.parsed(path):
             return self.module(path)
-        return self.stand_ins.setdefault(path, Unknown(path))
+        return self.mocks.setdefault(path, Unknown(path))
 
     def called_outside(self, path: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         return UNKNOWN
@@ -110,7 +110,7 @@ class Walker(Statements):
         while (value := self.own(scope, name)) is MISSING and scope.parent:
             scope = scope.parent
         if value is MISSING:
-            value = self.stand_ins.get(name, MISSING)
+            value = self.mocks.get(name, MISSING)
         if value is MISSING:
             value = self._starred(scope, name)
         return UNKNOWN if value is MISSING else value

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rocbuild.deploy.access import GUARD
-from rocbuild.deploy.serve import Request, prepare
+from rocbuild.deploy.serve import ServeRequest, prepare
 from tests.deploy.test_serve import MI50, vllm_in
 from tests.networks import ADDRESS, INTERFACE, own_network
 from tests.servers import ROCBUILD
@@ -55,7 +55,9 @@ def serving(vllm, network, log):
 
     @contextmanager
     def start(*arguments, open_access=False, **environ):
-        request = Request("model", vllm.python, arguments=arguments, check=False, open_access=open_access)
+        request = ServeRequest(
+            "model", vllm.python, arguments=arguments, check=False, open_access=open_access
+        )
         launch = prepare(request, environ, [MI50])
         with network.serving(launch.command, PORT, log, {"PATH": os.defpath, **environ, **launch.env}):
             yield lambda route, headers=None, at=HERE: network.ask(at, PORT, route, headers).status
@@ -218,7 +220,7 @@ def test_a_damaged_file_is_refused_without_quoting_its_key(dry_run, tmp_path):
 
 def test_the_users_own_sitecustomize_still_runs(vllm, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
-    launch = prepare(Request("model", vllm.python, check=False), {"PYTHONPATH": str(tmp_path)}, [MI50])
+    launch = prepare(ServeRequest("model", vllm.python, check=False), {"PYTHONPATH": str(tmp_path)}, [MI50])
     script = f"import sys; print({GUARD.name!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], env=launch.env).split() == [
         b"mine",

@@ -1,19 +1,20 @@
 """`serve --emulate`, short of a server: tests/selftest/test_real_engines.py starts one."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.emulated import emulated_arch
-from rocbuild.deploy.settings import choose
+from rocbuild.deploy.settings import card_settings
 from rocbuild.emulator.host.journal import read_journal
 from rocbuild.errors import InputError, UnavailableError
+from rocbuild.wheels.engine import InstalledEngine
 
 
 def test_the_emulator_adds_settings_and_keeps_the_cards_own():
-    on_card, emulated = (choose(load_profile("vllm"), "gfx906", (), each) for each in (False, True))
+    engine = InstalledEngine((), load_profile("vllm"), "0.16.0", ())
+    on_card, emulated = (card_settings(engine, "gfx906", {}, each) for each in (False, True))
     assert [setting for setting in emulated if setting in on_card] == on_card
     assert [any("--enforce-eager" in s.arguments for s in each) for each in (on_card, emulated)] == [
         False,
@@ -22,11 +23,11 @@ def test_the_emulator_adds_settings_and_keeps_the_cards_own():
 
 
 def test_the_arch_is_one_that_was_built_and_is_emulated():
-    record = SimpleNamespace(archs=("gfx906:xnack-", "gfx1010"))
-    assert emulated_arch("MI50", record) == "gfx906"
+    built = ("gfx906:xnack-", "gfx1010")
+    assert emulated_arch("MI50", built) == "gfx906"
     for named, error in ((None, InputError), ("gfx908", InputError), ("gfx1010", UnavailableError)):
         with pytest.raises(error, match="gfx1010"):
-            emulated_arch(named, record)
+            emulated_arch(named, built)
 
 
 def test_the_journal_adds_up_a_kernels_instances_and_survives_a_kill(tmp_path):

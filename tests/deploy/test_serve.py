@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,15 +14,19 @@ from unittest.mock import ANY
 import platformdirs
 import pytest
 
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import serve as serve_command
-from rocbuild.deploy import serve
 from rocbuild.deploy.access import SITE, guard_variables
 from rocbuild.deploy.folder import Folder
-from rocbuild.deploy.serve import Launch, Request, prepare
+from rocbuild.deploy.serve import Launch, ServeRequest, prepare
 from rocbuild.deploy.site.rocbuild_guard.policy import Policy
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
-from rocbuild.engines.vllm.check import Settings
+from rocbuild.engines import llama_cpp
+from rocbuild.engines import vllm as vllm_adapter
+from rocbuild.engines.adapters import adapter_for
+from rocbuild.engines.server import Setting
+from rocbuild.engines.vllm import server
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding
 from rocbuild.host.cards import Card
@@ -75,7 +80,7 @@ def vllm(tmp_path_factory):
 def launch(vllm):
     def run(cards, *arguments, environ=None, **options):
         numbered = [replace(card, index=index) for index, card in enumerate(cards)]
-        request = Request("org/model", vllm.python, arguments=arguments, **{"check": False, **options})
+        request = ServeRequest("org/model", vllm.python, arguments=arguments, **{"check": False, **options})
         found = prepare(request, environ or {}, numbered)
         return SimpleNamespace(words=" ".join(found.command[4:]), env=found.env, findings=found.findings)
 
@@ -85,14 +90,14 @@ def launch(vllm):
 @pytest.fixture
 def checker(monkeypatch):
     """check-model has its own tests. This one gives the verdicts that a test sets, by dtype."""
-    told = SimpleNamespace(questions=[], verdicts={}, findings=(), settings=Settings((), {}))
+    told = SimpleNamespace(questions=[], verdicts={}, findings=(), settings=())
 
     def check_model(question):
         told.questions.append(question)
-        verdict = SimpleNamespace(verdict=told.verdicts.get(question.dtype, "ok"))
-        return SimpleNamespace(assessment=verdict, findings=told.findings, settings=told.settings)
+        verdict = told.verdicts.get(question.dtype, "ok")
+        return SimpleNamespace(verdict=verdict, findings=told.findings, settings=told.settings)
 
-    monkeypatch.setattr(serve, "check_model", check_model)
+    monkeypatch.setattr(server, "check_model", check_model)
     return told
 
 
@@ -204,13 +209,20 @@ def test_the_cards_dtype_gives_way_to_a_model_that_fails_in_it(launch, checker):
 
 
 def test_what_the_model_needs_is_set_and_no_longer_asked_for(launch, checker):
-    checker.settings = Settings(
-        ("--dtype", "float16", "--quantization", "gptq"), {"VLLM_ROCM_USE_AITER": "1"}
+    needed, other = (Finding("setting-needed", "warning", text) for text in ("Only float16.", "Copy a file."))
+    checker.settings = (
+        Setting("Only float16.", ("--dtype", "float16"), resolves=needed),
+        Setting("Only float16.", ("--quantization", "gptq"), {"VLLM_ROCM_USE_AITER": "1"}, resolves=needed),
     )
-    checker.findings = (Finding("setting-needed", "warning", "Only float16.", "Pass --dtype float16."),)
+    checker.findings = (needed, other)
     found = launch([MI50], check=True)
     assert found.words == "--dtype float16 --quantization gptq --host 127.0.0.1"
-    assert (found.env["VLLM_ROCM_USE_AITER"], found.findings) == ("1", ())
+    assert (found.env["VLLM_ROCM_USE_AITER"], found.findings) == ("1", (other,))
+
+
+def test_a_card_that_the_build_lacks_gets_no_command(launch):
+    with pytest.raises(CheckError, match="and not for gfx908"):
+        launch([], arch="MI100", dry_run=True)
 
 
 def test_the_real_check_refuses_an_install_that_cannot_run(cli, vllm, tmp_path):
@@ -275,6 +287,34 @@ def test_the_cache_is_not_pruned_under_an_emulated_server(cli, vllm, tmp_path, m
     assert not entry.exists()
 
 
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_an_emulated_server_is_no_error(vllm, stop):
+    script = """
+import sys
+from rocbuild.cli import main, serve
+server = (sys.executable, "-c", "import time; print('ready'); time.sleep(60)")
+serve.prepare = lambda *_, **__: serve.Launch("", server, (), (), ())
+main()
+"""
+    # A shell's background job inherits SIGINT ignored.
+    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler){script}"
+    command = [sys.executable, "-c", script, "serve", "org/model", "--python", vllm.python, "--emulate"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
+        assert "ready\n" in iter(child.stdout.readline, "")
+        child.send_signal(stop)
+        said = child.stdout.read()
+    assert (child.returncode, "error" in said.lower()) == (130, False), said
+
+
+@pytest.mark.parametrize(
+    ("table", "adapter"),
+    [('command = "mine serve"', vllm_adapter), ('command = "mine"\nmodel_file = ".gguf"', llama_cpp)],
+)
+def test_a_profile_that_names_no_adapter_gets_the_one_for_its_models(tmp_path, table, adapter):
+    (tmp_path / "mine.toml").write_text(f"format = 1\n[serve]\n{table}\n")
+    assert adapter_for(load_profile(tmp_path / "mine.toml")) is adapter
+
+
 def test_a_python_without_an_engine_is_refused(cli):
     outcome = cli("serve", "org/model", "--python", sys.executable)
     assert (outcome.code, "has no engine installed" in outcome.err) == (2, True)
@@ -286,13 +326,13 @@ def test_an_install_for_a_card_is_not_emulated(launch):
 
 
 def test_a_gguf_file_is_refused_by_a_build_without_its_ops(vllm, tmp_path):
-    assert [each.kind for each in prepare(Request("a.gguf", vllm.python), {}, [MI50]).findings] == [
+    assert [each.kind for each in prepare(ServeRequest("a.gguf", vllm.python), {}, [MI50]).findings] == [
         "unchecked"
     ]
     partial = vllm_in(tmp_path, partial=True, absent_ops=("_C::ggml_dequantize",))
     with pytest.raises(CheckError, match="lacks the ops for GGUF"):
-        prepare(Request("a.gguf", partial.python), {}, [MI50])
-    assert "a.gguf" in prepare(Request("a.gguf", partial.python, check=False), {}, [MI50]).command
+        prepare(ServeRequest("a.gguf", partial.python), {}, [MI50])
+    assert "a.gguf" in prepare(ServeRequest("a.gguf", partial.python, check=False), {}, [MI50]).command
 
 
 @pytest.fixture
@@ -301,7 +341,7 @@ def llama(tmp_path):
     installed.add("llama_cpp_python", "0.3.38+rocm72")
     (tmp_path / "model.gguf").write_bytes(b"GGUF" + bytes(2000))
     return lambda model, *arguments, cards=(MI50,), **environ: prepare(
-        Request(str(tmp_path / model), installed.python, arguments=arguments), environ, cards
+        ServeRequest(str(tmp_path / model), installed.python, arguments=arguments), environ, cards
     )
 
 
@@ -332,7 +372,9 @@ def test_other_known_packages_beside_an_engine_do_not_make_it_ambiguous(tmp_path
     for name in ("vllm", "llama_cpp_python", "flash_attn"):
         installed.add(name, "0.16.0")
     (installed.python.parent / "vllm").touch()
-    assert prepare(Request("org/model", installed.python, check=False), {}, [MI50]).title.startswith("vllm")
+    assert prepare(ServeRequest("org/model", installed.python, check=False), {}, [MI50]).title.startswith(
+        "vllm"
+    )
     assert [*find_engine(probe_python(installed.python), None).versions] == ["vllm"]
 
 

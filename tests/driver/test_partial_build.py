@@ -15,7 +15,7 @@ from rocbuild.binary import read_library
 from rocbuild.catalog.record import ModelNeeds
 from rocbuild.compiler import codegen_units
 from rocbuild.driver.stubs import Stubs, can_guard
-from rocbuild.engines.vllm import needs
+from rocbuild.engines import vllm
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Request
 from rocbuild.verify import verify
@@ -32,7 +32,7 @@ SOFT_CAP_SYMBOL = "_Z8soft_capRN2at6TensorEd"
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(needs, "model_needs", lambda *_: NEEDS)
+    monkeypatch.setattr(vllm, "model_needs", lambda *_: NEEDS)
     return Site.create(tmp_path)
 
 

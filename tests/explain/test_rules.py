@@ -10,10 +10,13 @@ import rocbuild
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import read_toml, validate
 from rocbuild.cli.application import COMMANDS, load_command
-from rocbuild.engines.vllm.checks import UNCHECKED, UNKNOWN
+from rocbuild.engines.model_report import UNCHECKED, UNKNOWN
+from rocbuild.engines.vllm import model_rules
 from rocbuild.errors import InputError, RocbuildError
+from rocbuild.explain import explain_text
 from rocbuild.explain.grammar import grammar
 from rocbuild.explain.kinds import kinds
+from rocbuild.explain.refusals import match_refusal
 from rocbuild.explain.signatures import Faults, faults
 from rocbuild.explain.vocabulary import Needs, Vocabulary, needs_of
 
@@ -80,6 +83,26 @@ def test_every_component_and_clue_that_a_rule_names_exists():
     named = {key for rule in (*faults().signatures, *cases) for key in rule.component}
     assert named | {case.raiser for case in cases if case.raiser} <= grammar().components.keys()
     assert {feature.clue for feature in grammar().features if feature.clue} <= faults().clues.keys()
+
+
+def test_every_workaround_is_called_for_by_a_rule_or_a_hazard():
+    named = {rule.workaround for rule in (*faults().signatures, *faults().cases)} - {""}
+    assert named == {name for name, each in model_rules.rules().workarounds.items() if not each.avoids}
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "workarounds"),
+    [
+        ("gptq_marlin quantization is currently not supported in rocm.", "quant-unsupported", {"own-method"}),
+        ("No FP8 MoE backend supports the deployment configuration.", "fp8-unsupported", {"aiter"}),
+        ("12 heads must be divisible by tensor parallel size (8).", "tp-indivisible", set()),
+        ("Failed to find a kernel that can implement the WNA16 linear layer.", "wna16-no-kernel", set()),
+    ],
+)
+def test_check_model_and_explain_give_a_refusal_one_kind(error, kind, workarounds):
+    assert match_refusal(f"ValueError: {error}") == (kind, workarounds)
+    log = f'Traceback (most recent call last):\n  File "vllm/a.py", line 1, in f\nValueError: {error}\n'
+    assert explain_text(log)[0].kind == kind
 
 
 def test_every_pattern_can_be_skipped_by_its_words():

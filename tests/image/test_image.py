@@ -51,7 +51,7 @@ SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 def built(tmp_path_factory):
     site = Site.create(tmp_path_factory.mktemp("engine"), torch_headers=False)
     site.profile.write_text(site.profile.read_text() + SERVER)
-    succeeded(site.build())
+    succeeded(site.build("--arch", "gfx906,gfx1100"))
     return site
 
 

@@ -9,9 +9,8 @@ import pytest
 from packaging.version import Version
 
 from rocbuild.catalog.profiles import load_profile
-from rocbuild.engines.vllm import check as checking
-from rocbuild.engines.vllm import registry, suggest
-from rocbuild.engines.vllm.release import published
+from rocbuild.engines.vllm import model_check, model_registry, suggestions
+from rocbuild.engines.vllm.source import published
 from rocbuild.errors import UnavailableError
 from tests.downloads import STORE
 from tests.models import checkpoints
@@ -46,11 +45,11 @@ def pinned_releases(monkeypatch):
         wheel.writestr(name, release.read(name))
         return wheel
 
-    monkeypatch.setattr(registry, "later_releases", later)
-    monkeypatch.setattr(registry, "Index", lambda _store: SimpleNamespace(open_wheel=open_wheel))
-    monkeypatch.setattr(checking, "published", pinned)
-    monkeypatch.setattr(suggest, "published", pinned)
-    monkeypatch.setattr(suggest, "later_releases", lambda *_: [])
+    monkeypatch.setattr(model_registry, "later_releases", later)
+    monkeypatch.setattr(model_registry, "Index", lambda _store: SimpleNamespace(open_wheel=open_wheel))
+    monkeypatch.setattr(model_check, "published", pinned)
+    monkeypatch.setattr(suggestions, "published", pinned)
+    monkeypatch.setattr(suggestions, "later_releases", lambda *_: [])
 
 
 @pytest.fixture(autouse=True)

@@ -148,7 +148,7 @@ def test_an_installs_own_python_decides(model, cli, check, wheel, tmp_path):
     environment, folder = tmp_path / "venv", model(HALF)
     venv.create(environment, symlinks=True)
     empty = cli("check-model", folder, "--arch", "gfx908", "--python", environment)
-    assert (empty.code, "or vllm installed" in empty.err) == (2, True)
+    assert (empty.code, "has no engine installed" in empty.err) == (2, True)
 
     site = next(environment.glob("lib/*/site-packages"))
     with zipfile.ZipFile(wheel()) as archive:

@@ -6,7 +6,7 @@ import pytest
 
 from rocbuild.interpreter import statements
 from rocbuild.interpreter.values import UNKNOWN, RaisedError
-from rocbuild.interpreter.walker import Package, Walker
+from rocbuild.interpreter.walker import SourcePackage, Walker
 
 PRELUDE = """
 import enum, os, subprocess, elsewhere
@@ -60,7 +60,7 @@ def walk(body, **others):
     files = {
         f"engine/{name}.py": text.encode() for name, text in {"__init__": program(body), **others}.items()
     }
-    walker = Walker(Package("engine", files.get))
+    walker = Walker(SourcePackage("engine", files.get))
     return walker.call(walker.get(walker.module("engine"), "main"))
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rocbuild.checkpoint.files import Folder
+from rocbuild.checkpoint.files import LocalFiles
 from rocbuild.checkpoint.model import read_checkpoint
 from rocbuild.interpreter import library
 from tests.models import checkpoints
@@ -71,7 +71,7 @@ def test_a_quantization_config_beside_the_config(model, check, name, content, qu
 )
 def test_the_saved_dtype(model, config, dtype):
     folder = model({"model_type": "llama"} | config, found=checkpoints.tensors(SMALL))
-    assert read_checkpoint(Folder(folder)).dtype == dtype
+    assert read_checkpoint(LocalFiles(folder)).dtype == dtype
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rocbuild.engines.vllm import check as checking
-from rocbuild.engines.vllm.release import published
+from rocbuild.engines.vllm import model_check
+from rocbuild.engines.vllm.source import published
 from tests.models.checkpoints import AUTO_ROUND, AWQ, FP8, GPTQ, NEMO, QWEN_32B, QWEN_NEXT, compressed
 from tests.models.setups import MODELS, QUANTS
 
@@ -153,7 +153,7 @@ def test_a_model_that_no_release_has(model, check):
 
 
 def test_without_the_release_the_answer_is_unknown(model, check, monkeypatch, tmp_path):
-    monkeypatch.setattr(checking, "published", published)
+    monkeypatch.setattr(model_check, "published", published)
     monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("ROCBUILD_OFFLINE", "1")
     folder = model(BRAIN)

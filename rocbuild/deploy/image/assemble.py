@@ -19,16 +19,18 @@ from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.image.base import Base, read_base
 from rocbuild.deploy.image.contents import environment_layers, guard_files
 from rocbuild.deploy.image.crane import Additions, Crane
-from rocbuild.deploy.image.launch import Entrypoint, choose_entrypoint
+from rocbuild.deploy.image.entrypoint import Entrypoint, choose_entrypoint
 from rocbuild.deploy.image.layers import ROOT, Tree, read_tree, write_layer
 from rocbuild.deploy.inventory import Inventory, audit
 from rocbuild.deploy.lock import read_lock
 from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import Finding
+from rocbuild.host.python import probe_python
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.engine import InstalledEngine, find_engine
 from rocbuild.wheels.manifest import Manifest
 
 _MANAGED_GLIBC = Version("2.28")
@@ -59,7 +61,10 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
         manifest, inventory = _manifest(folder), Inventory(folder.venv)
         with progress.stage("Checking the environment against its lock"):
             locked, files = _audited(folder)
-        entrypoint = choose_entrypoint(folder, manifest, arch, locked)
+        interpreter = probe_python(folder.python, {})
+        engine = find_engine(interpreter)
+        versions = {name: version for name, version in interpreter.distributions.items() if name in locked}
+        entrypoint = choose_entrypoint(engine, arch, versions)
         series = inventory.site.parent.name.removeprefix("python")
         installed = [inventory.packages[name] for name in locked]
         findings = (*entrypoint.findings, *_unlocked(inventory, locked))
@@ -67,12 +72,12 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
         with progress.stage(f"Reading {base}"):
             found = read_base(base, glibc, crane, scratch)
         with progress.stage("Packing the environment"):
-            guard = guard_files(series, entrypoint.prefix) if entrypoint.serves else {}
+            guard = guard_files(series, entrypoint.server.build.variable_prefix) if entrypoint.server else {}
             trees = environment_layers(folder.venv, files, series, guard)
             python = ensure_managed_python(series, f"=={series}.*", store, progress)
             lent = {LENT_PYTHON: python.parents[1]}
             if not found.compiler:
-                lent[LENT_COMPILER] = (ensure_rocm(_rocm(installed), store, progress) / "llvm").resolve()
+                lent[LENT_COMPILER] = (ensure_rocm(_rocm(engine), store, progress) / "llvm").resolve()
             layers = [_lent_layer(tree, place, python, store, progress) for place, tree in lent.items()]
             layers += _write_layers(trees, python, scratch)
         env = _variables(found) | entrypoint.env
@@ -141,11 +146,10 @@ def _glibc_needed(package: Distribution) -> Version:
     return max(_MANAGED_GLIBC, Version(f"2.{0 if older_tag else min(map(int, minors), default=0)}"))
 
 
-def _rocm(installed: list[Distribution]) -> str:
-    records = [package.record for package in installed if package.record]
-    if not records:
+def _rocm(engine: InstalledEngine) -> str:
+    if engine.record is None:
         raise InputError("The environment no longer holds the engine.", fix="Run rocbuild install again.")
-    return records[0].toolchain.rocm
+    return engine.record.toolchain.rocm
 
 
 def _write_layers(trees: Sequence[Tree], python: Path, scratch: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import resolve_name
 
-from rocbuild.engines.vllm.release import Release
+from rocbuild.engines.vllm.source import EngineSource
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _OPS = "torch.ops."
@@ -26,7 +26,7 @@ class _Module:
 
 
 class Reach:
-    def __init__(self, release: Release) -> None:
+    def __init__(self, release: EngineSource) -> None:
         self._release = release
         self._module = cache(self._read)
         self._seen: set[str] = set()

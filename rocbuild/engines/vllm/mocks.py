@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from rocbuild.base.arch import Arch
 from rocbuild.checkpoint.config import DTYPES, TEXT_SECTIONS
-from rocbuild.engines.vllm.rules import rules
-from rocbuild.engines.vllm.target import Deployment
+from rocbuild.engines.vllm.deployment import Deployment
+from rocbuild.engines.vllm.model_rules import rules
 from rocbuild.interpreter.objects import Plain
 from rocbuild.interpreter.values import NOT_NONE, UNKNOWN, Instance, Unknown
 from rocbuild.interpreter.walker import Walker
@@ -88,10 +88,10 @@ def size_of(value: Any) -> int:
 
 
 def install_mocks(walker: Walker, target: Deployment, env: dict[str, str]) -> None:
-    walker.stand_ins |= _torch(walker, target) | _compressed_tensors()
-    walker.stand_ins |= {"os.environ": env, "os.getenv": lambda key, default=None: env.get(key, default)}
-    walker.stand_ins |= {"platform.machine": lambda: "x86_64", "sys.platform": "linux"}
-    walker.stand_ins["transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"] = {}
+    walker.mocks |= _torch(walker, target) | _compressed_tensors()
+    walker.mocks |= {"os.environ": env, "os.getenv": lambda key, default=None: env.get(key, default)}
+    walker.mocks |= {"platform.machine": lambda: "x86_64", "sys.platform": "linux"}
+    walker.mocks["transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES"] = {}
     walker.inherited = {
         **walker.inherited,
         **{f"Module.{name}": walker.put for name in ("register_parameter", "add_module")},
@@ -127,7 +127,7 @@ def _parameter(data: Any = UNKNOWN, *_: Any, **attributes: Any) -> Any:
 
 def _torch(walker: Walker, target: Deployment) -> dict[str, Any]:
     def new(*shape: Any, size: Any = None, dtype: Any = None, **_: Any) -> Instance:
-        return tensor(*(shape or [size]), dtype=dtype or walker.stand_ins["torch.get_default_dtype"]())
+        return tensor(*(shape or [size]), dtype=dtype or walker.mocks["torch.get_default_dtype"]())
 
     card, amd = target.card, target.card.vendor == "amd"
     major, minor = Arch(card.arch).version[:2] if amd else map(int, card.capability.split("."))
@@ -157,10 +157,10 @@ def _torch(walker: Walker, target: Deployment) -> dict[str, Any]:
 
 
 def _named(name: str, function: Any) -> Any:
-    """A function that stands in for a class, and so is a base and a type by that name."""
-    stand_in: Any = partial(function)
-    stand_in.__name__ = name
-    return stand_in
+    """A function that mocks a class, and so is a base and a type by that name."""
+    mock: Any = partial(function)
+    mock.__name__ = name
+    return mock
 
 
 def _compressed_tensors() -> dict[str, Any]:

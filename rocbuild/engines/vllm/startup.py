@@ -4,51 +4,43 @@ import ast
 import copy
 import re
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from rocbuild.checkpoint.config import Config
 from rocbuild.checkpoint.model import Checkpoint
+from rocbuild.engines.vllm.deployment import Deployment
 from rocbuild.engines.vllm.mocks import DType, hf_config, install_mocks, tensor
-from rocbuild.engines.vllm.registry import Registry
-from rocbuild.engines.vllm.rules import rules
-from rocbuild.engines.vllm.target import Deployment
+from rocbuild.engines.vllm.model_registry import read_registry
+from rocbuild.engines.vllm.model_rules import rules
 from rocbuild.engines.vllm.tracer import Trace, Tracer, describe
 from rocbuild.errors import InputError
 from rocbuild.interpreter.statements import MAX_DEPTH
 from rocbuild.interpreter.values import MISSING, UNKNOWN, Class, Instance, RaisedError, Unknown
 
-# A model's own check of a key that transformers may have supplied.
-_LACKS_A_KEY = re.compile(r"AssertionError: `(?!.*tp_).*` does not hold")
-# A value that a part of the start-up which is not followed may have set.
-_LACKS_A_VALUE = re.compile(
-    r"AssertionError: `(?!.*(quant|scheme|kernel|experts))[\w.]+ is not None` does not hold"
-)
+# The assertion of a value that a part of the start-up which is not followed may have set.
+_LACKS_A_VALUE = re.compile(r"(?!.*(quant|scheme|kernel|experts))[\w.]+ is not None")
 _KERNEL = re.compile(
     r"(?!Unquantized|\w*Routed|Shared)(\w+?)(LinearKernel|LinearMethod|(?<=MoE)Method|(?<=WNA16)Method|(?<=Experts))"
 )
 
 
 @dataclass(frozen=True)
-class Launch:
+class Overrides:
     """How the engine is started, beyond what the user chose."""
 
-    options: Mapping[str, str] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
     """The optional packages that are installed for it."""
 
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        return tuple(word for name, value in self.options.items() for word in (f"--{name}", value))
-
 
 class Startup:
-    def __init__(self, model: Checkpoint, registry: Registry, target: Deployment, launch: Launch) -> None:
-        assert target.release
-        self.model, self.registry, self.target, self.launch = model, registry, target, launch
-        self.release, self.walk = target.release, Tracer(model, target, launch.modules)
+    def __init__(self, model: Checkpoint, target: Deployment, overrides: Overrides) -> None:
+        assert target.source
+        self.model, self.target, self.overrides = model, target, overrides
+        self.source, self.registry = target.source, read_registry(target.source)
+        self.walk = Tracer(model, target, overrides.modules)
         self.trace = self.walk.trace
         self.replaced: dict[str, Any] = dict.fromkeys(rules().passed_over, _returning(None))
         self.replaced |= {name: _returning(value) for name, value in rules().returns.items()}
@@ -60,9 +52,10 @@ class Startup:
         except RaisedError as error:
             self.trace.sure &= self.walk.passed_by is None
             error = self.walk.passed_by or error
-            said = describe(error)
-            if ("/models/" in error.file and _LACKS_A_KEY.fullmatch(said)) or _LACKS_A_VALUE.fullmatch(said):
-                self.trace.gaps = {f"whether the config is whole ({said})": None}
+            # A model's own assertion may be of a key that transformers would have supplied.
+            lacks_a_key = "/models/" in error.file and error.assertion and "tp_" not in error.assertion
+            if lacks_a_key or _LACKS_A_VALUE.fullmatch(error.assertion):
+                self.trace.gaps = {f"whether the config is whole ({describe(error)})": None}
             else:
                 self.trace.refusal = error
         except InputError:
@@ -81,23 +74,23 @@ class Startup:
         return 0 if self.trace.gaps else self.trace.weight_bytes
 
     def _find(self, name: str, *modules: str) -> Any:
-        for module in filter(None, map(self.release.module_named, modules)):
+        for module in filter(None, map(self.source.module_named, modules)):
             if (found := self.walk.find(self.walk.module(module), name)) is not MISSING:
                 return found
         return UNKNOWN
 
     def _build(self) -> None:
-        walk, name = self.walk, self.release.name
+        walk, name = self.walk, self.source.name
         sys.setrecursionlimit(max(sys.getrecursionlimit(), MAX_DEPTH * 100))
         self.replaced["get_safetensors_params_metadata"] = _returning(self._tensors())
         self.replaced["get_model_architecture"] = self._inner_model
-        self.replaced["replace"] = walk.stand_ins["dataclasses.replace"]
+        self.replaced["replace"] = walk.mocks["dataclasses.replace"]
         for end in ("", "_with_overrides"):
             self.replaced[f"subclass_attention_backend{end}"] = lambda attention_backend_cls, **_: (
                 attention_backend_cls
             )
         walk.replaced = self.replaced
-        install_mocks(walk, self.target, dict(self.launch.env))
+        install_mocks(walk, self.target, dict(self.overrides.env))
         platform = self._platform()
         model_class = self._model_class(self.model.config)
         whole = self._blank(f"{name.title()}Config")
@@ -174,7 +167,7 @@ class Startup:
         parts |= dict.fromkeys(("lora_config", "speculative_config", "quant_config", "kv_transfer_config"))
         parts["parallel_config"].attributes |= {"tensor_parallel_size": tp, "world_size": tp}
         walk.put(walk.find(parts["parallel_config"], "eplb_config"), "num_redundant_experts", 0)
-        if kv_dtype := self.launch.options.get("kv-cache-dtype"):
+        if kv_dtype := self.overrides.options.get("kv-cache-dtype"):
             parts["cache_config"].attributes["cache_dtype"] = kv_dtype
         pooling = walk.find(model_class, "is_pooling_model") is True
         config, hf = parts["model_config"], self._hf_config()
@@ -193,7 +186,7 @@ class Startup:
         config.attributes |= {
             "hf_config": hf,
             "hf_text_config": walk.method(hf, "get_text_config"),
-            "quantization": self.launch.options.get("quantization"),
+            "quantization": self.overrides.options.get("quantization"),
             "multimodal_config": self._blank("MultiModalConfig") if flags["supports_multimodal"] else None,
             "_model_info": Instance(**flags),
             "_architecture": hf.attributes["architectures"][0],
@@ -204,7 +197,7 @@ class Startup:
         config.attributes["model_arch_config"] = walk.method(config, "get_model_arch_config")
         walk.method(platform, "verify_model_arch", config.attributes["_architecture"])
         config.attributes["dtype"] = dtype = self._dtype(hf, pooling)
-        walk.stand_ins["torch.get_default_dtype"] = _returning(dtype)
+        walk.mocks["torch.get_default_dtype"] = _returning(dtype)
         walk.method(platform, "check_if_supports_dtype", dtype)
         walk.method(config, "_try_verify_and_update_model_config")
         walk.method(config, "_verify_quantization")
@@ -227,7 +220,7 @@ class Startup:
             )
 
     def _dtype(self, hf: Instance, pooling: bool) -> Any:
-        asked = self.launch.options.get("dtype") or self.target.dtype or "auto"
+        asked = self.overrides.options.get("dtype") or self.target.dtype or "auto"
         check = self._find("_get_and_verify_dtype", "config.model", "config", "common.config")
         dtype = self.walk.call(check, config=hf, dtype=asked, is_pooling_model=pooling)
         if isinstance(dtype, Unknown):

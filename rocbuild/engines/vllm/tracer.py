@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rocbuild.checkpoint.model import Checkpoint
+from rocbuild.engines.vllm.deployment import Deployment
 from rocbuild.engines.vllm.mocks import left_out, size_of
-from rocbuild.engines.vllm.rules import rules
-from rocbuild.engines.vllm.target import Deployment
+from rocbuild.engines.vllm.model_rules import rules
 from rocbuild.interpreter.values import (
     MISSING,
     NOT_NONE,
@@ -44,8 +44,8 @@ class Trace:
 
 class Tracer(Walker):
     def __init__(self, model: Checkpoint, target: Deployment, added: tuple[str, ...]) -> None:
-        assert target.release
-        super().__init__(target.release)
+        assert target.source
+        super().__init__(target.source)
         self.trace = Trace()
         self.made: list[tuple[Instance, str, bool]] = []
         """Each object, with the layer that it belongs to, and whether it was surely made."""
@@ -57,13 +57,14 @@ class Tracer(Walker):
         self._mentions = re.findall(r'"([^"]*\d[^"]*)"', json.dumps(model.quantization))
 
     def has_module(self, name: str) -> bool:
-        top, folders = name.partition(".")[0], self._target.build.folders
+        top, python = name.partition(".")[0], self._target.build.python
         if top == self.package.name:
             return "third_party" not in name or self.package.file_of(name) is not None
         optional = rules().optional
-        if folders is None:
+        if python is None:
             return top in self._added or top not in optional[self._target.card.vendor]
-        return all(top not in each for each in optional.values()) or any((f / top).exists() for f in folders)
+        is_optional = any(top in names for names in optional.values())
+        return not is_optional or any((folder / top).exists() for folder in python.site_dirs)
 
     def get(self, value: Any, name: str) -> Any:
         found = super().get(value, name)
@@ -101,10 +102,10 @@ class Tracer(Walker):
         if "::" not in op:
             return True if path.startswith("torch.") else UNKNOWN
         if build.ops is not None:
-            return build.has_op(op) or bool(build.partial and op in build.partial.absent_ops)
-        return op.startswith("_rocm_C") == (self._target.card.vendor == "amd") or (
-            "rocm" not in op and UNKNOWN
-        )
+            return op in build.ops or bool(build.partial and op in build.partial.absent_ops)
+        if op.startswith("_rocm_C") == (self._target.card.vendor == "amd"):
+            return True
+        return False if "rocm" in op else UNKNOWN
 
     def _python_op(self, name: str) -> Any:
         """An op that the engine defines in Python, by its convention for the function's name."""
@@ -121,7 +122,8 @@ class Tracer(Walker):
             key = self._likeness(of, str(prefix), arguments, keywords)
             key = key and (key, not self.doubts)
         if key in self._alike:
-            self.trace.weight_bytes += self._alike[key][1] * (not self.doubts)
+            if not self.doubts:
+                self.trace.weight_bytes += self._alike[key][1]
             return self._alike[key][0]
         outer, before, sure = self.layer, self.trace.weight_bytes, not self.doubts
         self.layer = str(prefix) if is_layer else outer
@@ -130,7 +132,8 @@ class Tracer(Walker):
             if isinstance(made, Instance) and made.of:
                 self.made.append((made, self.layer, sure))
                 self.trace.classes.add(f"{made.of.body.module}.{made.of.name}")
-                self.trace.weight_bytes += self._matrices(made) * sure
+                if sure:
+                    self.trace.weight_bytes += self._matrices(made)
         except RaisedError as error:
             error.layer = error.layer or self.layer
             if key and not sure:
@@ -148,8 +151,10 @@ class Tracer(Walker):
     ) -> object:
         """Layers that differ only in their number are made once, unless the quantization tells them apart."""
         number = _INDEX.search(prefix)
-        if number is None or any("\\" in text or "[" in text for text in self._mentions):
-            return None if number is None else (of, prefix)
+        if number is None:
+            return None
+        if any("\\" in text or "[" in text for text in self._mentions):
+            return of, prefix
         named = tuple(_INDEX.sub("", text) for text in self._mentions if f".{number[0]}." in f"{text}.")
         given = (*arguments, *(value for name, value in keywords.items() if name != "prefix"))
         return of, _INDEX.sub("", prefix), named, repr(given)

@@ -1,12 +1,11 @@
 """The format of `models.toml`: what the engines' Python does not say."""
 
 from functools import cache
-from pathlib import Path
 from typing import Any, Literal
 
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import Model, Strings, load
-from rocbuild.base.versions import Specifier
+from rocbuild.base.versions import Specifier, VersionText
 from rocbuild.findings import Severity
 
 Vendor = Literal["amd", "nvidia"]
@@ -18,7 +17,7 @@ class Hazard(Model):
     vendor: Vendor | None = None
     archs: Strings = ()
     releases: dict[str, Specifier] = {}
-    rocm: Specifier = ""
+    fixed_in_rocm: VersionText = ""
     torch: Specifier = ""
     calls: Strings = ()
     """What a layer may call outside the engine's Python."""
@@ -44,11 +43,11 @@ class Hazard(Model):
     confirmed: bool = True
 
 
-class Remedy(Model):
-    """A way to start the engine that is tried when its defaults fail."""
+class Workaround(Model):
+    """Another way to start the engine. `faults.toml` says against which refusals it is tried."""
 
-    when: str
-    """A regular expression for the failure."""
+    avoids: Strings = ()
+    """The calls and kernels, named by a hazard, that it takes out of use (globs allowed)."""
     vendor: Vendor | None = None
     env: dict[str, str] = {}
     """Without the engine's prefix."""
@@ -56,13 +55,13 @@ class Remedy(Model):
     modules: Strings = ()
 
 
-class Rules(Model):
+class ModelRules(Model):
     memory_share: float
     nvidia: tuple[int, ...]
     nvidia_bf16: Specifier
     optional: dict[Vendor, Strings]
     deciding: Strings
-    kinds: dict[str, str]
+    kinds_by_file: dict[str, str]
     returns: dict[str, Any]
     passed_over: Strings
     process_state: str
@@ -70,14 +69,10 @@ class Rules(Model):
     type_defaults: dict[str, dict[str, int]]
     config_aliases: dict[str, Strings]
     settings: dict[str, dict[str, Any]]
-    remedies: tuple[Remedy, ...]
+    workarounds: dict[str, Workaround]
     hazards: tuple[Hazard, ...]
 
 
-def rules() -> Rules:
-    return _load(data_file("models.toml"))
-
-
 @cache
-def _load(path: Path) -> Rules:
-    return load(Rules, path)
+def rules() -> ModelRules:
+    return load(ModelRules, data_file("models.toml"))

@@ -1,65 +1,51 @@
 """What a container of the image starts: the engine's server, as `serve` would start it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rocbuild.base.arch import processors
 from rocbuild.base.text import redact_variables
-from rocbuild.catalog.arches import parse_archs, processor
-from rocbuild.catalog.profiles import for_release, load_profile
-from rocbuild.deploy import serve
-from rocbuild.deploy.access import holds_secret, policy_of
-from rocbuild.deploy.folder import Folder
+from rocbuild.catalog.arches import parse_archs
+from rocbuild.catalog.profile import Profile
+from rocbuild.deploy.access import access_settings, holds_secret, policy_of
 from rocbuild.deploy.image.layers import ROOT
-from rocbuild.deploy.settings import Setting, arguments_of, variables_of
+from rocbuild.deploy.settings import card_settings, require_profile
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
+from rocbuild.engines.server import Setting, arguments_of, variables_of
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
-from rocbuild.wheels.manifest import Manifest
+from rocbuild.wheels.engine import InstalledEngine
 
 
 @dataclass(frozen=True)
 class Entrypoint:
     command: tuple[str, ...]
+    server: Profile | None = None
+    """The profile of the engine that it serves with, if it does."""
     env: dict[str, str] = field(default_factory=dict)
-    serves: bool = False
     findings: tuple[Finding, ...] = ()
-    model_option: str = ""
-    prefix: str = ""
-    """That of the engine's variables."""
-    key_variable: str = ""
 
 
-def choose_entrypoint(
-    folder: Folder, manifest: Manifest, arch: str | None, packages: Collection[str]
-) -> Entrypoint:
+def choose_entrypoint(engine: InstalledEngine, arch: str | None, packages: Mapping[str, str]) -> Entrypoint:
     """With the settings that all the cards share. An engine that has no server gets Python."""
-    archs, python = _cards(manifest, arch), str(ROOT / "bin/python")
-    profile = manifest.profile and for_release(load_profile(manifest.profile), manifest.version)
-    if not (profile and profile.serve.command):
+    require_profile(engine)
+    built = processors(engine.archs)
+    archs = built if arch is None else processors(parse_archs([arch]))
+    if not archs or set(archs) - set(built):
+        raise InputError(f"--arch must be among the engine's archs: {', '.join(built)}.")
+    profile, python = engine.for_archs(archs).profile, str(ROOT / "bin/python")
+    if not profile.serve.command:
         return Entrypoint((python,))
     script, *arguments = profile.serve.command
-    by_card = {name: serve.settings_elsewhere(folder.python, name, packages) for name in archs}
+    private = list(access_settings(policy_of(profile, {}), profile))
+    by_card = {name: [*card_settings(engine, name, packages), *private] for name in archs}
     shared = [each for each in by_card[archs[0]] if all(each in theirs for theirs in by_card.values())]
     findings = [_left_out(name, each) for name in archs for each in by_card[name] if each not in shared]
     findings += [_withheld(each) for each in shared if holds_secret(each)]
     shared = [each for each in shared if not holds_secret(each)]
-    return Entrypoint(
-        (python, script if script == "-m" else str(ROOT / "bin" / script), *arguments, *arguments_of(shared)),
-        variables_of(shared),
-        serves=True,
-        model_option=profile.serve.model_option,
-        findings=tuple(findings),
-        prefix=profile.build.variable_prefix,
-        key_variable=policy_of(profile, {}).variable("API_KEY"),
-    )
-
-
-def _cards(manifest: Manifest, arch: str | None) -> Sequence[str]:
-    built = [processor(name) for name in manifest.archs]
-    named = built if arch is None else [processor(name) for name in parse_archs([arch], ())]
-    if not named or set(named) - set(built):
-        raise InputError(f"--arch must be among the engine's archs: {', '.join(built)}.")
-    return named
+    program = script if script == "-m" else str(ROOT / "bin" / script)
+    command = (python, program, *arguments, *arguments_of(shared))
+    return Entrypoint(command, profile, variables_of(shared), (*engine.findings, *findings))
 
 
 def _withheld(setting: Setting) -> Finding:

@@ -1,32 +1,58 @@
 """From what the engine would do to findings: its refusal, hazards, memory, ops and Triton."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from rocbuild.base.text import count
+from rocbuild.base.text import count, did_you_mean
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.stack import compiles_for, stack_for, tritons_among
 from rocbuild.checkpoint.model import Checkpoint
+from rocbuild.engines.model_report import UNCHECKED, UNKNOWN
 from rocbuild.engines.vllm.call_graph import Reach
-from rocbuild.engines.vllm.rules import Hazard, rules
-from rocbuild.engines.vllm.target import GIB, Deployment
+from rocbuild.engines.vllm.deployment import GIB, Deployment
+from rocbuild.engines.vllm.model_registry import read_registry
+from rocbuild.engines.vllm.model_rules import Hazard, rules
 from rocbuild.engines.vllm.tracer import Trace, describe
 from rocbuild.findings import Finding
+from rocbuild.interpreter.values import RaisedError
 
-UNKNOWN = "support-unknown"
-"""What was read does not say whether the model runs."""
-UNCHECKED = "unchecked"
-"""As a warning: an input that the answer depends on is missing."""
 MAX_MESSAGE = 1500
+
+
+def missing_architecture(model: Checkpoint, target: Deployment) -> Finding:
+    registry = read_registry(target.source)
+    if not registry.models:
+        message = f"The source of {target.engine} was not read, and it decides whether the model runs."
+        fix = "Try again with a network, or name a copy of the release with --wheel or --python."
+        return Finding(UNKNOWN, "warning", f"{message}\n{target.unread}".strip(), fix)
+    if not model.config.architectures:
+        return Finding(
+            UNKNOWN, "warning", "The config has no `architectures`, by which the engine finds a model."
+        )
+    name = model.config.architectures[0]
+    message = f"{target.engine} has no {name}."
+    if last := registry.removed.get(name):
+        return Finding("model-unsupported", "error", message, f"The last release that has it is {last}.")
+    if registry.has_fallback:
+        message += " It would try the model's code in transformers, which seldom knows a model that is newer."
+    fix = did_you_mean(name, [each for each in registry.models if each.lower() == name.lower()])
+    return Finding("model-unsupported", "error", message, fix, confirmed=not registry.has_fallback)
+
+
+def recognise(refusal: RaisedError) -> tuple[str, set[str]]:
+    """Its kind, and the workarounds that are worth a try."""
+    from rocbuild.explain.refusals import match_refusal  # slow to import
+
+    kind, workarounds = match_refusal(describe(refusal)[:MAX_MESSAGE])
+    by_file = (kind for kind, pattern in rules().kinds_by_file.items() if re.search(pattern, refusal.file))
+    return kind or next(by_file), workarounds
 
 
 def engine_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
     if error := trace.refusal:
         said = re.sub(r"\s*\n\s*", "\n", describe(error).strip())[:MAX_MESSAGE]
-        kind = next(
-            k for k, pattern in rules().kinds.items() if re.search(pattern, f"{said} {error.file}", re.I)
-        )
+        kind, _ = recognise(error)
         where = f" at {error.layer}" if error.layer else ""
         message = f"{target.engine} on {target.card.arch} stops{where} with {said}"
         yield Finding(
@@ -46,10 +72,12 @@ def engine_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
 
 def hazard_findings(model: Checkpoint, target: Deployment, trace: Trace) -> Iterator[Finding]:
     for hazard in rules().hazards:
-        calls = _matching(
+        calls = matching(
             (call for call, sure in trace.calls.items() if sure or not hazard.surely), hazard.calls
         )
-        rocms = {not hazard.rocm or in_range(rocm, hazard.rocm) for rocm in target.rocms}
+        rocms = {
+            not hazard.fixed_in_rocm or in_range(rocm, f"<{hazard.fixed_in_rocm}") for rocm in target.rocms
+        }
         if (calls or not hazard.calls) and True in rocms and _threatens(hazard, model, target, trace):
             message, fix = (
                 _fill(text, target, call="".join(calls[:1])) for text in (hazard.message, hazard.fix)
@@ -62,12 +90,12 @@ def hazard_findings(model: Checkpoint, target: Deployment, trace: Trace) -> Iter
                 )
 
 
-def _matching(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
 def _threatens(hazard: Hazard, model: Checkpoint, target: Deployment, trace: Trace) -> bool:
-    card, engine, build = target.card, target.engine, target.build
+    card, build = target.card, target.build
     facts = (
         (hazard.archs, [card.arch]),
         (hazard.classes, list(trace.classes)),
@@ -78,21 +106,25 @@ def _threatens(hazard: Hazard, model: Checkpoint, target: Deployment, trace: Tra
     )
     # Given a build, verify finds from its own Python whether a missing op is called.
     verified = hazard.op is not None and build.ops is not None and build.ops_complete
+    patches = [patch.id for patch in build.record.patches] if build.record else []
     return (
-        all(not patterns or _matching(names, patterns) for patterns, names in facts)
+        all(not patterns or matching(names, patterns) for patterns, names in facts)
         and (not hazard.torch or in_range(target.torch, hazard.torch))
         and hazard.vendor in (None, card.vendor)
         and hazard.native_bf16 in (None, card.bf16)
         and hazard.native_fp8 in (None, bool(card.fp8))
-        and (not hazard.releases or in_range(engine.version, hazard.releases.get(engine.name, "")))
-        and not (verified or any(map(build.has_patch, hazard.patches)))
+        and (not hazard.releases or in_range(target.version, hazard.releases.get(target.profile.name, "")))
+        and not (verified or matching(patches, hazard.patches))
     )
 
 
 def _fill(text: str, target: Deployment, call: str = "") -> str:
-    engine = target.engine
     return text.format(
-        engine=engine, profile=engine.name, version=engine.version, arch=target.card.arch, call=call
+        engine=target.engine,
+        profile=target.profile.name,
+        version=target.version,
+        arch=target.card.arch,
+        call=call,
     )
 
 
@@ -152,14 +184,17 @@ def input_findings(model: Checkpoint) -> Iterator[Finding]:
 
 def triton_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
     """An install's own Triton, or else the one in the stack that rocbuild installs."""
-    arch, packages = target.card.arch, target.build.packages or {}
-    if target.card.vendor != "amd" or not _matching(trace.calls, ("triton.jit.*",)):
+    arch, python = target.card.arch, target.build.python
+    if target.card.vendor != "amd" or not matching(trace.calls, ("triton.jit.*",)):
         return
-    stacks = (stack_for(target.torch, rocm, [arch]) for rocm in target.rocms if target.torch)
-    served = [all(gap.kind != "triton-target" for gap in stack.gaps) for stack in stacks]
-    if not (compiles_for(arch, tritons) if (tritons := tritons_among(packages)) else any(served or [True])):
+    if python and (tritons := tritons_among(python.distributions)):
+        compiles = compiles_for(arch, tritons)
+    else:
+        stacks = (stack_for(target.torch, rocm, [arch]) for rocm in target.rocms)
+        compiles = not target.torch or any(all(gap.kind != "triton-target" for gap in s.gaps) for s in stacks)
+    if not compiles:
         message = f"This model needs Triton, and the one beside {target.engine} cannot compile for {arch}."
-        fix = f"rocbuild install {target.engine.name} --arch {arch} picks a release and a Triton that can."
+        fix = f"rocbuild install {target.profile.name} --arch {arch} picks a release and a Triton that can."
         yield Finding("triton-target", "warning", message, fix, arch=arch)
 
 
@@ -173,14 +208,14 @@ def op_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
     yield from lacking
     reported = {finding.op for finding in (*build.findings, *lacking)}
     for op, sure in trace.calls.items():
-        if not (sure and re.match(r"_\w*C\w*::", op)) or build.has_op(op) or op in reported:
+        if not (sure and re.match(r"_\w*C\w*::", op)) or op in build.ops or op in reported:
             continue
         if build.ops_complete:
-            fix = _fill(
-                "Build the whole engine: rocbuild {profile} --version {version} --arch {arch}", target
-            )
+            fix = "Build the whole engine: rocbuild {profile} --version {version} --arch {arch}"
             message = f"This model needs {op}, and the build does not provide it."
-            yield Finding("op-missing", "error", message, fix * (target.card.vendor == "amd"), op)
+            yield Finding(
+                "op-missing", "error", message, _fill(fix, target) if target.card.vendor == "amd" else "", op
+            )
         else:
             yield Finding(
                 UNKNOWN, "warning", f"This model needs {op}, and not every library could be read.", op=op
@@ -189,12 +224,12 @@ def op_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
 
 def _partial_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
     """A build for other models, judged as `--for-model` would judge this one."""
-    record, settings = target.build.partial, target.engine.profile.ops
-    if not (record and record.for_models and target.release):
+    record, settings = target.build.partial, target.profile.ops
+    if not (record and record.for_models and target.source):
         return
     start = f"The build is partial, for {', '.join(record.for_models.models)}."
     fix = f"Build again with --for-model for this model too, or build everything: {record.whole_build}"
-    reached = Reach(target.release).ops(trace.classes) | trace.calls.keys()
+    reached = Reach(target.source).ops(trace.classes) | trace.calls.keys()
     # An op that was asked for and is absent could only abort, so no other build would have it.
     unasked = (op for op in record.absent_ops if op not in record.for_models.ops)
     lacking = [op for op in unasked if op in reached and settings.is_called(op, target.card.arch)]

@@ -9,8 +9,8 @@ from functools import lru_cache
 from packaging.version import Version
 
 from rocbuild.checkpoint.config import Config
-from rocbuild.engines.vllm.release import Release, package_of
-from rocbuild.engines.vllm.target import Engine
+from rocbuild.engines.vllm.deployment import Deployment
+from rocbuild.engines.vllm.source import EngineSource, package_of
 from rocbuild.errors import UnavailableError
 from rocbuild.index import Index, IndexFile, Wheel
 from rocbuild.interpreter.walker import Walker
@@ -41,11 +41,17 @@ class Registry:
             names = [name for name in self.models if pattern.fullmatch(name.replace("_", ""))]
         return next((name for name in names if name in self.models), None)
 
+    def never_had(self, config: Config) -> bool:
+        names = set(config.architectures)
+        return bool(self.models and names) and not self.find(config) and names.isdisjoint(self.removed)
+
 
 @lru_cache(maxsize=8)
-def read_registry(release: Release) -> Registry:
-    walker = Walker(release)
-    name = release.registry or ""
+def read_registry(source: EngineSource | None) -> Registry:
+    if source is None:
+        return Registry({}, {})
+    walker = Walker(source)
+    name = source.registry or ""
 
     def table(*names: str) -> dict[str, object]:
         try:
@@ -55,9 +61,9 @@ def read_registry(release: Release) -> Registry:
             return {}
 
     models = {}
-    for architecture, entry in table(f"_{release.name.upper()}_MODELS", "_MODELS").items():
+    for architecture, entry in table(f"_{source.name.upper()}_MODELS", "_MODELS").items():
         if isinstance(entry, tuple) and list(map(type, (architecture, *entry))) == [str] * 3:
-            inside = entry[0].startswith(f"{release.name}.")
+            inside = entry[0].startswith(f"{source.name}.")
             models[architecture] = (
                 entry[0] if inside else f"{name.removesuffix('.registry')}.{entry[0]}",
                 entry[1],
@@ -65,14 +71,14 @@ def read_registry(release: Release) -> Registry:
     return Registry(models, {key: str(last) for key, last in table("_PREVIOUSLY_SUPPORTED_MODELS").items()})
 
 
-def later_releases(engine: Engine, store: Store) -> list[IndexFile]:
+def later_releases(target: Deployment, store: Store) -> list[IndexFile]:
     """A wheel of each, oldest first."""
-    files = Index(store).files(engine.profile.source.package)
+    files = Index(store).files(target.profile.source.package)
     final = (file for file in files if file.is_wheel and not (file.yanked or file.version.is_prerelease))
-    return list({file.version: file for file in final if file.version > Version(engine.version)}.values())
+    return list({file.version: file for file in final if file.version > Version(target.version)}.values())
 
 
-def first_release_with(config: Config, engine: Engine, store: Store) -> str | None:
+def first_release_with(config: Config, target: Deployment, store: Store) -> str | None:
     """Found by bisection, reading only the registry's file out of each wheel. Empty when none has it."""
     index = Index(store)
 
@@ -81,13 +87,13 @@ def first_release_with(config: Config, engine: Engine, store: Store) -> str | No
 
     def has_it(file: IndexFile) -> bool:
         with index.open_wheel(file) as wheel:
-            registry = read_registry(Release(package_of(engine.profile), reader(wheel)))
-        return bool(registry.find(config) or registry.removed.keys() & set(config.architectures))
+            registry = read_registry(EngineSource(package_of(target.profile), reader(wheel)))
+        return bool(registry.models) and not registry.never_had(config)
 
-    if store.offline or not engine.profile.source.package:
+    if store.offline or not target.profile.source.package:
         return None
     try:
-        later = later_releases(engine, store)
+        later = later_releases(target, store)
         if not later or not has_it(later[-1]):
             return ""
         return later[bisect.bisect_left(later, True, hi=len(later) - 1, key=has_it)].version.public

@@ -5,15 +5,15 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rocbuild.catalog.arches import processor
+from rocbuild.base.arch import processors
 from rocbuild.catalog.record import ModelNeeds
-from rocbuild.engines.vllm.assess import start
+from rocbuild.checkpoint.model import read_model
 from rocbuild.engines.vllm.call_graph import Reach
-from rocbuild.engines.vllm.check import read_model
-from rocbuild.engines.vllm.registry import read_registry
-from rocbuild.engines.vllm.release import in_folders
-from rocbuild.engines.vllm.target import Build, Deployment, Engine, parse_card
+from rocbuild.engines.vllm.deployment import BuildContents, Deployment, parse_accelerator
+from rocbuild.engines.vllm.model_registry import read_registry
+from rocbuild.engines.vllm.source import in_folders
 from rocbuild.engines.vllm.tracer import Trace, describe
+from rocbuild.engines.vllm.verdict import start
 from rocbuild.errors import InputError
 from rocbuild.plan.model import Plan
 
@@ -24,8 +24,8 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
     """Raises unless the source settles how each model is made: a guess would leave out what it calls."""
     profile, root = plan.profile, plan.source.root
     patched = {root / path: content for path, content in plan.patches.overlay.items()}
-    release = in_folders(profile, [root / plan.layout.native_dir, root], patched)
-    if release is None or not profile.ops.implied:
+    source = in_folders(profile, [root / plan.layout.native_dir, root], patched)
+    if source is None or not profile.ops.implied:
         raise InputError(
             f"--for-model knows the models of vLLM and its forks, not of {profile.name}.", fix=_WHOLE
         )
@@ -36,33 +36,35 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
     is_called = profile.ops.is_called if is_stock else lambda op, arch: True
     ops: set[str] = set()
     dtypes = set()
-    for arch in dict.fromkeys(map(processor, plan.archs)):
-        choice, card = plan.toolchain, parse_card(arch)
-        build = Build(torch=choice.torch)
+    archs, rocm, build = (
+        processors(plan.archs),
+        plan.toolchain.rocm,
+        BuildContents(torch=plan.toolchain.torch),
+    )
+    for arch in archs:
         target = Deployment(
-            card, Engine(profile, plan.version), rocm=choice.rocm, build=build, release=release
+            parse_accelerator(arch), profile, plan.version, rocm=rocm, build=build, source=source
         )
         traces = [trace for path in models for trace in _traces(path, target)]
-        reached = Reach(release).ops(name for trace in traces for name in trace.classes)
+        reached = Reach(source).ops(name for trace in traces for name in trace.classes)
         reached |= {call for trace in traces for call in trace.calls if "::" in call}
         ops |= {op for op in reached if op.startswith("_") and is_called(op, arch)}
         dtypes |= {trace.dtype for trace in traces}
     for pattern, brought in profile.ops.implied.items():
         if pattern == "*" or any(fnmatchcase(op, pattern) for op in ops):
-            ops.update(op for op in brought if any(is_called(op, processor(a)) for a in plan.archs))
+            ops.update(op for op in brought if any(is_called(op, arch) for arch in archs))
     names = ((path.parent if path.is_file() else path).resolve().name for path in models)
     return ModelNeeds(models=tuple(sorted(set(names))), ops=tuple(sorted(ops)), dtypes=tuple(sorted(dtypes)))
 
 
 def _traces(path: Path, target: Deployment) -> Iterator[Trace]:
     """With the engine's default dtype, and with the one that `serve` chooses for a card without bfloat16."""
-    assert target.release
-    model, registry = read_model(str(path)), read_registry(target.release)
+    model, registry = read_model(str(path)), read_registry(target.source)
     explain = f"rocbuild check-model says more. {_WHOLE}"
     if registry.find(model.config) is None:
         named = ", ".join(model.config.architectures) or "no architecture"
         raise InputError(f"{path} names {named}, for which {target.engine} has no model.", fix=explain)
-    trace = start(model, registry, target)[1]
+    trace = start(model, target).trace
     if trace.refusal:
         raise InputError(
             f"{target.engine} refuses {path} on {target.card.arch}: {describe(trace.refusal)}", fix=explain
@@ -73,5 +75,6 @@ def _traces(path: Path, target: Deployment) -> Iterator[Trace]:
         )
     yield trace
     if trace.dtype == "bfloat16" and not target.card.bf16:
-        halved = start(model, registry, replace(target, dtype="float16"))[1]
-        yield from [] if halved.refusal else [halved]
+        halved = start(model, replace(target, dtype="float16")).trace
+        if not halved.refusal:
+            yield halved

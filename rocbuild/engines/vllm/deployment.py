@@ -1,23 +1,20 @@
 """Where and how the model is to run: the card, the engine and the settings."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from pathlib import Path
+from dataclasses import dataclass
 
 from rocbuild.base.text import did_you_mean
-from rocbuild.base.versions import in_range, parse_version
+from rocbuild.base.versions import in_range
 from rocbuild.catalog import arches, pairs
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import bundled_names, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.checkpoint.config import DTYPES
-from rocbuild.engines.vllm.release import Release
-from rocbuild.engines.vllm.rules import Vendor, rules
+from rocbuild.engines.vllm.model_rules import Vendor, rules
+from rocbuild.engines.vllm.source import EngineSource
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.host.cards import find_cards
+from rocbuild.host.python import PythonFacts
 
 GIB = 1 << 30
 _NVIDIA = re.compile(r"(?i)sm[_-]?(\d{2,3})[af]?")
@@ -25,7 +22,9 @@ _SIZE = re.compile(r"(?i)(\d{1,7}(?:\.\d+)?)\s*(?:([mg])(?:i?b)?)?")
 
 
 @dataclass(frozen=True)
-class Card:
+class Accelerator:
+    """A kind of card, AMD's or NVIDIA's."""
+
     arch: str
     vendor: Vendor
     bf16: bool
@@ -37,61 +36,45 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Engine:
-    profile: Profile
-    version: str
-
-    @property
-    def name(self) -> str:
-        return self.profile.name
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version}"
-
-
-@dataclass(frozen=True)
-class Build:
+class BuildContents:
     """What a wheel or an install holds. None stands for not known."""
 
     ops: frozenset[str] | None = None
     ops_complete: bool = True
-    patches: tuple[str, ...] = ()
-    packages: Mapping[str, str] | None = None
-    folders: tuple[Path, ...] | None = None
-    """Those from which the install imports."""
+    record: BuildRecord | None = None
+    python: PythonFacts | None = None
+    """The environment that it runs in."""
     torch: str = ""
     findings: tuple[Finding, ...] = ()
-    partial: BuildRecord | None = None
-    """Its record, if it was built with `--for-model`."""
 
-    def has_op(self, pattern: str) -> bool:
-        return any(fnmatchcase(op, pattern) for op in self.ops or ())
-
-    def has_patch(self, pattern: str) -> bool:
-        return any(fnmatchcase(patch, pattern) for patch in self.patches)
+    @property
+    def partial(self) -> BuildRecord | None:
+        """Its record, if it was built with `--for-model`."""
+        return self.record if self.record and self.record.for_models else None
 
 
 @dataclass(frozen=True)
 class Deployment:
-    card: Card
-    engine: Engine
+    card: Accelerator
+    profile: Profile
+    version: str
     tp: int = 1
     dtype: str | None = None
     """A dtype, `auto`, or None when the user has not chosen."""
     rocm: str = ""
-    build: Build = field(default_factory=Build)
-    release: Release | None = None
+    build: BuildContents = BuildContents()
+    source: EngineSource | None = None
     """The engine's Python; None when it could not be had."""
     unread: str = ""
     """Why it could not."""
 
     @property
+    def engine(self) -> str:
+        return f"{self.profile.name} {self.version}"
+
+    @property
     def torch(self) -> str:
-        return (
-            self.build.torch
-            or self.engine.profile.build.torch
-            or (self.release.torch if self.release else "")
-        )
+        return self.build.torch or self.profile.build.torch or (self.source.torch if self.source else "")
 
     @property
     def rocms(self) -> tuple[str, ...]:
@@ -101,7 +84,7 @@ class Deployment:
         return tuple(pair.rocm for pair in pairs.pairs_for(self.torch) or pairs.all_pairs())
 
 
-def parse_card(text: str, vram: str | None = None) -> Card:
+def parse_accelerator(text: str, vram: str | None = None) -> Accelerator:
     memory = (_parse_size(vram),) if vram is not None else ()
     if match := _NVIDIA.fullmatch(text.strip()):
         return _nvidia(int(match[1]), memory)
@@ -114,17 +97,17 @@ def parse_card(text: str, vram: str | None = None) -> Card:
         raise InputError(f"--arch takes one card here, and `{text}` stands for {len(found)}.")
     gpu = arches.gpu(found[0])
     sold = tuple(size * GIB for size in product.vram_gb) if product else ()
-    return Card(gpu.name, "amd", gpu.bf16, gpu.fp8, memory=memory or sold)
+    return Accelerator(gpu.name, "amd", gpu.bf16, gpu.fp8, memory=memory or sold)
 
 
-def _nvidia(number: int, memory: tuple[int, ...]) -> Card:
+def _nvidia(number: int, memory: tuple[int, ...]) -> Accelerator:
     general = rules()
     if number not in general.nvidia:
         known = [f"sm_{each}" for each in general.nvidia]
         raise InputError(f"Unknown NVIDIA card `sm_{number}`.", fix=f"Name one of {', '.join(known)}.")
     capability = f"{number // 10}.{number % 10}"
     bf16 = in_range(capability, general.nvidia_bf16)
-    return Card(f"sm_{number}", "nvidia", bf16, capability=capability, memory=memory)
+    return Accelerator(f"sm_{number}", "nvidia", bf16, capability=capability, memory=memory)
 
 
 def _parse_size(text: str) -> int:
@@ -133,28 +116,6 @@ def _parse_size(text: str) -> int:
     if not 0 < size <= 4096 * GIB:
         raise InputError(f"--vram takes one card's memory in GB, such as 32, not `{text}`.")
     return size
-
-
-def split_engine(text: str) -> tuple[str, str]:
-    """The name and the version, which is empty when it is not given."""
-    name, _, version = (part.strip() for part in text.partition("=="))
-    if not name or re.search("[<>=~!]", name):
-        raise InputError(f"--engine takes NAME==VERSION, such as vllm==0.7.3, not `{text}`.")
-    return name, version
-
-
-def find_profile(name: str) -> Profile:
-    """`name` is a profile, bundled or a file, or one of an engine's distributions."""
-    return (name not in bundled_names() and profile_for_distribution(name)) or load_profile(name)
-
-
-def find_engine(name: str, version: str) -> Engine:
-    parsed = parse_version(version)
-    if parsed is None:
-        raise InputError(
-            f"`{version}` is not a version.", fix="Pass --engine NAME==VERSION, as in vllm==0.7.3."
-        )
-    return Engine(for_release(find_profile(name), parsed.public), parsed.public)
 
 
 def parse_dtype(text: str | None) -> str | None:

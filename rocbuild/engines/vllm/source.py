@@ -1,4 +1,4 @@
-"""A release's Python files: from an install, from wheels, or from the package index."""
+"""An engine's Python files: from an install, from wheels, or from the package index."""
 
 import re
 import tarfile
@@ -13,14 +13,14 @@ from packaging.version import Version
 from rocbuild.catalog.profile import Profile
 from rocbuild.errors import UnavailableError
 from rocbuild.index import Index, IndexFile
-from rocbuild.interpreter.walker import Package
+from rocbuild.interpreter.walker import SourcePackage
 from rocbuild.store import Store
 
 _AREA = "python"
 _CMAKE = "CMakeLists.txt"
 
 
-class Release(Package):
+class EngineSource(SourcePackage):
     def module_named(self, *candidates: str) -> str | None:
         """The first of these modules that it has. Forks and releases move them about."""
         names = (f"{self.name}.{candidate}" for candidate in candidates)
@@ -49,7 +49,7 @@ def package_of(profile: Profile) -> str:
 
 def in_folders(
     profile: Profile, folders: Sequence[Path], patched: Mapping[Path, bytes | None] | None = None
-) -> Release | None:
+) -> EngineSource | None:
     def read(name: str) -> bytes | None:
         for path in (folder / name for folder in folders):
             if patched and path in patched:
@@ -58,30 +58,29 @@ def in_folders(
                 return path.read_bytes()
         return None
 
-    return _if_engine(Release(package_of(profile), read))
+    return _if_engine(EngineSource(package_of(profile), read))
 
 
-def in_wheels(profile: Profile, paths: Sequence[Path]) -> Release | None:
-    wheels = [wheel for path in paths for wheel in (sorted(path.glob("*.whl")) if path.is_dir() else [path])]
-    return _if_engine(_in_archives(package_of(profile), *filter(zipfile.is_zipfile, wheels)))
+def in_archives(profile: Profile, paths: Sequence[Path]) -> EngineSource | None:
+    return _if_engine(_read_archives(package_of(profile), *paths))
 
 
-def _if_engine(release: Release) -> Release | None:
-    return release if release.registry else None
+def _if_engine(source: EngineSource) -> EngineSource | None:
+    return source if source.registry else None
 
 
-def _in_archives(package: str, *paths: Path) -> Release:
+def _read_archives(package: str, *paths: Path) -> EngineSource:
     files: dict[str, bytes] = {}
     for path in paths:
         with zipfile.ZipFile(path) as archive:
             files |= {name: archive.read(name) for name in archive.namelist() if _wanted(name, package)}
-    return Release(package, files.get)
+    return EngineSource(package, files.get)
 
 
-_in_cache = lru_cache(maxsize=8)(_in_archives)
+_in_cache = lru_cache(maxsize=8)(_read_archives)
 
 
-def published(profile: Profile, version: str, store: Store) -> Release:
+def published(profile: Profile, version: str, store: Store) -> EngineSource:
     """From the source archive, which is what rocbuild builds, or else from a wheel."""
     wanted, project, package = Version(version), profile.source.package, package_of(profile)
     if not project:
@@ -100,12 +99,12 @@ def published(profile: Profile, version: str, store: Store) -> Release:
             for name, data in _python_files(index, file, package):
                 kept.writestr(name, data)
 
-    release = _in_cache(package, store.ensure(_AREA, f"{project}-{wanted}", fill) / "files.zip")
-    if release.registry is None:
+    source = _in_cache(package, store.ensure(_AREA, f"{project}-{wanted}", fill) / "files.zip")
+    if source.registry is None:
         raise UnavailableError(
             f"{project} {version} has no model registry where vLLM and its forks keep one."
         )
-    return release
+    return source
 
 
 def _python_files(index: Index, file: IndexFile, package: str) -> Iterator[tuple[str, bytes]]:

@@ -1,0 +1,63 @@
+"""The adapter for llama.cpp, whose server takes one model file and drives all its cards from one process."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from rocbuild.engines.model_report import ModelQuery
+from rocbuild.engines.server import Server, Setting, latest, options_in
+from rocbuild.errors import InputError
+from rocbuild.findings import Finding
+from rocbuild.plan.model import Plan
+from rocbuild.store.units import format_size
+
+EAGER_ARGUMENTS: tuple[str, ...] = ()
+_GGUF = b"GGUF"
+
+
+def read_options(arguments: Sequence[str]) -> dict[str, str]:
+    return latest(options_in(arguments))
+
+
+def count_ranks(options: Mapping[str, str]) -> int:
+    return 1
+
+
+def server_arguments(model: str, arguments: Sequence[str]) -> list[str]:
+    return [model, *arguments]
+
+
+def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting], list[Finding]]:
+    """What follows GGUF's mark is the engine's to judge."""
+    path, profile = Path(server.model), server.engine.profile
+    suffix = profile.serve.model_file
+    if not path.is_file():
+        inside = min(path.glob(f"*{suffix}"), default=None)
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(
+            f"{profile.name} serves a {suffix} file, and {path} {problem}.",
+            fix=f"Name {inside}." if inside else "",
+        )
+    with path.open("rb") as file:
+        if suffix == ".gguf" and file.read(len(_GGUF)) != _GGUF:
+            fix = "If it is a Git LFS pointer, download the real one."
+            raise InputError(f"{path} is not a GGUF file.", fix=fix)
+    size, memory = path.stat().st_size, sum(card.vram_bytes for card in server.cards if not card.integrated)
+    if 0 < memory < size:
+        message = f"{path.name} has {format_size(size)}, and the cards have {format_size(memory)}."
+        fix = "Keep some layers on the CPU, with the engine's own option."
+        return settings, [Finding("gpu-memory", "warning", message, fix)]
+    return settings, []
+
+
+def check_model(query: ModelQuery) -> NoReturn:
+    profile = query.engine.profile
+    raise InputError(
+        f"check-model is for vLLM and its forks, and {profile.name} takes a {profile.serve.model_file} file.",
+        fix="rocbuild serve --dry-run checks that against the card.",
+    )
+
+
+def model_needs(models: Sequence[Path], plan: Plan) -> NoReturn:
+    message = f"--for-model knows the models of vLLM and its forks, not of {plan.profile.name}."
+    raise InputError(message, fix="Build without --for-model.")

@@ -1,0 +1,57 @@
+"""The engine that `check-model`'s options name: a published release, some wheels, or an install."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rocbuild.base.versions import parse_version
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
+from rocbuild.errors import InputError
+from rocbuild.host.python import PythonFacts
+from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.engine import InstalledEngine, engine_of, find_engine
+
+_FIX = "Pass --engine NAME==VERSION, as in vllm==0.7.3."
+
+
+def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) -> InstalledEngine:
+    """`text` is `NAME==VERSION`. A build says which engine it is, so with one either part may be left out."""
+    name, _, given = (part.strip() for part in text.partition("=="))
+    if text and (not name or re.search("[<>=~!]", name)):
+        raise InputError(f"--engine takes NAME==VERSION, such as vllm==0.7.3, not `{text}`.")
+    version = parse_version(given)
+    if given and version is None:
+        raise InputError(f"`{given}` is not a version.", fix=_FIX)
+    if wheels:
+        engine = engine_of(Distribution.in_wheel(wheel) for path in wheels for wheel in _wheels_at(path))
+    elif python:
+        engine = find_engine(python, name or None)
+    elif version:
+        return InstalledEngine((), _profile(name), version.public, archs=())
+    else:
+        raise InputError("The engine's release is not named.", fix=f"{_FIX} Or pass --wheel or --python.")
+    named = engine_of(engine.distributions, _profile(name)) if wheels and name else engine
+    if engine.unmerged is None:
+        if named.unmerged is None:
+            raise InputError("The build does not name a known engine and release.", fix=_FIX)
+        # A fork under a name and with version numbers of its own: --engine says whose rules it follows.
+        return replace(named, version=version.public if version else named.version)
+    if named.profile.name != engine.profile.name or (
+        version and parse_version(version.public) != parse_version(engine.version)
+    ):
+        raise InputError(
+            f"The build is {engine.profile.name} {engine.version}, which is not what --engine names.",
+            fix="Leave --engine out, or name the build of that release.",
+        )
+    return named
+
+
+def _profile(name: str) -> Profile:
+    """`name` is a profile, bundled or a file, or one of an engine's distributions."""
+    return (name not in bundled_names() and profile_for_distribution(name)) or load_profile(name)
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    return sorted(path.glob("*.whl")) or [path]

@@ -1,0 +1,35 @@
+"""`check-model` from start to end: the deployment, the verdict, and what to try instead."""
+
+from dataclasses import replace
+
+from rocbuild.base.versions import parse_version
+from rocbuild.checkpoint.model import read_model
+from rocbuild.engines.model_report import ModelQuery, ModelReport
+from rocbuild.engines.vllm.build_contents import with_build
+from rocbuild.engines.vllm.deployment import Deployment, parse_accelerator, parse_dtype
+from rocbuild.engines.vllm.source import published
+from rocbuild.engines.vllm.suggestions import with_suggestions
+from rocbuild.engines.vllm.verdict import assess
+from rocbuild.errors import InputError, UnavailableError
+from rocbuild.store import Store
+
+MAX_RANKS = 1024
+
+
+def check_model(query: ModelQuery) -> ModelReport:
+    if not 1 <= query.tp <= MAX_RANKS:
+        raise InputError(f"--tp takes a number of cards from 1 to {MAX_RANKS}, not {query.tp}.")
+    if query.rocm and parse_version(query.rocm) is None:
+        raise InputError(f"--rocm takes a version such as 6.4, not `{query.rocm}`.")
+    card = parse_accelerator(query.arch, query.vram)
+    engine = query.engine.for_archs([card.arch])
+    target = Deployment(card, engine.profile, engine.version, query.tp, parse_dtype(query.dtype), query.rocm)
+    if engine.distributions:
+        target = with_build(target, query.engine, query.python)
+    model, store = read_model(query.model), Store.default()
+    if target.source is None:
+        try:
+            target = replace(target, source=published(target.profile, target.version, store))
+        except UnavailableError as error:
+            target = replace(target, unread=error.message)
+    return with_suggestions(assess(model, target), target, query, store)

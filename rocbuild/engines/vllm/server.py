@@ -1,0 +1,121 @@
+"""vLLM's server: how it reads its options, and fitting them to a model."""
+
+import fnmatch
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from rocbuild.base.schema import read_text
+from rocbuild.engines.model_report import UNCHECKED, ModelQuery
+from rocbuild.engines.server import Server, Setting, latest, layered, options_in, value_of
+from rocbuild.engines.vllm.model_check import check_model
+from rocbuild.errors import CheckError, InputError
+from rocbuild.findings import Finding
+from rocbuild.wheels.engine import InstalledEngine
+
+EAGER_ARGUMENTS: tuple[str, ...] = ("--enforce-eager",)
+_TP = "--tensor-parallel-size"
+_PARALLEL_SIZES = {
+    _TP: "-tp",
+    "--pipeline-parallel-size": "-pp",
+    "--data-parallel-size": "-dp",
+    "--prefill-context-parallel-size": "-pcp",
+}
+
+
+def read_options(arguments: Sequence[str]) -> dict[str, str]:
+    """With those of a `--config` file, which the command line's outrank."""
+    given = list(options_in(arguments))
+    if (file := dict(given).get("--config")) is not None:
+        given = [*_from_file(Path(file)), *given]
+    return latest(given)
+
+
+def count_ranks(options: Mapping[str, str]) -> int:
+    return math.prod(_parallel_size(options, option) for option in _PARALLEL_SIZES)
+
+
+def server_arguments(model: str, arguments: Sequence[str]) -> list[str]:
+    """check-model also takes a folder's config.json, and `ID@REVISION`. The server takes neither."""
+    path, (name, _, revision) = Path(model), model.partition("@")
+    if path.exists():
+        words = [model.removesuffix("config.json") or "." if path.name == "config.json" else model]
+    else:
+        words = [name, "--revision", revision] if revision else [name]
+    for word in arguments:  # It accepts `--config=FILE`, and then never opens the file.
+        words += word.split("=", 1) if word.startswith("--config=") else [word]
+    return words
+
+
+def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting], list[Finding]]:
+    """The card's dtype gives way to a model that cannot run in it, and all give way to the model's needs."""
+    if Path(server.model).suffix == ".gguf":
+        _require_gguf_ops(server.engine)
+        return settings, [Finding(UNCHECKED, "warning", "The model was not checked against the card.")]
+    query = _query(server)
+    card_dtype = next((each for each in settings if "--dtype" in each.arguments), None)
+    preferred = read_options(card_dtype.arguments)["--dtype"] if card_dtype else None
+    report = check_model(replace(query, dtype=query.dtype or preferred))
+    if preferred and not query.dtype and report.verdict == "fail":
+        other = check_model(query)
+        if other.verdict != "fail":
+            report, settings = other, [each for each in settings if each is not card_dtype]
+    if report.verdict == "fail":
+        raise CheckError(
+            f"{server.model} will not run on {server.arch} with these settings.",
+            fix="Give the engine's options after `--`. --no-check starts it regardless.",
+            findings=[each for each in report.findings if each.severity != "info"],
+        )
+    resolved = [each.resolves for each in report.settings]
+    return layered(report.settings, settings), [each for each in report.findings if each not in resolved]
+
+
+def _query(server: Server) -> ModelQuery:
+    options, cards = server.options, server.cards
+    tp = _parallel_size(options, _TP)
+    if tp > len(cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & options.keys():
+        raise CheckError(f"{tp} ranks need as many cards, and {len(cards)} can run this engine.")
+    # A built-in GPU borrows from the system, and weights that are split or offloaded need less.
+    sizes = [card.vram_bytes for card in cards if card.vram_bytes and not card.integrated]
+    vram = f"{min(sizes) >> 20}M" if sizes else None
+    if {"--pipeline-parallel-size", "-pp", "--cpu-offload-gb"} & options.keys():
+        vram = "4096G"
+    dtype = value_of(options, "--dtype")
+    return ModelQuery(
+        server.model, server.arch, server.engine, server.python, tp, dtype, vram=vram, tp_option=_TP
+    )
+
+
+def _parallel_size(options: Mapping[str, str], option: str) -> int:
+    size = value_of(options, option, _PARALLEL_SIZES[option]) or "1"
+    if not size.isdecimal() or len(size) > 6:
+        raise InputError(f"{option} takes a number of cards, not `{size}`.")
+    return int(size)
+
+
+def _require_gguf_ops(engine: InstalledEngine) -> None:
+    record = engine.record
+    for needed in (each for each in engine.profile.ops.optional if each.model_file == ".gguf"):
+        if record and any(fnmatch.filter(record.absent_ops, glob) for glob in needed.ops):
+            raise CheckError(
+                f"The build is partial, and lacks the ops for {needed.feature}.",
+                fix=f"Build everything: {record.whole_build}",
+            )
+
+
+def _from_file(path: Path) -> Iterator[tuple[str, str]]:
+    try:
+        options = yaml.safe_load(read_text(path)) or {}
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path} is not valid YAML, at line {line}.") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(options, dict):
+        raise InputError(f"{path} is not a table of the engine's options.")
+    for name, value in options.items():
+        first = value[0] if isinstance(value, list) and value else value
+        yield from options_in([f"--{name}={'' if isinstance(first, dict | list | bool) else first}"])
