@@ -18,7 +18,8 @@ Evidence = Literal["checked", "reported", "untried"]
 """Checked by this project without a card, reported by users of the card, or neither."""
 PartSource = Literal["torch-index", "package-index", "data-wheel", "torch"]
 
-_EVERYTHING = BuildSettings(needs_triton="attention", needs_packages=("torchvision", "amdsmi"))
+ANY_ENGINE = BuildSettings(needs_triton="attention", needs_packages=("torchvision", "amdsmi"))
+"""All that an engine may need of a stack."""
 
 
 class RuntimeVariable(schema.Model):
@@ -134,7 +135,7 @@ def table() -> StackTable:
     return schema.data_table(StackTable, "stack.toml")
 
 
-def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = _EVERYTHING) -> Stack:
+def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings = ANY_ENGINE) -> Stack:
     cards = processors(archs)
     pair = pairs.find_pair(torch, rocm)
     found: list[Part | Finding | RuntimeVariable] = []
@@ -162,7 +163,7 @@ def stack_for(torch: str, rocm: str, archs: Sequence[str], build: BuildSettings 
 
 def own_triton(torch: str) -> str:
     """The version of Triton that goes with a torch; empty when not known."""
-    return next((each.triton for each in _releases(torch)), "")
+    return next((each.triton for each in releases_of(torch)), "")
 
 
 def tritons_among(distributions: Mapping[str, str]) -> dict[str, str]:
@@ -220,7 +221,7 @@ def _torch(
         evidence, reason = "untried", f"{reason}, but does not serve {', '.join(unproven)} as it is"
     yield Part("torch", "torch-index", f"torch=={torch}+{local}", evidence, reason)
     if "torchvision" in build.needs_packages:
-        version = next((each.torchvision for each in _releases(torch)), "")
+        version = next((each.torchvision for each in releases_of(torch)), "")
         requirement = f"torchvision=={version}+{local}" if version else "torchvision"
         yield Part("torchvision", "torch-index", requirement, evidence, "the release for that torch")
 
@@ -281,7 +282,7 @@ def _as_published(pair: Pair | None) -> Evidence:
     return "reported" if pair and pair.confirmed else "untried"
 
 
-def _releases(torch: str) -> tuple[Pair, ...]:
+def releases_of(torch: str) -> tuple[Pair, ...]:
     """A nightly or a build from source counts as its release."""
     version = parse_version(torch)
     return pairs.pairs_for(version.base_version) if version else ()

@@ -50,7 +50,7 @@ _DOING = {
 
 
 def application() -> Command:
-    """The top command. What it lists are stand-ins, which keeps `--help` quick."""
+    """The top command. It lists the others without importing them, which keeps `--help` quick."""
     app = typer.Typer(
         cls=_Commands,
         rich_markup_mode=None,

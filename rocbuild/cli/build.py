@@ -10,7 +10,6 @@ from typing import Annotated
 
 from typer import Option
 
-from rocbuild.base.progress import Progress
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.cli.planning import plan_for
@@ -22,12 +21,12 @@ from rocbuild.driver.build import Options, Outcome, build
 from rocbuild.driver.records import load_record, locked_request
 from rocbuild.errors import CheckError, InputError, RocbuildError, UnavailableError
 from rocbuild.findings import Finding
+from rocbuild.plan.gather import Planner
 from rocbuild.plan.model import Plan, Request
 from rocbuild.publish import github
 from rocbuild.store import Store
 
 _DIST = Path("dist")
-_WORTH_KNOWING_FIRST = ("release-passed-over", "stack-untried")
 
 
 @build_options
@@ -54,6 +53,7 @@ def command(
     selftest: Annotated[
         bool, Option("--selftest", help="Run the wheels' kernels in the emulator, and fail on a wrong one.")
     ] = False,
+    verbose: output.VerboseFlag = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Build an engine for AMD GPUs, verify its ops and GPU code, and write wheels."""
@@ -81,7 +81,9 @@ def command(
                 "--drop-failing would change the build that --locked repeats.",
                 fix="Pass the patch file that the first build saved, with --patch.",
             )
-        outcome = _run(locked_request(request, record) if record else request, options, store, install)
+        outcome = _run(
+            locked_request(request, record) if record else request, options, store, install, verbose
+        )
         earlier = outcome.verdict.report if outcome.verdict else None
         tested = selftest_build(outcome.wheels, outcome.plan, store, earlier) if selftest else None
 
@@ -97,25 +99,24 @@ def command(
             {**_fields(outcome), "selftest": tested and report_fields(tested), "findings": findings}
         )
     else:
-        show_summary(outcome, time.monotonic() - started, installed=install)
+        show_summary(outcome, time.monotonic() - started, installed=install, verbose=verbose)
 
 
-def announce_plan(request: Request, store: Store, progress: Progress) -> Plan:
-    with progress.stage("Planning"):
-        plan = plan_for(request, store, progress)
+def announce_plan(request: Request, planner: Planner, verbose: bool) -> Plan:
+    with planner.progress.stage("Planning"):
+        plan = plan_for(request, planner)
         choice = plan.toolchain
-        progress.note(
+        planner.progress.note(
             f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}, "
             f"with {choice.torch and f'torch {choice.torch} and '}ROCm {choice.rocm}"
         )
-    early = (f for f in plan.findings if f.severity != "info" or f.kind in _WORTH_KNOWING_FIRST)
-    output.findings(early, err=True)
+    output.findings(output.notable(plan.findings, verbose), err=True)
     return plan
 
 
-def _run(request: Request, options: Options, store: Store, install: bool) -> Outcome:
+def _run(request: Request, options: Options, store: Store, install: bool, verbose: bool) -> Outcome:
     with store.in_use(), reporting() as progress:
-        plan = announce_plan(request, store, progress)
+        plan = announce_plan(request, Planner(store, progress), verbose)
         if install:
             existing_environment.check_target(plan.toolchain)
         outcome = build(request, plan, options, store, progress)

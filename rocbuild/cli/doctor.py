@@ -83,17 +83,13 @@ def _fields(survey: Survey, diagnosis: Diagnosis) -> dict[str, object]:
         "torch_archs": survey.torch_targets,
         "rocblas_archs": survey.rocblas_archs,
         "triton": diagnosis.tritons,
-        "free_memory_bytes": machine and machine.free_bytes,
+        "free_memory_bytes": machine.free_bytes,
         "free_disk_bytes": survey.disk and survey.disk.free_bytes,
     }
 
 
 def _render(survey: Survey, diagnosis: Diagnosis) -> None:
-    output.table(
-        (label if number == 0 else "", value)
-        for label, values in _facts(survey, diagnosis)
-        for number, value in enumerate(values)
-    )
+    output.labelled(_facts(survey, diagnosis))
     output.line()
     if diagnosis.findings:
         output.findings(diagnosis.findings)
@@ -121,7 +117,7 @@ def _facts(survey: Survey, diagnosis: Diagnosis) -> Iterator[tuple[str, list[str
     if survey.amdsmi:
         version = python.distributions.get("amdsmi") or "installed"
         yield "amdsmi", [version if survey.amdsmi.installed else "none found"]
-    if machine and machine.free_bytes is not None:
+    if machine.free_bytes is not None:
         room = f"{count(machine.jobs, 'compiler')} on {count(machine.cores, 'core')}"
         yield "Memory", [f"{machine.free_bytes / GB:.1f} GB free, for {room}"]
     if survey.disk:

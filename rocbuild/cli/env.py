@@ -1,15 +1,10 @@
 """`rocbuild env`: the resolved variables, for building by hand."""
 
-import os
-import sys
-
-import typer
-
 from rocbuild.cli import output
 from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.options import build_options
 from rocbuild.findings import Finding
-from rocbuild.plan.exports import shell_lines, shell_variables
+from rocbuild.plan.exports import shell_script, shell_variables
 from rocbuild.plan.gather import make_plan
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
@@ -26,11 +21,7 @@ def command(request: Request, store: Store, as_json: output.JsonFlag = False) ->
         output.json_object({"ok": True, "env": variables, "unset": plan.unset, "findings": findings})
         return
     output.findings(findings, err=True)
-    for line in shell_lines(variables, plan.unset):
-        if sys.stdout.isatty():
-            output.line(line)
-        else:  # A shell needs each value byte for byte, not as it is made safe for a terminal.
-            typer.echo(os.fsencode(line))
+    output.verbatim(shell_script(variables, plan.unset))
 
 
 def _left_to_do(plan: Plan) -> list[Finding]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,6 @@ from rocbuild.cli.build import announce_plan
 from rocbuild.cli.options import build_options
 from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import duration, reporting
-from rocbuild.cli.verify import show_findings
 from rocbuild.deploy.builds import Builds
 from rocbuild.deploy.companions import require_torch
 from rocbuild.deploy.engine import Engine, find_wheels, read_engine
@@ -30,7 +30,8 @@ from rocbuild.deploy.environment import Installed, Options
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
 from rocbuild.errors import InputError, RocbuildError
-from rocbuild.host.cards import find_cards, native_archs
+from rocbuild.host.cards import native_archs
+from rocbuild.plan.gather import Planner
 from rocbuild.plan.model import Request
 from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
@@ -77,6 +78,7 @@ def command(
             help="Drop what DIR holds from --with, from an install by hand, or as its engine. Repeatable.",
         ),
     ] = None,
+    verbose: output.VerboseFlag = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Build an engine, lock its dependencies, and make DIR a complete, checked environment.
@@ -99,13 +101,19 @@ def command(
     with store.in_use(), reporting() as progress, _hiding_secrets(options.torch_index):
         options_with = (word for name in added or () for word in ("--with", name))
         asked = replace(request, command=("install", *options_with, "--into", str(into)))
-        given = _given(request, engine)
-        builds = Builds(asked, others, announce_plan, plan_for, store, progress)
+        planner = Planner(store, progress)
+        if given := _given(request, engine):
+            host = planner.host(request.python)
+            options = replace(options, base=host.python)
+            if archs := parse_archs(request.archs, native_archs(host.cards)):
+                given = given.narrowed(archs)
+        announce = partial(announce_plan, planner=planner, verbose=verbose)
+        builds = Builds(asked, others, announce, partial(plan_for, planner=planner), store, progress)
         built, installed = builds.install(given, options)
     if as_json:
         output.json_object(_fields(installed))
     else:
-        _show(built, installed, emulate, time.monotonic() - started)
+        _show(built, installed, emulate, time.monotonic() - started, verbose)
 
 
 @contextmanager
@@ -151,9 +159,7 @@ def _given(request: Request, profile: str | None) -> Engine | None:
             f"The wheels in {target} are already built, so build options such as --torch do not apply.",
             fix="Leave them out, or name a profile in place of the wheels.",
         )
-    engine = read_engine(find_wheels(target), load_profile(profile) if profile else None)
-    archs = parse_archs(request.archs, native_archs(find_cards()))
-    return engine.narrowed(archs) if archs else engine
+    return read_engine(find_wheels(target), load_profile(profile) if profile else None)
 
 
 def _changes(installed: Installed) -> dict[str, dict[str, str]]:
@@ -182,7 +188,7 @@ def _fields(installed: Installed) -> dict[str, object]:
     }
 
 
-def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) -> None:
+def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float, verbose: bool) -> None:
     record, lock, folder = engine.record, installed.lock, installed.folder
     title = f"{engine.profile.name} {record.version} for {', '.join(record.archs)}{', emulated,' * emulated}"
     output.line()
@@ -201,15 +207,11 @@ def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float) 
             )
             output.line(f"  {what.capitalize() if installed.proof else f'To be {what}'}: {listed}")
     if installed.proof:
-        output.line()
-        output.line("Proven" if installed.proof.with_card else "Proven without a card", bold=True)
+        output.heading("Proven" if installed.proof.with_card else "Proven without a card")
         output.table(([each] for each in installed.proof.passed), indent="  ")
-    if installed.findings:
-        output.line()
-        show_findings(installed.findings)
+    output.remarks(installed.findings, verbose)
     if installed.proof and engine.profile.serve.command:
-        output.line()
-        output.line("Serve with", bold=True)
+        output.heading("Serve with")
         output.line(
             f"  rocbuild serve MODEL{' --emulate' * emulated} --python {shlex.quote(str(folder.root))}"
         )

@@ -27,29 +27,36 @@ def complete_arch(incomplete: str) -> list[str]:
     return [done + comma + name for name in (*known_gpus(), "native", *products) if name.startswith(last)]
 
 
+ProfileArgument = Annotated[
+    str,
+    Argument(metavar="PROFILE", help="A profile's name, or a TOML file.", autocompletion=complete_profile),
+]
+ArchsOption = Annotated[
+    list[str] | None,
+    Option(
+        "--arch",
+        metavar="ARCH",
+        help="A GPU to build for: gfx906, MI50, native. Repeatable, or a list.",
+        autocompletion=complete_arch,
+    ),
+]
+SourceOption = Annotated[
+    str | None, Option("--source", metavar="PATH_OR_URL", help="A local tree or archive, or a git URL.")
+]
+RefOption = Annotated[str | None, Option("--ref", metavar="REF", help="A git commit, tag or branch.")]
+RocmOption = Annotated[str | None, Option("--rocm", metavar="V", help="The ROCm version to build for.")]
+TorchOption = Annotated[str | None, Option("--torch", metavar="V", help="The torch version to build for.")]
+OfflineFlag = Annotated[bool, Option("--offline", help="Use only what is in the cache.")]
+
+
 def _read_options(
-    profile: Annotated[
-        str,
-        Argument(
-            metavar="PROFILE", help="A profile's name, or a TOML file.", autocompletion=complete_profile
-        ),
-    ],
-    archs: Annotated[
-        list[str] | None,
-        Option(
-            "--arch",
-            metavar="ARCH",
-            help="A GPU to build for: gfx906, MI50, native. Repeatable, or a list.",
-            autocompletion=complete_arch,
-        ),
-    ] = None,
+    profile: ProfileArgument,
+    archs: ArchsOption = None,
     version: Annotated[
         str | None, Option("--version", metavar="V", help="The release to take from the package index.")
     ] = None,
-    source: Annotated[
-        str | None, Option("--source", metavar="PATH_OR_URL", help="A local tree or archive, or a git URL.")
-    ] = None,
-    ref: Annotated[str | None, Option("--ref", metavar="REF", help="A git commit, tag or branch.")] = None,
+    source: SourceOption = None,
+    ref: RefOption = None,
     extensions: Annotated[
         list[str] | None, Option("--ext", metavar="NAME", help="Build only this extension. Repeatable.")
     ] = None,
@@ -61,10 +68,8 @@ def _read_options(
         Literal["auto", "system", "managed"],
         Option("--toolchain", help="auto takes the installed ROCm when it is complete."),
     ] = "auto",
-    rocm: Annotated[str | None, Option("--rocm", metavar="V", help="The ROCm version to build for.")] = None,
-    torch: Annotated[
-        str | None, Option("--torch", metavar="V", help="The torch version to build for.")
-    ] = None,
+    rocm: RocmOption = None,
+    torch: TorchOption = None,
     python: Annotated[
         Path | None,
         Option(
@@ -99,7 +104,7 @@ def _read_options(
             help="Compilers at once; by default what cores and memory allow.",
         ),
     ] = None,
-    offline: Annotated[bool, Option("--offline", help="Use only what is in the cache.")] = False,
+    offline: OfflineFlag = False,
 ) -> tuple[Request, Store]:
     """Each parameter but `offline` is the request's field of the same name."""
     given = {name: value for name, value in locals().items() if value is not None and name != "offline"}

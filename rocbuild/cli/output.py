@@ -1,23 +1,30 @@
 """Everything that reaches the terminal. Text is always shown as text: no markup, no escapes."""
 
 import json
+import os
 import re
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Annotated
 
 import typer
 
-from rocbuild.base.text import printable, redact
+from rocbuild.base.text import count, printable, redact
 from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.errors import RocbuildError
 from rocbuild.findings import Finding
 
 SCHEMA = 1
+_SHOWN_ALIKE = 3
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+VerboseFlag = Annotated[
+    bool, typer.Option("-v", "--verbose", help="Show every finding, also those that call for no action.")
+]
 
 
 def line(text: str = "", *, err: bool = False, bold: bool = False) -> None:
@@ -35,6 +42,26 @@ def table(rows: Iterable[Sequence[str]], *, header: Sequence[str] = (), indent: 
         line((indent + text).rstrip(), bold=bool(header) and number == 0)
 
 
+def heading(title: str) -> None:
+    line()
+    line(title, bold=True)
+
+
+def labelled(rows: Iterable[tuple[str, Sequence[str]]], *, indent: str = "") -> None:
+    """Each label beside the first of its lines."""
+    table(
+        (("" if at else label, text) for label, lines in rows for at, text in enumerate(lines)), indent=indent
+    )
+
+
+def verbatim(text: str) -> None:
+    """For a shell, a file or a program, where every byte counts. A terminal still gets it made safe."""
+    if sys.stdout.isatty():
+        line(text.removesuffix("\n"))
+    else:
+        typer.echo(os.fsencode(text), nl=False)
+
+
 def findings(found: Iterable[Finding], *, err: bool = False) -> None:
     for finding in found:
         label = typer.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
@@ -50,6 +77,39 @@ def findings(found: Iterable[Finding], *, err: bool = False) -> None:
         )
         for detail in filter(None, details):
             line(textwrap.indent(detail, "  "), err=err)
+
+
+def notable(found: Iterable[Finding], verbose: bool) -> list[Finding]:
+    """What the user must act on or cannot rely on: all but the notes that have no fix and raise no doubt."""
+    return [
+        each
+        for each in found
+        if verbose
+        or each.severity != "info"
+        or each.fix
+        or each.confirmed is False
+        or each.kind == "unchecked"
+    ]
+
+
+def remarks(found: Sequence[Finding], verbose: bool) -> None:
+    """The findings with which a command ends. Of a long run of like warnings, only the first few."""
+    shown = []
+    for (severity, _), group in groupby(notable(found, verbose), lambda each: (each.severity, each.kind)):
+        alike = list(group)
+        is_long = severity == "warning" and len(alike) > 2 * _SHOWN_ALIKE
+        shown += alike[:_SHOWN_ALIKE] if is_long and not verbose else alike
+    if found:
+        line()
+    findings(map(_without_repeats, shown))
+    if hidden := len(found) - len(shown):
+        line(f"--verbose shows {count(hidden, 'more finding')}.")
+
+
+def _without_repeats(finding: Finding) -> Finding:
+    """Leave out the library where the message, or the op, already says where to look."""
+    said = finding.line is None and (finding.op or (finding.file or "") in finding.message)
+    return replace(finding, file=None) if said else finding
 
 
 def json_object(fields: Mapping[str, object]) -> None:

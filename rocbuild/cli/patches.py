@@ -1,6 +1,5 @@
 """`rocbuild patches`: which patches apply to a source, why, and the exact edits."""
 
-import sys
 import textwrap
 from dataclasses import asdict, replace
 from typing import Annotated
@@ -12,7 +11,7 @@ from rocbuild.cli import output
 from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.options import build_options
 from rocbuild.patching import PatchSet
-from rocbuild.plan.gather import make_plan
+from rocbuild.plan.gather import Planner
 from rocbuild.plan.model import Request
 from rocbuild.plan.selection import NoArchError
 from rocbuild.store import Store
@@ -28,10 +27,11 @@ def command(
     as_json: output.JsonFlag = False,
 ) -> None:
     """List the patches that apply to a source, and why. Installs and compiles nothing."""
+    planner = Planner(store)
     try:
-        plan = make_plan(request, store)
+        plan = planner.plan(request)
     except NoArchError:
-        plan = make_plan(replace(request, archs=_ONE_OF_EACH_WAVE_SIZE), store)
+        plan = planner.plan(replace(request, archs=_ONE_OF_EACH_WAVE_SIZE))
     patches = plan.patches
     heartbeat.name("")
     if as_json:
@@ -52,7 +52,7 @@ def command(
         output.findings(patches.findings, err=True)
         if not patches.applied:
             output.line("No patch applies. Leave out --diff to see why.", err=True)
-        _print_diff(patches.diff())
+        output.verbatim(patches.diff())
     else:
         subject = f"{plan.profile.name} {plan.version} for {', '.join(plan.archs)}"
         total = len(patches.applied) + len(patches.skipped)
@@ -60,18 +60,9 @@ def command(
         _print_list(patches)
 
 
-def _print_diff(diff: str) -> None:
-    if sys.stdout.isatty():
-        output.line(diff.removesuffix("\n"))
-    else:
-        # Bound for a file or a program, so every byte counts.
-        typer.echo(diff.encode("utf-8", "surrogateescape"), nl=False)
-
-
 def _print_list(patches: PatchSet) -> None:
     for patch in patches.applied:
-        output.line()
-        output.line(patch.id, bold=True)
+        output.heading(patch.id)
         ops = patch.dropped_ops and f"{count(len(patch.dropped_ops), 'op')}: {', '.join(patch.dropped_ops)}"
         details = {
             "reason": patch.reason,
@@ -79,15 +70,9 @@ def _print_list(patches: PatchSet) -> None:
             "drops": ops or "",
             "loss": patch.loss or "nothing",
         }
-        rows = [
-            (label if number == 0 else "", line)
-            for label, text in details.items()
-            for number, line in enumerate(_wrapped(text))
-        ]
-        output.table(rows, indent="  ")
+        output.labelled(((label, _wrapped(text)) for label, text in details.items()), indent="  ")
     if patches.skipped:
-        output.line()
-        output.line("Not applied", bold=True)
+        output.heading("Not applied")
         output.table([(patch.id, patch.why) for patch in patches.skipped], indent="  ")
     if patches.findings:
         output.line()

@@ -4,13 +4,13 @@ import shlex
 import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import zip_longest
 
 from rocbuild.base.text import redact, redact_variables
 from rocbuild.catalog.stack import Stack
 from rocbuild.cli import output
 from rocbuild.cli.options import build_options
 from rocbuild.cli.planning import plan_for
+from rocbuild.plan.gather import Planner
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 
@@ -21,9 +21,11 @@ _LACKING = {"tensile-missing": "rocBLAS", "triton-target": "Triton", "rocm-too-o
 
 
 @build_options
-def command(request: Request, store: Store, as_json: output.JsonFlag = False) -> None:
+def command(
+    request: Request, store: Store, verbose: output.VerboseFlag = False, as_json: output.JsonFlag = False
+) -> None:
     """Show what a build would do, and why. This reads the source; it installs and compiles nothing."""
-    plan = plan_for(replace(request, command=("plan",)), store)
+    plan = plan_for(replace(request, command=("plan",)), Planner(store))
     if as_json:
         output.json_object(_fields(plan))
         return
@@ -32,23 +34,21 @@ def command(request: Request, store: Store, as_json: output.JsonFlag = False) ->
     )
     output.line()
     _with_reasons(list(_settings(plan)))
-    _heading("Stack")
+    output.heading("Stack")
     _stack(plan.stack)
-    _heading("Patches")
+    output.heading("Patches")
     _patches(plan)
-    _heading("Environment")
+    output.heading("Environment")
     for name, value in plan.env.items():
         output.line(f"  {name}={value}")
-    _heading("CMake arguments")
+    output.heading("CMake arguments")
     for argument in plan.cmake_args:
         output.line(f"  {shlex.quote(argument)}")
     if plan.install_commands:
-        _heading("Build and install it all with")
+        output.heading("Build and install it all with")
         for line in plan.install_commands:
             output.line(f"  {line}")
-    if plan.findings:
-        output.line()
-        output.findings(plan.findings)
+    output.remarks(plan.findings, verbose)
 
 
 def _extensions(plan: Plan) -> str:
@@ -58,26 +58,14 @@ def _extensions(plan: Plan) -> str:
     return f"{names}, and what else setup.py defines" if names else "unknown until setup.py has run"
 
 
-def _heading(title: str) -> None:
-    output.line()
-    output.line(title, bold=True)
-
-
 def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
     source, toolchain, origin = plan.source, plan.toolchain, plan.origins
     place = "package index" if source.kind == "index" else source.location
     yield "release", plan.version, origin["version"]
-    yield (
-        "source",
-        f"{place}, {'commit' if source.kind == 'git' else 'sha256'} {source.digest[:12]}",
-        origin["source"],
-    )
+    digest = f"{'commit' if source.kind == 'git' else 'sha256'} {source.digest[:12]}"
+    yield "source", f"{place}, {digest}", origin["source"]
     yield "archs", " ".join(plan.archs), origin["archs"]
-    yield (
-        "extensions",
-        _extensions(plan) + (" (partial)" if plan.partial else ""),
-        origin["extensions"],
-    )
+    yield "extensions", _extensions(plan) + (" (partial)" if plan.partial else ""), origin["extensions"]
     yield (
         "torch",
         f"{toolchain.torch}, {'C++11' if toolchain.cxx11_abi else 'old'} string ABI"
@@ -112,12 +100,13 @@ def _stack(stack: Stack) -> None:
 
 
 def _patches(plan: Plan) -> None:
-    rows: list[tuple[str, str]] = []
+    rows = []
     for patch in plan.patches.applied:
         paragraphs = (patch.reason, patch.loss and f"Lost: {patch.loss}")
-        lines = [line for text in paragraphs for line in textwrap.wrap(text, _REASON_WIDTH)]
-        rows += zip_longest([patch.id], lines, fillvalue="")
-    output.table(rows or [("none needed",)], indent="  ")
+        rows.append(
+            (patch.id, [line for text in paragraphs for line in textwrap.wrap(text, _REASON_WIDTH)] or [""])
+        )
+    output.labelled(rows or [("none needed", [""])], indent="  ")
 
 
 def _fields(plan: Plan) -> dict[str, object]:

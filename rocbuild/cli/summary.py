@@ -8,15 +8,15 @@ from pathlib import PurePosixPath
 from rocbuild.base.text import count
 from rocbuild.cli import output
 from rocbuild.cli.progress import duration
-from rocbuild.cli.verify import show_findings
 from rocbuild.compiler.run import Tally
 from rocbuild.driver.build import Outcome
 from rocbuild.driver.selftest_gate import Verdict
+from rocbuild.findings import worst_first
 from rocbuild.store.units import format_size
 from rocbuild.verify import Report
 
 
-def show_summary(outcome: Outcome, seconds: float, *, installed: bool) -> None:
+def show_summary(outcome: Outcome, seconds: float, *, installed: bool, verbose: bool) -> None:
     plan, report = outcome.plan, outcome.report
     output.line()
     if report is None:
@@ -29,17 +29,15 @@ def show_summary(outcome: Outcome, seconds: float, *, installed: bool) -> None:
     _show_patches(outcome)
     if outcome.verdict:
         _show_verdict(outcome.verdict)
-    if remarks := [found for found in report.findings if found.kind != "op-dropped"]:  # listed as lost
-        output.line()
-        show_findings(remarks)
-    _heading("Installed into" if installed else "Install with")
+    # The plan's notes came before the build, and the dropped ops are listed as lost.
+    remarks = [found for found in plan.findings if found.severity != "info"]
+    remarks += (found for found in report.findings if found.kind != "op-dropped")
+    output.remarks(worst_first([*remarks, *(outcome.verdict.findings if outcome.verdict else ())]), verbose)
+    output.heading("Installed into" if installed else "Install with")
     if installed:
         output.line(f"  {plan.toolchain.target.executable}")
     else:
         _show_install(outcome)
-    if warnings := [found for found in plan.findings if found.severity == "warning"]:
-        output.line()
-        output.findings(warnings)
 
 
 def _work(tally: Tally) -> str:
@@ -49,28 +47,24 @@ def _work(tally: Tally) -> str:
     )
 
 
-def _heading(text: str) -> None:
-    output.line()
-    output.line(text, bold=True)
-
-
 def _show_verified(report: Report) -> None:
     if not report.libraries:
         return
-    _heading("Read back from the wheels" + f": {count(len(report.ops), 'op')}" * bool(report.ops))
+    title = "Read back from the wheels"
+    output.heading(f"{title}: {count(len(report.ops), 'op')}" if report.ops else title)
     rows = []
     for library in report.libraries:
         code = ", ".join(library.archs) or "no GPU code"
         path = PurePosixPath(library.name)
         name = f"{path.name} for {path.parent.name}" if "glibc-hwcaps" in path.parts else path.name
-        held = count(len(library.op_names), "op") if report.ops else count(len(library.kernels), "kernel")
-        rows.append([name, held, code])
+        holds = count(len(library.op_names), "op") if report.ops else count(len(library.kernels), "kernel")
+        rows.append([name, holds, code])
     output.table(rows, indent="  ")
 
 
 def _show_patches(outcome: Outcome) -> None:
     plan, record = outcome.plan, outcome.record
-    _heading("Patches")
+    output.heading("Patches")
     output.line(f"  {', '.join(plan.patches.ids) or 'none'}")
     if outcome.saved_patch:
         output.line(
@@ -85,15 +79,14 @@ def _show_patches(outcome: Outcome) -> None:
         by_feature[next((f" ({group.feature})" for group in groups), "")].append(op)
     losses += [f"{', '.join(ops)}{feature}" for feature, ops in by_feature.items()]
     if losses:
-        _heading("Lost")
+        output.heading("Lost")
         for loss in losses:
             output.line(f"  {loss}")
 
 
 def _show_verdict(verdict: Verdict) -> None:
-    _heading(f"Emulated selftest, for {', '.join(verdict.patches)}: {verdict.status}")
+    output.heading(f"Emulated selftest, for {', '.join(verdict.patches)}: {verdict.status}")
     output.line(f"  {count(len(verdict.passed), 'op')} passed" if verdict.passed else "  No op was run")
-    output.findings(verdict.findings)
 
 
 def _show_install(outcome: Outcome) -> None:

@@ -1,8 +1,7 @@
 """rocbuild verify"""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
-from itertools import groupby
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -14,12 +13,9 @@ from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import output
 from rocbuild.errors import CheckError, InputError
-from rocbuild.findings import Finding
 from rocbuild.host.cards import find_cards, native_archs
 from rocbuild.verify import Difference, Report, compare, verify
 from rocbuild.verify.wording import some, some_symbols
-
-SHOWN_ALIKE = 3
 
 
 def command(
@@ -48,6 +44,7 @@ def command(
         typer.Option(metavar="TARGET", help="An earlier build to compare with (repeatable)."),
     ] = None,
     table: Annotated[bool, typer.Option("--table", help="Show every op on every arch.")] = False,
+    verbose: output.VerboseFlag = False,
     as_json: output.JsonFlag = False,
 ) -> None:
     """Check that wheels or an install hold the ops and GPU code, and will load. Needs no GPU."""
@@ -62,7 +59,7 @@ def command(
     if as_json:
         output.json_object(_fields(report, difference, table))
     else:
-        _show(report, difference, table)
+        _show(report, difference, table, verbose)
     if not report.ok:
         raise typer.Exit(CheckError.exit_code)
 
@@ -107,7 +104,7 @@ def _library_fields(library: Library) -> dict[str, object]:
     }
 
 
-def _show(report: Report, difference: Difference | None, table: bool) -> None:
+def _show(report: Report, difference: Difference | None, table: bool, verbose: bool) -> None:
     output.line(f"{report.engine} {report.version}" if report.engine else "No profile applies.", bold=True)
     if report.record:
         output.table(_record_rows(report.record), indent="  ")
@@ -121,31 +118,9 @@ def _show(report: Report, difference: Difference | None, table: bool) -> None:
     if difference:
         output.line()
         output.table(_difference_rows(difference))
-    if report.findings:
-        output.line()
-        show_findings(report.findings)
+    output.remarks(report.findings, verbose)
     output.line()
     output.line(_verdict(report), bold=True)
-
-
-def show_findings(findings: Sequence[Finding]) -> None:
-    output.findings(map(_without_repeats, _folded(findings)))
-
-
-def _folded(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """Of a long run of like warnings, the first few and a count."""
-    for (severity, kind), group in groupby(findings, key=lambda finding: (finding.severity, finding.kind)):
-        alike = list(group)
-        shown = SHOWN_ALIKE if severity == "warning" and len(alike) > 2 * SHOWN_ALIKE else len(alike)
-        yield from alike[:shown]
-        if rest := alike[shown:]:
-            yield Finding(kind, severity, f"And {len(rest)} more like these. --json lists them all.")
-
-
-def _without_repeats(finding: Finding) -> Finding:
-    """Leave out the library where the message, or the op, already says where to look."""
-    said = finding.line is None and (finding.op or (finding.file or "") in finding.message)
-    return replace(finding, file=None) if said else finding
 
 
 def _record_rows(record: BuildRecord) -> list[Sequence[str]]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
 from rocbuild.deploy.engine import Engine, read_engine
 from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
@@ -21,16 +20,14 @@ from rocbuild.errors import CheckError
 from rocbuild.plan.model import Plan, Request
 from rocbuild.store import Store
 
-Planner = Callable[[Request, Store, Progress], Plan]
-
 
 @dataclass(frozen=True)
 class Builds:
     request: Request
     others: Sequence[Engine | str]
     """What `--with` names: wheels, or a profile."""
-    announce: Planner
-    plan: Planner
+    announce: Callable[[Request], Plan]
+    plan: Callable[[Request], Plan]
     """For a plan that is only being considered."""
     store: Store
     progress: Progress
@@ -42,7 +39,9 @@ class Builds:
         is_named = options.torch_index and (self.request.torch or self.request.rocm)
         if earlier.latest and not is_named:
             options = replace(options, unserved=earlier.latest.origin.unserved)
-        first, request = given or self.announce(self.request, self.store, self.progress), self.request
+        first, request = given or self.announce(self.request), self.request
+        if isinstance(first, Plan):
+            options = replace(options, base=first.toolchain.target)
         while True:
             unserved = () if options.emulate else options.unserved
             if isinstance(first, Plan) and is_unserved(first.stack, first.archs, unserved):
@@ -63,9 +62,7 @@ class Builds:
                     options = replace(options, unserved=(*options.unserved, *lacking))
 
     def _move_on(self, failed: Plan, options: Options) -> tuple[Plan, Options]:
-        found = next_stack(
-            self.request, failed, options.unserved, lambda each: self.plan(each, self.store, self.progress)
-        )
+        found = next_stack(self.request, failed, options.unserved, self.plan)
         old, new = failed.toolchain, found.toolchain
         self.progress.note(
             f"torch {old.torch} for ROCm {old.rocm} lacks the card's code, so {found.profile.name} "
@@ -102,10 +99,10 @@ class Builds:
             str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *own.command[-2:])
         )
         same = replace(same, toolchain=own.toolchain, python=own.python, jobs=own.jobs)
-        return same, self.announce(same, self.store, self.progress) if isinstance(other, str) else other
+        return same, self.announce(same) if isinstance(other, str) else other
 
     def _built(self, request: Request, planned: Engine | Plan, folder: Path) -> Engine:
         if isinstance(planned, Engine):
             return planned
         outcome = build.build(request, planned, build.Options(folder), self.store, self.progress)
-        return read_engine(outcome.wheels, load_profile(request.profile))
+        return read_engine(outcome.wheels, planned.profile)

@@ -27,7 +27,7 @@ from rocbuild.deploy.torch_requirements import Supplies, find_supplies, runtime_
 from rocbuild.deploy.venv import Venv, as_published
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding, has_errors, worst_first
-from rocbuild.host.python import probe_python
+from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.index import Index
 from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
@@ -51,6 +51,8 @@ class Options:
     """Canonical names."""
     unserved: tuple[tuple[str, str, str], ...] = ()
     """For the lock to remember."""
+    base: PythonFacts | None = None
+    """What `python` is, where the command has already asked."""
 
 
 @dataclass(frozen=True)
@@ -245,7 +247,7 @@ def _is_reusable(lock: Lock, wanted: Wanted, options: Options) -> bool:
 def _choose_base(
     options: Options, suitable: SpecifierSet, has_compiler: bool, store: Store, progress: Progress
 ) -> _Base:
-    named, own = options.python, probe_python(options.python)
+    named, own = options.python, options.base or probe_python(options.python)
     suits = suitable.contains(own.version, prereleases=True)
     if named and not suits:
         raise InputError(

@@ -20,7 +20,7 @@ def target_archs(survey: Survey, asked: Sequence[str]) -> tuple[str, ...]:
 
 def check_cards(survey: Survey, asked: Sequence[str]) -> Iterator[Problem]:
     if not survey.cards:
-        yield problem(survey.absence)
+        yield problem(survey.absence, asked)
         return
     yield from _access(survey)
     visible, variable = _visible(survey)
@@ -79,8 +79,8 @@ def _override(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
     value, forced = survey.environ.get(OVERRIDE), forced_arch(survey.environ)
     if value and not forced:
         yield problem("override-malformed", value=value)
-    for arch in archs if forced else ():
-        if arch != forced:
+    for arch in archs:
+        if forced and arch != forced:
             rule = "override-kin" if may_run_as(arch, forced) else "override-wrong"
             yield problem(rule, value=value, arch=arch, forced=forced)
     for name in survey.environ:

@@ -1,20 +1,26 @@
 """From a survey to the two answers."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rocbuild.base.arch import processors
 from rocbuild.catalog.arches import known_gpus, parse_archs
-from rocbuild.catalog.stack import tritons_among
-from rocbuild.doctor.building import check_building, system_toolchain
+from rocbuild.catalog.profile import Profile
+from rocbuild.catalog.stack import ANY_ENGINE, tritons_among
+from rocbuild.doctor.building import check_building
 from rocbuild.doctor.cards import check_cards, target_archs
+from rocbuild.doctor.remedies import Remedies
 from rocbuild.doctor.rules import Problem, Question, problem, rules
 from rocbuild.doctor.runtime import check_runtime
 from rocbuild.doctor.survey import Survey
 from rocbuild.findings import Finding, has_errors, worst_first
 from rocbuild.host.cards import native_archs
 from rocbuild.host.rocm import RocmInstall
+from rocbuild.plan.facts import Notes
+from rocbuild.plan.model import Request
+from rocbuild.plan.runtime import choose_runtime
+from rocbuild.plan.stack_query import ANY_TORCH, StackQuery
+from rocbuild.plan.toolchain import system_toolchain
 
 _UNKNOWN_ARCH = ("arch-unknown", "arch-unknown-to-run")
 
@@ -29,12 +35,7 @@ class Diagnosis:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return worst_first(self._with_arch(each.finding) for each in self.problems)
-
-    def _with_arch(self, finding: Finding) -> Finding:
-        """Name the card in a fix that builds for it."""
-        known = ",".join(arch for arch in self.archs if arch in known_gpus()) or "ARCH"
-        return replace(finding, fix=re.sub(r"(?<=PROFILE --arch )ARCH\b", known, finding.fix))
+        return worst_first(each.finding for each in self.problems)
 
     def can(self, question: Question) -> bool | None:
         """None when nothing stands in the way, but something that could was not checked."""
@@ -48,18 +49,21 @@ def examine(survey: Survey, archs: Sequence[str] = ()) -> Diagnosis:
     """`archs` are as typed after `--arch`. Without them, the machine's own cards are meant."""
     asked = processors(parse_archs(archs, native_archs(survey.cards)))
     wanted = target_archs(survey, asked)
-    known = [arch for arch in wanted if arch in known_gpus()]
+    known = processors(arch for arch in wanted if arch in known_gpus())
+    query = StackQuery(Request("PROFILE"), Profile(build=ANY_ENGINE), survey, known, ANY_TORCH)
+    runtime = choose_runtime(query, Notes())
+    # A report does not say whether its ROCm is complete.
+    toolchain = None if survey.pasted else system_toolchain(query, runtime)[0]
+    remedies = Remedies(survey, query, runtime)
     # In this order a cause comes before its symptoms.
     problems = [
         *check_cards(survey, asked),
         *(problem(rule, arch=arch) for arch in wanted if arch not in known for rule in _UNKNOWN_ARCH),
-        *check_runtime(survey, known),
-        *check_building(survey, known),
+        *check_runtime(survey, remedies),
+        *check_building(survey, remedies, toolchain),
     ]
     problems += _logged(survey, {each.finding.kind for each in problems if each.finding.severity == "error"})
-    return Diagnosis(
-        wanted, system_toolchain(survey), tritons_among(survey.python.distributions), tuple(problems)
-    )
+    return Diagnosis(wanted, toolchain, tritons_among(survey.python.distributions), tuple(problems))
 
 
 def _logged(survey: Survey, settled: set[str]) -> Iterator[Problem]:

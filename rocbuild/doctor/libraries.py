@@ -11,7 +11,7 @@ from rocbuild.binary import FormatError, Linkage, read_linkage
 from rocbuild.binary.bundles import read_bundles
 from rocbuild.binary.elf import open_library
 from rocbuild.doctor.rules import rules
-from rocbuild.doctor.survey import Amdsmi, Shadow
+from rocbuild.doctor.survey import InstalledAmdsmi, Shadow
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, rocblas_archs
 from rocbuild.host.rocm import RocmInstall
@@ -69,22 +69,24 @@ def find_rocblas(
 
 def find_amdsmi(
     python: PythonFacts, installs: Sequence[RocmInstall], environ: Mapping[str, str], root: Path
-) -> Amdsmi:
+) -> InstalledAmdsmi:
     packages = python.find("amdsmi/")
     if not packages:
-        return Amdsmi(installed=False)
+        return InstalledAmdsmi(installed=False)
     rocm = Path(environ.get("ROCM_PATH") or root / "opt/rocm")
     roots = (packages[0], rocm, *python.find("_rocm_sdk_core*/"), *(install.root for install in installs))
     library = next((path for each in roots for path in files.find(each, *rules().places.amdsmi)), None)
     offered = _linkage(library) if library else None
     bound = _AMDSMI_BINDING.findall(files.read(packages[0] / "amdsmi_wrapper.py"))
-    return Amdsmi(True, library, tuple(name for name in bound if offered and name not in offered.exports))
+    return InstalledAmdsmi(
+        True, library, tuple(name for name in bound if offered and name not in offered.exports)
+    )
 
 
 def find_shadow(
     python: PythonFacts,
     installs: Sequence[RocmInstall],
-    amdsmi: Amdsmi,
+    amdsmi: InstalledAmdsmi,
     environ: Mapping[str, str],
     root: Path,
 ) -> Shadow | None:
@@ -121,7 +123,9 @@ def _libstdcxx_candidates(
         yield from (("LD_LIBRARY_PATH", path) for path in files.find(Path(folder), _LIBSTDCXX))
 
 
-def _users_of_libstdcxx(python: PythonFacts, installs: Sequence[RocmInstall], amdsmi: Amdsmi) -> list[Path]:
+def _users_of_libstdcxx(
+    python: PythonFacts, installs: Sequence[RocmInstall], amdsmi: InstalledAmdsmi
+) -> list[Path]:
     found = [amdsmi.library] if amdsmi.library else []
     if torch := python.rocm_torch:
         roots = [torch.root] if torch_has_runtime(python) else _system_runtime(python, installs)

@@ -21,8 +21,11 @@ from rocbuild.explain import explain_text
 from rocbuild.explain.checks import real_arch
 from rocbuild.explain.reading import read_log
 from rocbuild.host.cards import Card
+from rocbuild.host.machine import Machine
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.host.rocm import RocmInstall
+from rocbuild.plan.host import managed_toolchains
+from rocbuild.store import Store
 
 MAX_REPORT_BYTES = 16 << 20
 
@@ -57,6 +60,8 @@ def survey_report(stream: IO[bytes], name: str) -> Survey:
         python=python,
         environ=environ,
         cards=cards,
+        machine=Machine(cores=1, free_bytes=None),
+        managed=managed_toolchains(python, Store.default()),
         absence=_absence(report, python),
         installs=(RocmInstall(Path("hipcc"), series(hip), origin="PATH"),) if hip else (),
         platform=_platform(report),

@@ -10,10 +10,9 @@ from rocbuild.doctor import libraries
 from rocbuild.doctor.rules import rules
 from rocbuild.doctor.survey import Absence, ClosedDevice, Disk, Survey
 from rocbuild.host import files
-from rocbuild.host.cards import Card, offered_cards
-from rocbuild.host.machine import probe_machine
-from rocbuild.host.python import probe_python
-from rocbuild.host.rocm import find_installs
+from rocbuild.host.cards import Card
+from rocbuild.plan.host import probe_host
+from rocbuild.store import Store
 
 _AMD = "0x1002"
 _GPU_CLASSES = ("0x03", "0x12")  # display controllers and processing accelerators
@@ -31,32 +30,23 @@ def survey_machine(
     root: Path = Path("/"),
     may_open: Callable[[Path], bool] = _may_open,
 ) -> Survey:
-    target = probe_python(python, environ)
-    installs = find_installs(environ, root, target)
-    cards = offered_cards(root)
+    host = probe_host(python, Store(cache), environ, root)
+    target, installs = host.python, host.installs
     container = bool(files.find(root, *rules().places.containers) or environ.get("KUBERNETES_SERVICE_HOST"))
     amdsmi = libraries.find_amdsmi(target, installs, environ, root)
     return Survey(
-        python=target,
-        environ=environ,
-        cards=cards,
+        **vars(host),
         absence=_absence(root, container),
-        installs=installs,
         platform=sysconfig.get_platform(),
         container=container,
-        closed_devices=tuple(_closed_devices(cards, root, environ, may_open)),
+        closed_devices=tuple(_closed_devices(host.cards, root, environ, may_open)),
         torch_targets=libraries.torch_targets(target),
         torch_has_runtime=libraries.torch_has_runtime(target),
         rocblas_archs=libraries.find_rocblas(target, installs, environ),
         amdsmi=amdsmi,
         shadow=libraries.find_shadow(target, installs, amdsmi, environ, root),
-        machine=probe_machine(root),
         disk=_disk(cache),
     )
-
-
-def _render_node(card: Card) -> str:
-    return f"dev/dri/renderD{card.render_minor}"
 
 
 def _absence(root: Path, container: bool) -> Absence:
@@ -75,8 +65,10 @@ def _absence(root: Path, container: bool) -> Absence:
 def _closed_devices(
     cards: Sequence[Card], root: Path, environ: Mapping[str, str], may_open: Callable[[Path], bool]
 ) -> Iterator[ClosedDevice]:
-    nodes = [_render_node(card) for card in cards if card.render_minor]
-    for name in ("dev/kfd", *nodes) if cards else ():
+    if not cards:
+        return
+    nodes = [f"dev/dri/renderD{card.render_minor}" for card in cards if card.render_minor]
+    for name in ("dev/kfd", *nodes):
         if not files.find(root, name):
             yield ClosedDevice(f"/{name}", exists=False)
         elif not may_open(root / name):

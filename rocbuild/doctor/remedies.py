@@ -1,133 +1,113 @@
-"""The commands that fix what the checks find."""
+"""The commands that fix what the checks find. Which torch they name is the resolver's choice."""
 
 import shlex
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from packaging.version import Version
-
 from rocbuild.base.arch import Arch
-from rocbuild.base.versions import in_range, parse_version, series
+from rocbuild.base.versions import in_range, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
-from rocbuild.catalog.pairs import Pair
-from rocbuild.catalog.stack import stack_for, tritons_among
+from rocbuild.catalog.stack import Stack, tritons_among
 from rocbuild.doctor.override import OVERRIDE
 from rocbuild.doctor.rules import rules
 from rocbuild.doctor.survey import Survey
 from rocbuild.host import files
 from rocbuild.host.rocm import UNPACKING, RocmInstall
+from rocbuild.plan.remedies import replacement_torch
+from rocbuild.plan.runtime import TorchRuntime
+from rocbuild.plan.stack_query import StackQuery
 
-NEW_ENVIRONMENT = "rocbuild install PROFILE --arch ARCH --into DIR"
 _PER_CARD = "amd-torch-device-"
 """AMD's newer torch wheels leave each card's code, and its rocBLAS kernels, to such a package."""
 
 
-def python(survey: Survey) -> str:
-    return shlex.quote(str(survey.python.executable))
+class Remedies:
+    def __init__(self, survey: Survey, query: StackQuery, runtime: TorchRuntime) -> None:
+        """`runtime` is what the resolver answers to `query`: the installed torch, if it is for ROCm."""
+        self._survey, self.query, self.runtime = survey, query, runtime
+        self.python = shlex.quote(str(survey.python.executable))
+        self.new_environment = f"rocbuild install PROFILE --arch {','.join(query.archs) or 'ARCH'} --into DIR"
 
+    @cached_property
+    def _replacement(self) -> Stack:
+        return replacement_torch(self.query).stack
 
-def pip(survey: Survey, verb: str = "install") -> str:
-    """uv's environments have no pip."""
-    if survey.pasted or "pip" in survey.python.distributions:
-        return f"{python(survey)} -m pip {verb}{' -y' if verb == 'uninstall' else ''}"
-    return f"uv pip {verb} --python {python(survey)}"
+    def _pip(self, verb: str = "install") -> str:
+        """uv's environments have no pip."""
+        if self._survey.pasted or "pip" in self._survey.python.distributions:
+            return f"{self.python} -m pip {verb}{' -y' if verb == 'uninstall' else ''}"
+        return f"uv pip {verb} --python {self.python}"
 
+    def install_torch(self, stack: Stack | None = None) -> str:
+        """pip can bring neither substitute rocBLAS kernels nor another Python."""
+        stack, python = stack or self._replacement, self._survey.python
+        pair, lacks_kernels = stack.pair, any(part.name == "rocBLAS" for part in stack.substitutes())
+        if pair is None or lacks_kernels or (python.version and not in_range(python.version, pair.python)):
+            return self.new_environment
+        packages = [part.requirement for part in stack.parts if part.name in ("torch", "torchvision")]
+        is_damaged = python.torch and f"torch=={python.torch.full_version}" in packages
+        options = ["--force-reinstall"] if is_damaged else []
+        return f"{self._pip()} {shlex.join([*options, '--index-url', pair.index_url, *packages])}"
 
-def best_pair(survey: Survey, archs: Sequence[str]) -> Pair:
-    """The published torch that serves most of the cards, and departs least from what is installed."""
-    held = _held_release(survey)
-    lines = {series(install.version, 1) for install in survey.installs}
-
-    def merit(pair: Pair) -> tuple[int, bool, bool, bool, bool, bool]:
-        served = sum(pair.serves(arch) for arch in archs)
-        installs = in_range(survey.python.version, pair.python)
-        same_line = series(pair.rocm, 1) in lines
-        return served, pair.confirmed, pair.bundles_rocm, installs, Version(pair.torch) == held, same_line
-
-    return max(reversed(pairs.all_pairs()), key=merit)
-
-
-def held_pair(survey: Survey) -> Pair | None:
-    """The published pair that is nearest to the installed torch."""
-    held, torch = _held_release(survey), survey.python.rocm_torch
-    if held is None or torch is None:
-        return None
-    return pairs.find_pair(str(held), torch.rocm or "") or next(reversed(pairs.pairs_for(str(held))), None)
-
-
-def install_torch(survey: Survey, pair: Pair) -> str:
-    packages = [f"torch=={pair.torch}+rocm{pair.rocm}"]
-    if pair.torchvision:
-        packages.append(f"torchvision=={pair.torchvision}+rocm{pair.rocm}")
-    command = f"{pip(survey)} --index-url {shlex.quote(pair.index_url)} {shlex.join(packages)}"
-    if survey.python.version and not in_range(survey.python.version, pair.python):
-        return f"{command}\nThat torch needs Python {pair.python}, and this is {survey.python.version}."
-    return command
-
-
-def serve_card(survey: Survey, arch: str) -> str:
-    """How to get a torch with code and matrix kernels for the card."""
-    pair, torch, kin = best_pair(survey, [arch]), survey.python.torch, gpu(arch).runs_as
-    if torch and any(name.startswith(_PER_CARD) for name in survey.python.distributions):
-        return f"From the index that torch came from: {pip(survey)} {_PER_CARD}{arch}=={torch.full_version}"
-    if pair.serves(arch):
-        if torch and torch.full_version == f"{pair.torch}+rocm{pair.rocm}":
-            return install_torch(survey, pair).replace(" --index-url", " --force-reinstall --index-url", 1)
-        return install_torch(survey, pair)
-    if kin:
-        return f"export {OVERRIDE}={Arch(kin).override}, and build with --arch {kin}"
-    return f"No published torch is known to serve it. Build torch and rocBLAS with PYTORCH_ROCM_ARCH={arch}."
-
-
-def install_triton(survey: Survey, archs: Sequence[str]) -> str:
-    """The Triton of the installed torch's stack, in place of any other: they share one folder."""
-    pair, held = held_pair(survey) or best_pair(survey, archs), tritons_among(survey.python.distributions)
-    whole = stack_for(pair.torch, pair.rocm, archs)
-    if any(gap.kind == "triton-target" and gap.arch and gpu(gap.arch).triton for gap in whole.gaps):
-        return NEW_ENVIRONMENT
-    part = next(part for part in whole.parts if part.name == "Triton")
-    index = ["--index-url", pair.index_url] if part.source == "torch-index" else []
-    commands = [
-        *([f"{pip(survey, 'uninstall')} {shlex.join(held)}"] if held else []),
-        f"{pip(survey)} --no-deps {shlex.join([*index, part.requirement])}",
-        *(f"export {setting.name}={shlex.quote(setting.value)}" for setting in whole.settings),
-    ]
-    return " && ".join(commands) + ("" if whole.has_inductor else "  # and serve with --enforce-eager")
-
-
-def install_amdsmi(survey: Survey) -> str:
-    """The index's package binds the system's library. Without that, it keeps torch from importing."""
-    releases = {series(rocm): release for rocm, release in pairs.table().amdsmi.items()}
-    system = next((install for install in survey.installs if install.origin != "pip"), None)
-    if system is None or not files.find(system.root, *rules().places.amdsmi):
-        return NEW_ENVIRONMENT
-    if releases.get(series(system.version)):
-        return f"{pip(survey)} amdsmi=={releases[series(system.version)]}"
-    package = shlex.quote(f"{system.root}/share/amd_smi/.")
-    # pip builds inside the folder that it is given, and ROCm's is read-only.
-    return f'copy=$(mktemp -d) && cp -r {package} "$copy" && {pip(survey)} --force-reinstall "$copy"'
-
-
-def complete_install(survey: Survey, install: RocmInstall) -> str:
-    if UNPACKING in install.missing:
-        return f"{python(survey)} -m rocm_sdk init"
-    if install.origin == "pip":
-        return f"{pip(survey)} --force-reinstall 'rocm[devel]=={install.version}'"
-    if install.origin in ("conda", "distribution"):
-        return f"Install the development packages for those with the {install.origin} package manager."
-    # A part that is a path is where an old torch expects ROCm to be.
-    link = any(part.startswith("/") for part in install.missing) and install.root != Path("/opt/rocm")
-    parts = [part for part in install.missing if not part.startswith("/")]
-    packages = " ".join(dict.fromkeys(rules().packages.get(part, f"{part}-dev") for part in parts))
-    commands = [f"sudo ln -sT {shlex.quote(str(install.root))} /opt/rocm"] if link else []
-    if packages or not link:
-        commands.append(
-            f"sudo apt install {packages or 'rocm-hip-sdk'}  # AMD's repository; -devel on RPM systems"
+    def serve_card(self, arch: Arch) -> str:
+        """How to get a torch with code and matrix kernels for the card, and at best for all cards."""
+        python = self._survey.python
+        if python.torch and any(name.startswith(_PER_CARD) for name in python.distributions):
+            package = f"{_PER_CARD}{arch}=={python.torch.full_version}"
+            return f"From the index that torch came from: {self._pip()} {package}"
+        for stack in (self._replacement, replacement_torch(replace(self.query, archs=(arch,))).stack):
+            if not any((gap.kind, gap.arch) == ("tensile-missing", arch) for gap in stack.gaps):
+                return self.install_torch(stack)
+        if kin := gpu(arch).runs_as:
+            return f"export {OVERRIDE}={Arch(kin).override}, and build with --arch {kin}"
+        return (
+            f"No published torch is known to serve it. Build torch and rocBLAS with PYTORCH_ROCM_ARCH={arch}."
         )
-    return "\n".join(commands)
 
+    def install_triton(self) -> str:
+        """The Triton of the installed torch's stack, in place of any other: they share one folder."""
+        stack = self.runtime.stack if self.runtime.stack.pair else self._replacement
+        installed = tritons_among(self._survey.python.distributions)
+        unserved = [gap.arch for gap in stack.gaps if gap.kind == "triton-target" and gap.arch]
+        is_for_this_torch = series(stack.torch) == series(self.runtime.torch)
+        if not (stack.pair and is_for_this_torch) or any(gpu(arch).triton for arch in unserved):
+            return self.new_environment
+        part = next(part for part in stack.parts if part.name == "Triton")
+        index = ["--index-url", stack.pair.index_url] if part.source == "torch-index" else []
+        commands = [
+            *([f"{self._pip('uninstall')} {shlex.join(installed)}"] if installed else []),
+            f"{self._pip()} --no-deps {shlex.join([*index, part.requirement])}",
+            *(f"export {setting.name}={shlex.quote(setting.value)}" for setting in stack.settings),
+        ]
+        return " && ".join(commands) + ("" if stack.has_inductor else "  # and serve with --enforce-eager")
 
-def _held_release(survey: Survey) -> Version | None:
-    held = parse_version(survey.python.torch.version) if survey.python.torch else None
-    return held and Version(held.base_version)
+    def install_amdsmi(self) -> str:
+        """The index's package binds the system's library. Without that, it keeps torch from importing."""
+        releases = {series(rocm): release for rocm, release in pairs.table().amdsmi.items()}
+        system = next((install for install in self._survey.installs if install.origin != "pip"), None)
+        if system is None or not files.find(system.root, *rules().places.amdsmi):
+            return self.new_environment
+        if releases.get(series(system.version)):
+            return f"{self._pip()} amdsmi=={releases[series(system.version)]}"
+        package = shlex.quote(f"{system.root}/share/amd_smi/.")
+        # pip builds inside the folder that it is given, and ROCm's is read-only.
+        return f'copy=$(mktemp -d) && cp -r {package} "$copy" && {self._pip()} --force-reinstall "$copy"'
+
+    def complete_install(self, install: RocmInstall) -> str:
+        if UNPACKING in install.missing:
+            return f"{self.python} -m rocm_sdk init"
+        if install.origin == "pip":
+            return f"{self._pip()} --force-reinstall 'rocm[devel]=={install.version}'"
+        if install.origin in ("conda", "distribution"):
+            return f"Install the development packages for those with the {install.origin} package manager."
+        # A part that is a path is where an old torch expects ROCm to be.
+        link = any(part.startswith("/") for part in install.missing) and install.root != Path("/opt/rocm")
+        parts = [part for part in install.missing if not part.startswith("/")]
+        packages = " ".join(dict.fromkeys(rules().packages.get(part, f"{part}-dev") for part in parts))
+        commands = [f"sudo ln -sT {shlex.quote(str(install.root))} /opt/rocm"] if link else []
+        if packages or not link:
+            command = f"sudo apt install {packages or 'rocm-hip-sdk'}"
+            commands.append(f"{command}  # AMD's repository; -devel on RPM systems")
+        return "\n".join(commands)

@@ -1,5 +1,6 @@
 """The format of `doctor.toml`, and turning one of its rules into a finding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -65,7 +66,9 @@ def rules() -> DoctorTable:
     return data_table(DoctorTable, "doctor.toml")
 
 
-def problem(name: str, /, **values: object) -> Problem:
+def problem(name: str, /, archs: Sequence[str] = (), **values: object) -> Problem:
+    """`archs` are those for which the fix builds."""
+    values["archs"] = ",".join(archs) or "ARCH"
     rule = rules().rules[name]
     finding = Finding(
         rule.kind,

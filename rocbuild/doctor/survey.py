@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from rocbuild.findings import Finding
-from rocbuild.host.cards import Card
-from rocbuild.host.machine import Machine
-from rocbuild.host.python import PythonFacts
-from rocbuild.host.rocm import RocmInstall
+from rocbuild.plan.host import HostFacts
 
 Absence = Literal["no-card", "no-driver", "not-passed-in", "wsl", "torch-sees-none", "not-reported"]
 """Why no card is listed. Each is the name of a rule."""
@@ -28,7 +25,7 @@ class ClosedDevice:
 
 
 @dataclass(frozen=True)
-class Amdsmi:
+class InstalledAmdsmi:
     installed: bool
     library: Path | None = None
     """The `libamd_smi.so` that the package would load."""
@@ -56,14 +53,10 @@ class Disk:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Survey(HostFacts):
     """A fact that is None could not be learnt."""
 
-    python: PythonFacts
-    environ: Mapping[str, str]
-    cards: tuple[Card, ...]
     absence: Absence
-    installs: tuple[RocmInstall, ...]
     platform: str
     """Such as `linux-x86_64`."""
     pasted: bool = False
@@ -76,9 +69,8 @@ class Survey:
     torch_has_runtime: bool | None = None
     """Whether torch brings its own HIP runtime."""
     rocblas_archs: tuple[str, ...] | None = None
-    amdsmi: Amdsmi | None = None
+    amdsmi: InstalledAmdsmi | None = None
     shadow: Shadow | None = None
-    machine: Machine | None = None
     disk: Disk | None = None
     logged: tuple[Finding, ...] = ()
     """What `explain` finds in the rest of a report."""

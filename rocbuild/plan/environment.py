@@ -11,7 +11,7 @@ from rocbuild.base.arch import processors
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import overridden
 from rocbuild.errors import InputError
-from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
+from rocbuild.plan.facts import Facts, Notes, file_of, is_exported, is_users, variable
 from rocbuild.plan.model import ARCHS, ToolchainChoice
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Layout
@@ -76,10 +76,12 @@ def choose_variables(
     }
     for name, value in decided.items():
         notes.origins[name] = f"the {toolchain.kind} toolchain"
-        found, origin = variable(facts.profile, facts.host, name)
+        found, _ = variable(facts.profile, facts.host, name)
         if found and name not in _INPUTS and os.path.normpath(found) != value:
             report = notes.warn if name.endswith(("_TARGET_DEVICE", "_PLATFORM")) else notes.tell
-            report(_OVERRULED, f"{name}={found} {_place(origin)} is overruled: the build uses {value}.")
+            report(
+                _OVERRULED, f"{name}={found} in {_place(facts, name)} is overruled: the build uses {value}."
+            )
     notes.origins |= dict.fromkeys(_target_device(facts), file_of(facts.profile, "target_device"))
     notes.origins |= {"PYTORCH_ROCM_ARCH": notes.origins["archs"], "MAX_JOBS": notes.origins["jobs"]}
     extra = {name: value for name, value in extra_variables(facts).items() if name not in decided}
@@ -120,7 +122,7 @@ def extra_cmake_args(facts: Facts, base: Sequence[str], notes: Notes) -> tuple[s
     try:
         exported = shlex.split(text)
     except ValueError as error:
-        raise InputError(f"CMAKE_ARGS {_place(origin)} cannot be read: {error}.") from error
+        raise InputError(f"CMAKE_ARGS in {_place(facts, 'CMAKE_ARGS')} cannot be read: {error}.") from error
     groups = [(profile.build.cmake_args, file_of(profile, "cmake_args")), (tuple(exported), origin)]
     groups = [group for group in (groups[::-1] if is_users(profile, "cmake_args") else groups) if group[0]]
     notes.origins["cmake_args"] = ", then ".join(["defaults", *(origin for _, origin in groups)])
@@ -169,8 +171,12 @@ def _rocm_variables(toolchain: ToolchainChoice) -> dict[str, str]:
     return variables | {"HIP_PLATFORM": "amd"}
 
 
-def _place(origin: str) -> str:
-    return "in the environment" if origin.startswith("$") else f"in {origin}"
+def _place(facts: Facts, name: str) -> str:
+    return (
+        "the environment"
+        if is_exported(facts.profile, facts.host, name)
+        else file_of(facts.profile, "env", name)
+    )
 
 
 def _rule(facts: Facts, name: str) -> _Rule | None:

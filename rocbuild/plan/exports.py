@@ -1,7 +1,7 @@
 """A plan as the variables of a shell in which someone builds by hand."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from rocbuild.catalog.pins import managed_libraries, managed_variables
 from rocbuild.plan.model import PLACEHOLDER, Plan
@@ -26,9 +26,7 @@ def shell_variables(plan: Plan, store: Store) -> dict[str, str]:
     return variables | {"CMAKE_ARGS": shlex.join(arguments)}
 
 
-def shell_lines(variables: Mapping[str, str], unset: tuple[str, ...]) -> Iterator[str]:
-    names = [name for name in unset if name.isascii() and name.isidentifier()]
-    if names:
-        yield f"unset {' '.join(names)}"
-    for name, value in variables.items():
-        yield f"export {name}={shlex.quote(value)}"
+def shell_script(variables: Mapping[str, str], unset: tuple[str, ...]) -> str:
+    names = " ".join(name for name in unset if name.isascii() and name.isidentifier())
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    return f"unset {names}\n{exports}" if names else exports

@@ -61,6 +61,10 @@ class Request:
         """Whether the wheels go into a new environment, which rocbuild fills."""
         return self.command[0] == "install"
 
+    @property
+    def names_source(self) -> bool:
+        return any(option is not None for option in (self.version, self.source, self.ref))
+
 
 @dataclass(frozen=True)
 class ToolchainChoice:

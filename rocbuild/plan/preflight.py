@@ -18,18 +18,22 @@ from rocbuild.plan.stack_faults import faults
 from rocbuild.plan.stack_query import StackQuery
 
 
-def outlook(facts: Facts, query: StackQuery, runtime: TorchRuntime, pythons: str) -> Iterator[Finding]:
+def preflight(facts: Facts, query: StackQuery, runtime: TorchRuntime, pythons: str) -> Iterator[Finding]:
     """Each fix is a command that removes its finding. Where there is none, the fix is empty."""
     found = list(faults(query, runtime))
     remedies = Remedies(query, found)
     for fault in found:
         fix = remedies.fix(fault)
-        yield replace(fault, message=fault.message + ("" if fix else " No known stack mends that."), fix=fix)
+        message = (
+            fault.message if fix else f"{fault.message} No known combination of torch and ROCm fixes this."
+        )
+        yield replace(fault, message=message, fix=fix)
     yield from _other_engine(facts, query)
     yield from _other_release(facts, query)
-    yield from _python(query, runtime, pythons)
-    yield from facts.release.findings if facts.release else ()
-    yield from () if runtime.installed else runtime.stack.findings()
+    if not query.request.installs:  # That brings a Python which suits.
+        yield from _python(query, runtime, pythons)
+    if not runtime.installed:
+        yield from runtime.stack.findings()
     for loss in left_out(facts):
         yield Finding("left-out", "info", f"Not built: {loss}")
 
@@ -38,8 +42,8 @@ def left_out(facts: Facts) -> tuple[str, ...]:
     """The profile's losses, where this source has the part and the user has not supplied what it reads."""
     profile, paths = facts.profile, facts.source.files()
     envs = (layer.data.get("build", {}).get("env", {}) for layer in profile.layers)
-    stand_ins = [name for env in envs for name, value in env.items() if PLACEHOLDER in value]
-    supplied = [name for name in stand_ins if PLACEHOLDER not in variable(profile, facts.host, name)[0]]
+    placeholders = [name for env in envs for name, value in env.items() if PLACEHOLDER in value]
+    supplied = [name for name in placeholders if PLACEHOLDER not in variable(profile, facts.host, name)[0]]
     return tuple(
         loss
         for part, loss in profile.build.left_out.items()
@@ -76,10 +80,9 @@ def _other_release(facts: Facts, query: StackQuery) -> Iterator[Finding]:
 
 
 def _python(query: StackQuery, runtime: TorchRuntime, pythons: str) -> Iterator[Finding]:
-    """`install` brings a Python that suits."""
     python = query.host.python
     needs = {"This release": pythons, f"torch {runtime.torch}": runtime.pair.python if runtime.pair else ""}
-    for who, specifier in () if query.request.installs else needs.items():
+    for who, specifier in needs.items():
         if specifier and not in_range(python.version, specifier):
             message = (
                 f"{who} needs Python {specifier}, so the wheels will not install into {python.executable}"

@@ -11,7 +11,7 @@ from rocbuild.base.versions import in_range
 from rocbuild.catalog.profile import Profile
 from rocbuild.errors import UnavailableError
 from rocbuild.findings import Finding
-from rocbuild.index import Index
+from rocbuild.index import Index, IndexFile
 from rocbuild.plan.model import Request
 from rocbuild.plan.stack_faults import faults_in
 from rocbuild.plan.stack_query import StackQuery, TorchNeed, recorded_need
@@ -19,23 +19,22 @@ from rocbuild.plan.stack_query import StackQuery, TorchNeed, recorded_need
 
 @dataclass(frozen=True)
 class ReleaseChoice:
-    version: str
-    origin: str
-    findings: tuple[Finding, ...]
+    """Empty where the choice is not rocbuild's."""
+
+    version: str = ""
+    origin: str = ""
+    findings: tuple[Finding, ...] = ()
 
 
 def is_open(request: Request, profile: Profile) -> bool:
     """Whether nothing names a release, and the profile remembers enough to compare them."""
     source = profile.source
-    named = any(option is not None for option in (request.version, request.source, request.ref))
-    return bool(source.package and source.torch) and not (
-        named or source.version or source.path or source.ref
-    )
+    is_named = request.names_source or source.version or source.path or source.ref
+    return bool(source.package and source.torch and not is_named)
 
 
-def published(profile: Profile, index: Index) -> list[str]:
+def published(profile: Profile, files: Sequence[IndexFile]) -> list[str]:
     """The final releases that have a source archive and that the profile is for, newest first."""
-    files = index.files(profile.source.package)
     versions = {f.version for f in files if not (f.is_wheel or f.yanked or f.version.is_prerelease)}
     wanted = profile.source.versions or ">=0"
     return [each.public for each in sorted(versions, reverse=True) if in_range(each.public, wanted)]
@@ -57,7 +56,7 @@ def newer_releases(profile: Profile, taken: str, index: Index) -> Iterator[Findi
         elif not in_range(version.public, settings.versions or ">=0"):
             reasons[f"the {profile.name} profile is for {settings.versions}"].append(version)
     if reasons:
-        lines = [f"{v[0]}{f' to {v[-1]}' * (len(v) > 1)}: {why}." for why, v in reasons.items()]
+        lines = [f"{_span(versions[0], versions[-1])}: {why}." for why, versions in reasons.items()]
         message = "\n".join([f"{settings.package} {taken} is not the newest release.", *lines])
         fix = f"To build a newer one from git, pass {'' if settings.git else '--source URL '}--ref TAG."
         yield Finding("release-passed-over", "info", message, fix)
@@ -88,9 +87,14 @@ def _passed_over(
     marks = {(fault.kind, fault.arch) for fault in shared}
     lines = []
     for alike, faults in verdicts:
-        span = alike[0] if len(alike) == 1 else f"{alike[-1]} to {alike[0]}"
         own = [fault for fault in faults if (fault.kind, fault.arch) not in marks]
-        lines.append(f"{span}: {min(own, key=lambda fault: fault.arch is None).message}")
+        lines.append(
+            f"{_span(alike[-1], alike[0])}: {min(own, key=lambda fault: fault.arch is None).message}"
+        )
     if lines:
         message = "\n".join([f"Newer releases of {profile.name} were passed over.", *lines])
-        yield Finding("release-passed-over", "info", message)
+        yield Finding("release-passed-over", "info", message, "To build one all the same, pass --version.")
+
+
+def _span(first: object, last: object) -> str:
+    return f"{first}" if first == last else f"{first} to {last}"

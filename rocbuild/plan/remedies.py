@@ -7,10 +7,12 @@ from functools import cached_property
 from packaging.version import Version
 
 from rocbuild.base.arch import Arch, processors
-from rocbuild.catalog import pairs
+from rocbuild.catalog import pairs, stack
 from rocbuild.catalog.arches import gpu, parse_archs
 from rocbuild.findings import Finding
 from rocbuild.plan.commands import command_line
+from rocbuild.plan.facts import Notes
+from rocbuild.plan.runtime import TorchRuntime, choose_runtime
 from rocbuild.plan.stack_faults import faults_in
 from rocbuild.plan.stack_query import StackQuery, recorded_need
 
@@ -48,6 +50,17 @@ class Remedies:
         cards = processors(self._query.archs)
         kin = [arch for arch in query.archs if arch.processor not in cards]
         return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={kin[0].override}" if kin else line
+
+
+def replacement_torch(query: StackQuery) -> TorchRuntime:
+    """What to install in place of the Python's torch: that release for ROCm, unless another does better."""
+    best = replace(query, host=query.host.without_torch())
+    installed = query.host.python.torch
+    if installed and (published := stack.releases_of(installed.version)):
+        same = best.asking(torch=published[0].torch)
+        if _marks(same) <= _marks(best):
+            best = same
+    return choose_runtime(best, Notes())
 
 
 def split(query: StackQuery) -> list[StackQuery]:

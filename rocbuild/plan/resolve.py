@@ -1,84 +1,61 @@
-"""From facts to a plan. Nothing here reads the machine, so the same facts always give the same plan.
+"""From facts to a plan. Nothing here reads the machine, so the same facts always give the same plan."""
 
-It takes two steps, since which patches apply depends on the target, and the rest on the patched source.
-"""
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
 from rocbuild.base.arch import Arch
 from rocbuild.errors import InputError
-from rocbuild.findings import Finding, worst_first
+from rocbuild.findings import worst_first
 from rocbuild.patching import PatchSet
 from rocbuild.plan import environment
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts, Notes, file_of
-from rocbuild.plan.model import ARCHS, Plan, ToolchainChoice
+from rocbuild.plan.model import ARCHS, Plan
 from rocbuild.plan.naming import local_version
-from rocbuild.plan.preflight import left_out, outlook
+from rocbuild.plan.preflight import left_out, preflight
 from rocbuild.plan.remedies import split
 from rocbuild.plan.runtime import TorchRuntime, choose_runtime
 from rocbuild.plan.selection import aborting_ops, choose_archs, choose_extensions, choose_jobs, choose_needs
 from rocbuild.plan.stack_query import StackQuery
-from rocbuild.plan.toolchain import choose_toolchain
+from rocbuild.plan.toolchain import ANY_PYTHON, choose_toolchain
 from rocbuild.project.layout import Layout
 
 _SHAPING_KEYS = {"driver", "variable_prefix", "target_device", "extensions", "patches"}
 
 
-@dataclass(frozen=True)
-class BuildTarget:
-    """What the wheels are for, and what compiles them."""
-
-    archs: tuple[Arch, ...]
-    arch_groups: tuple[tuple[Arch, ...], ...]
-    runtime: TorchRuntime
-    toolchain: ToolchainChoice
-    origins: Mapping[str, str]
-    findings: tuple[Finding, ...]
+Patcher = Callable[[tuple[Arch, ...], TorchRuntime], tuple[PatchSet, Layout]]
+"""Gives the patches that apply for those cards and that torch, and the layout of the patched source."""
 
 
-def choose_target(facts: Facts) -> BuildTarget:
-    notes = Notes()
-    archs = choose_archs(facts.request, facts.profile, facts.host, notes)
+def resolve(facts: Facts, patch: Patcher) -> Plan:
+    request, build = facts.request, facts.profile.build
+    notes = Notes(_plain_origins(facts), list(facts.findings))
+    archs = choose_archs(request, facts.profile, facts.host, notes)
     query = StackQuery.of(facts, archs)
     runtime = choose_runtime(query, notes)
-    toolchain = choose_toolchain(facts, archs, runtime, notes)
-    notes.findings += outlook(facts, query, runtime, toolchain.python_versions)
+    toolchain = choose_toolchain(query, runtime, build.python or facts.layout.python or ANY_PYTHON, notes)
+    notes.findings += preflight(facts, query, runtime, toolchain.python_versions)
     groups = [query] if runtime.stack.complete else split(query)
-    return BuildTarget(
-        archs,
-        tuple(group.archs for group in groups),
-        runtime,
-        toolchain,
-        notes.origins,
-        tuple(notes.findings),
-    )
 
-
-def resolve(facts: Facts, target: BuildTarget, patches: PatchSet, patched: Layout) -> Plan:
-    request = facts.request
-    notes = Notes({**_plain_origins(facts), **target.origins}, [*target.findings, *patches.findings])
-    _keep_every_arch(facts.layout, patched, target.archs, notes)
+    patches, patched = patch(archs, runtime)
+    notes.findings += patches.findings
+    _keep_every_arch(facts.layout, patched, archs, notes)
     extensions, partial = choose_extensions(facts, patched, notes)
+    needs = choose_needs(request, partial)
+
     environment.name_downloads(patched, notes)
     jobs = choose_jobs(facts, notes)
-    env = environment.choose_variables(facts, target.archs, target.toolchain, jobs, notes)
+    env = environment.choose_variables(facts, archs, toolchain, jobs, notes)
     unset = environment.dropped_variables(facts, env, notes)
-    base_args = environment.base_cmake_args(facts, target.toolchain)
+    base_args = environment.base_cmake_args(facts, toolchain)
     cmake_args = environment.extra_cmake_args(facts, base_args, notes)
     # scikit-build-core's own builds have no debug information.
-    usual = request.plain and facts.profile.build.driver != "scikit-build-core"
+    usual = request.plain and build.driver != "scikit-build-core"
     debug = usual if request.debug is None else request.debug
-    needs = choose_needs(request, partial)
-    marks = {
-        "partial": partial or needs,
-        "plain": request.plain,
-        "debug": debug,
-        "system": target.toolchain.install,
-    }
-    differences = _differences(facts, target, patches, env, cmake_args)
+
+    marks = {"partial": partial or needs, "plain": request.plain, "debug": debug, "system": toolchain.install}
+    differences = _differences(facts, runtime, patches, env, cmake_args)
+    differences["system"] = toolchain.install and toolchain.install.version
     differences["extensions"] = request.extensions and partial and extensions
     differences["needs"] = needs and [needs.models, needs.ops, needs.dtypes]
     return Plan(
@@ -87,22 +64,20 @@ def resolve(facts: Facts, target: BuildTarget, patches: PatchSet, patched: Layou
         source=facts.source,
         layout=patched,
         version=facts.source.version,
-        local_version=local_version(
-            target.toolchain, target.archs, [m for m in marks if marks[m]], differences
-        ),
-        archs=target.archs,
-        arch_groups=target.arch_groups,
+        local_version=local_version(toolchain, archs, [mark for mark in marks if marks[mark]], differences),
+        archs=archs,
+        arch_groups=tuple(group.archs for group in groups),
         extensions=extensions,
         partial=partial or needs is not None,
         patches=patches,
-        toolchain=target.toolchain,
-        stack=target.runtime.stack,
+        toolchain=toolchain,
+        stack=runtime.stack,
         env=MappingProxyType(env),
         cmake_args=(*base_args, *cmake_args),
         jobs=jobs,
         plain=request.plain,
         debug=debug,
-        install_commands=_install_commands(facts, target),
+        install_commands=_install_commands(query, runtime),
         origins=MappingProxyType(notes.origins),
         findings=worst_first(notes.findings),
         unset=unset,
@@ -110,28 +85,27 @@ def resolve(facts: Facts, target: BuildTarget, patches: PatchSet, patched: Layou
         own_env=environment.extra_variables(facts),
         own_cmake_args=cmake_args,
         needs=needs,
-        aborting=aborting_ops(facts, target.archs),
+        aborting=aborting_ops(facts, archs),
     )
 
 
-def _install_commands(facts: Facts, target: BuildTarget) -> tuple[str, ...]:
-    pair, query = target.runtime.pair, StackQuery.of(facts, target.archs)
-    if pair is None and (target.runtime.torch or not target.runtime.stack.parts):
+def _install_commands(query: StackQuery, runtime: TorchRuntime) -> tuple[str, ...]:
+    pair = runtime.pair
+    if pair is None and (runtime.torch or not runtime.stack.parts):
         return ()
     same = query.asking(torch=pair.torch, rocm=pair.rocm) if pair and query.installed_torch else query
-    return (command_line(same.in_new_environment().request, target.archs),)
+    return (command_line(same.in_new_environment().request, query.archs),)
 
 
 def _keep_every_arch(original: Layout, patched: Layout, archs: Sequence[str], notes: Notes) -> None:
     """The engines' CMake silently discards an arch that is not spelled exactly as in its list."""
+    reported = {finding.arch for finding in notes.findings if finding.kind == "arch-not-listed"}
     for arch in archs:
         if patched.listed_archs and arch not in patched.listed_archs:
             raise InputError(
                 f"The engine's CMake would discard {arch}: it lists only {', '.join(patched.listed_archs)}.",
                 fix='Choose one of those, or add "arch-not-listed" to the profile\'s patches.',
             )
-    reported = " ".join(finding.message for finding in notes.findings if finding.kind == "arch-not-listed")
-    for arch in archs:
         if original.listed_archs and arch not in original.listed_archs and arch not in reported:
             message = (
                 f"The engine does not list {arch}. It is patched in, though its kernels may not suit it."
@@ -140,10 +114,14 @@ def _keep_every_arch(original: Layout, patched: Layout, archs: Sequence[str], no
 
 
 def _differences(
-    facts: Facts, target: BuildTarget, patches: PatchSet, env: Mapping[str, str], cmake_args: tuple[str, ...]
+    facts: Facts,
+    runtime: TorchRuntime,
+    patches: PatchSet,
+    env: Mapping[str, str],
+    cmake_args: tuple[str, ...],
 ) -> dict[str, object]:
     """Whatever sets this build apart from the stock profile's build of the index release. No paths."""
-    source, stock, install = facts.source, facts.stock, target.toolchain.install
+    source, stock, pair = facts.source, facts.stock, runtime.pair
     extra = {
         name: value
         for name, value in environment.extra_variables(facts).items()
@@ -152,14 +130,12 @@ def _differences(
     shape = facts.profile.build.model_dump(include=_SHAPING_KEYS)
     is_stock = stock is not None and shape == stock.build.model_dump(include=_SHAPING_KEYS)
     own_patches = not is_stock or facts.request.patch_files
-    runtime, pair = target.runtime, target.runtime.pair
     return {
         "source": source.kind != "index" and source.digest,
         "profile": not is_stock and {key: value for key, value in shape.items() if key != "patches"},
         "patches": own_patches and [patch.digest for patch in patches.applied],
         "env": extra != (stock.build.env if stock else {}) and sorted(extra.items()),
         "cmake_args": cmake_args != (stock.build.cmake_args if stock else ()) and [cmake_args],
-        "system": install and install.version,
         "abi": runtime.torch and (not pair or pair.cxx11_abi != runtime.cxx11_abi) and [runtime.cxx11_abi],
     }
 
@@ -171,15 +147,12 @@ def _plain_origins(facts: Facts) -> dict[str, str]:
     default_version = "the source" if source.kind != "index" else "the newest with a source archive"
     if source.kind == "index" and layer and facts.profile.source.version:
         default_version = f"the {facts.profile.name} profile" if layer.bundled else layer.path.name
-    if facts.release:
-        default_version = facts.release.origin
+    plain = "--plain" if request.plain else "default"
     return {
-        "version": "--version" if request.version else default_version,
+        "version": "--version" if request.version else facts.release_origin or default_version,
         "source": " and ".join(named) or f"the {facts.profile.name} profile",
         "patches": file_of(facts.profile, "patches") + (" and --patch" if request.patch_files else ""),
         "python": "--python" if request.python else "the active environment",
-        "plain": "--plain" if request.plain else "default",
-        "debug": {True: "--debug", False: "--no-debug", None: "--plain" if request.plain else "default"}[
-            request.debug
-        ],
+        "plain": plain,
+        "debug": {True: "--debug", False: "--no-debug", None: plain}[request.debug],
     }

@@ -13,7 +13,8 @@ from rocbuild.catalog.record import ModelNeeds
 from rocbuild.errors import InputError
 from rocbuild.host.cards import native_archs
 from rocbuild.host.machine import GB, JOB_BYTES
-from rocbuild.plan.facts import Facts, Host, Notes, file_of, is_users, variable
+from rocbuild.plan.facts import Facts, Notes, file_of, is_users, variable
+from rocbuild.plan.host import HostFacts
 from rocbuild.plan.model import Request
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Layout
@@ -23,7 +24,7 @@ class NoArchError(InputError):
     """Nothing names an arch, and the machine has no card."""
 
 
-def choose_archs(request: Request, profile: Profile, host: Host, notes: Notes) -> tuple[Arch, ...]:
+def choose_archs(request: Request, profile: Profile, host: HostFacts, notes: Notes) -> tuple[Arch, ...]:
     native = native_archs(host.cards)
     exported, exported_by = variable(profile, host, "PYTORCH_ROCM_ARCH")
     candidates = (
@@ -37,7 +38,7 @@ def choose_archs(request: Request, profile: Profile, host: Host, notes: Notes) -
     try:
         archs = parse_archs(values, native)
     except InputError as error:
-        if origin == "--arch":
+        if request.archs:
             raise
         raise InputError(f"In {origin}: {error.message}", fix=error.fix) from error
     if not archs:
@@ -60,12 +61,10 @@ def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple
     names = [name.rpartition(".")[2] for name in re.findall(r"[^\s,;]+", ",".join(facts.request.extensions))]
     if not layout.listing.names_extensions:  # The configured build checks what is asked for here.
         defined = tuple(dict.fromkeys((*defined, *profile.build.extensions, *names)))
-        notes.tell(
-            "extensions-unknown", "Cannot tell yet which extensions there are: setup.py computes them."
-        )
+        notes.tell("extensions-unknown", "The extensions are unknown until setup.py has run.")
     by_profile = tuple(name for name in defined if name in (profile.build.extensions or defined))
-    for name in profile.build.extensions if is_users(profile, "extensions") else ():
-        if name not in defined:
+    for name in profile.build.extensions:
+        if name not in defined and is_users(profile, "extensions"):
             message = f"{file_of(profile, 'extensions')} lists {name}, which this release lacks on ROCm."
             notes.warn("left-out", message, did_you_mean(name, defined))
     if facts.request.extensions:
@@ -74,15 +73,13 @@ def choose_extensions(facts: Facts, layout: Layout, notes: Notes) -> tuple[tuple
             if name not in defined:
                 raise _no_extension(f"Unknown extension `{name}`. {did_you_mean(name, defined)}", layout)
     else:
-        chosen, origin = (
-            by_profile,
-            file_of(profile, "extensions") if profile.build.extensions else "the source",
-        )
+        chosen = by_profile
+        origin = file_of(profile, "extensions") if profile.build.extensions else "the source"
     if not chosen and profile.build.driver != "none" and layout.listing.names_extensions:
         raise _no_extension(f"{origin} names no extension that this source has.", layout)
     for name in chosen:
         if layout.listing.extensions.get(name) is Reach.MAYBE:
-            notes.tell("left-out", f"{name} is built only if CMake defines it, which reading cannot tell.")
+            notes.tell("left-out", f"Whether {name} is built is unknown until CMake is configured.")
     whole = defined if is_users(profile, "extensions") else by_profile
     return notes.chose("extensions", chosen, origin), not set(whole) <= set(chosen)
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from rocbuild.base.arch import processors
 from rocbuild.base.versions import in_range
 from rocbuild.catalog import pairs, stack
-from rocbuild.catalog.arches import gpu
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.plan.facts import Notes
 from rocbuild.plan.runtime import TorchRuntime, choose_runtime
 from rocbuild.plan.stack_query import StackQuery
+from rocbuild.plan.toolchain import managed_faults
 
 
 def faults_in(query: StackQuery) -> list[Finding]:
@@ -20,7 +20,8 @@ def faults_in(query: StackQuery) -> list[Finding]:
         runtime = choose_runtime(query, Notes())
     except InputError as error:
         return [Finding("bad-input", "error", error.message)]
-    return [*faults(query, runtime), *_compiler(query, runtime)]
+    found = list(faults(query, runtime))
+    return found if runtime.installed else [*found, *managed_faults(query, runtime.rocm)]
 
 
 def faults(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
@@ -93,11 +94,3 @@ def _installed_triton(query: StackQuery, runtime: TorchRuntime) -> Iterator[Find
     for card in processors(query.archs):
         if use and version and not stack.compiles_for(card, installed):
             yield Finding("triton-target", "warning", stack.cannot_compile(version, use, card), arch=card)
-
-
-def _compiler(query: StackQuery, runtime: TorchRuntime) -> Iterator[Finding]:
-    managed = query.host.managed.get(runtime.rocm)
-    for arch in () if runtime.installed else query.archs:
-        if managed is None or gpu(arch).clang > managed.clang:
-            message = f"No managed compiler for ROCm {runtime.rocm} knows {arch}."
-            yield Finding("rocm-too-old", "error", message, arch=arch.processor)

@@ -12,7 +12,8 @@ from rocbuild.catalog import pairs
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import for_release
 from rocbuild.host.python import TorchFacts
-from rocbuild.plan.facts import Facts, Host
+from rocbuild.plan.facts import Facts
+from rocbuild.plan.host import HostFacts
 from rocbuild.plan.model import Request
 from rocbuild.project.layout import Layout
 
@@ -40,7 +41,7 @@ class StackQuery:
     request: Request
     """With the version filled in, where the source is a release."""
     profile: Profile
-    host: Host
+    host: HostFacts
     archs: tuple[Arch, ...]
     need: TorchNeed
 

@@ -1,49 +1,46 @@
 """Choosing between the machine's own ROCm and the managed one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rocbuild.base.versions import in_range, series
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
+from rocbuild.catalog.pins import load_pins
 from rocbuild.errors import InputError, UnavailableError
+from rocbuild.findings import Finding
+from rocbuild.host.python import PythonFacts
 from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
 from rocbuild.plan.commands import command_line
-from rocbuild.plan.facts import Facts, Managed, Notes
+from rocbuild.plan.facts import Notes
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.plan.runtime import TorchRuntime
+from rocbuild.plan.stack_query import StackQuery
 
-_ANY_PYTHON = ">=3.9"
+ANY_PYTHON = ">=3.9"
 
 
-def choose_toolchain(
-    facts: Facts, archs: Sequence[str], runtime: TorchRuntime, notes: Notes
-) -> ToolchainChoice:
+def choose_toolchain(query: StackQuery, runtime: TorchRuntime, pythons: str, notes: Notes) -> ToolchainChoice:
     """`auto` takes the system's ROCm when nothing stands in the way."""
-    asked = facts.request.toolchain
-    pythons = facts.profile.build.python or facts.layout.python or _ANY_PYTHON
-    install = _best_install(facts, runtime)
-    obstacles = [*_install_obstacles(facts, install, runtime), *_python_obstacles(facts, runtime, pythons)]
+    asked = query.request.toolchain
+    install, obstacles = system_toolchain(query, runtime, pythons)
+    unusable = f"The system toolchain cannot be used: {'; '.join(obstacles)}." if obstacles else ""
     if asked == "system" and obstacles:
         raise UnavailableError(
-            f"The system toolchain cannot be used: {'; '.join(obstacles)}.",
-            fix="`rocbuild doctor` says what to install. --toolchain managed needs none of it.",
+            unusable, fix="`rocbuild doctor` says what to install. --toolchain managed needs none of it."
         )
-    if install and not obstacles and asked != "managed":
+    if install and asked != "managed":
         root, reason = install.root, f"ROCm {install.version} at {install.root} is complete"
         if series(install.version) != series(runtime.rocm):
             notes.warn(
                 "torch-abi",
                 f"ROCm {install.version} will compile for a torch that runs on ROCm {runtime.rocm}. "
                 "The wheels fail verification if they need what that runtime lacks.",
-                command_line(replace(facts.request, toolchain="managed"), archs),
+                command_line(replace(query.request, toolchain="managed"), query.archs),
             )
     else:
-        install, root, reason = (
-            None,
-            _managed(facts, archs, runtime, obstacles).root,
-            "; ".join(obstacles[:1]),
-        )
+        _require_managed(query, runtime, unusable)
+        install, root, reason = None, query.host.managed[runtime.rocm], "".join(obstacles[:1])
     notes.origins["toolchain"] = reason if asked == "auto" else "--toolchain"
     return ToolchainChoice(
         kind="system" if install else "managed",
@@ -52,89 +49,97 @@ def choose_toolchain(
         cxx11_abi=runtime.cxx11_abi,
         rocm_root=root,
         install=install,
-        target=facts.host.python,
+        target=query.host.python,
         python_versions=pythons,
-        libraries=facts.profile.build.libraries,
+        libraries=query.profile.build.libraries,
     )
 
 
-def _best_install(facts: Facts, runtime: TorchRuntime) -> RocmInstall | None:
+def system_toolchain(
+    query: StackQuery, runtime: TorchRuntime, pythons: str = ANY_PYTHON
+) -> tuple[RocmInstall | None, list[str]]:
+    """The machine's ROCm that can compile for this torch, or else what stands in the way."""
+    install = _best_install(query, runtime)
+    obstacles = [
+        *_install_obstacles(query, install, runtime),
+        *_python_obstacles(query.host.python, runtime, pythons),
+    ]
+    return None if obstacles else install, obstacles
+
+
+def managed_faults(query: StackQuery, rocm: str) -> Iterator[Finding]:
+    """Why the managed toolchain for that ROCm cannot compile for the cards."""
+    if rocm not in query.host.managed:
+        message = (
+            f"There is no managed toolchain for ROCm {rocm}, only for ROCm {' and '.join(load_pins().lines)}."
+        )
+        yield Finding("rocm-not-found", "error", message)
+        return
+    clang = load_pins().line(rocm).clang
+    for arch in query.archs:
+        if gpu(arch).clang > clang:
+            message = f"The managed compiler for ROCm {rocm}, clang {clang}, does not know {arch}."
+            yield Finding("rocm-too-old", "error", message, arch=arch.processor)
+
+
+def _best_install(query: StackQuery, runtime: TorchRuntime) -> RocmInstall | None:
     """Of the usable installs: one that a variable names, else the nearest to torch's own ROCm."""
 
     def merit(install: RocmInstall) -> tuple[bool, ...]:
         same_line = _same_line(install, runtime)
-        named = install.origin in ROOT_VARIABLES
-        return (
-            same_line and install.complete,
-            named,
-            series(install.version) == series(runtime.rocm),
-            same_line,
-        )
+        same_release = series(install.version) == series(runtime.rocm)
+        return same_line and install.complete, install.origin in ROOT_VARIABLES, same_release, same_line
 
-    return max(facts.host.installs, key=merit, default=None)
+    return max(query.host.installs, key=merit, default=None)
 
 
 def _same_line(install: RocmInstall, runtime: TorchRuntime) -> bool:
     return series(install.version, 1) == series(runtime.rocm, 1)
 
 
-def _install_obstacles(facts: Facts, install: RocmInstall | None, runtime: TorchRuntime) -> list[str]:
+def _install_obstacles(
+    query: StackQuery, install: RocmInstall | None, runtime: TorchRuntime
+) -> Iterator[str]:
     if install is None:
-        named = facts.host.environ.get("ROCM_PATH")
-        return [f"no ROCm is installed, not even at ROCM_PATH={named}" if named else "no ROCm is installed"]
-    if missing := install.missing if runtime.torch else install.missing_alone(facts.profile.build.libraries):
-        return [f"the ROCm at {install.root} lacks {', '.join(missing)}"]
-    if not runtime.torch and series(install.version) != series(runtime.rocm):
-        return [
-            f"{install.root} is ROCm {install.version or '?'}, and the wheels are for ROCm {runtime.rocm}"
-        ]
-    if runtime.installed and not _same_line(install, runtime):
-        return [f"{install.root} is ROCm {install.version or '?'}, and torch is for ROCm {runtime.rocm}"]
-    return []
+        named = query.host.environ.get("ROCM_PATH")
+        yield f"no ROCm is installed, not even at ROCM_PATH={named}" if named else "no ROCm is installed"
+    elif (
+        missing := install.missing if runtime.torch else install.missing_alone(query.profile.build.libraries)
+    ):
+        yield f"the ROCm at {install.root} lacks {', '.join(missing)}"
+    elif not runtime.torch and series(install.version) != series(runtime.rocm):
+        yield f"{install.root} is ROCm {install.version or '?'}, and the wheels are for ROCm {runtime.rocm}"
+    elif runtime.installed and not _same_line(install, runtime):
+        yield f"{install.root} is ROCm {install.version or '?'}, and torch is for ROCm {runtime.rocm}"
 
 
-def _python_obstacles(facts: Facts, runtime: TorchRuntime, pythons: str) -> list[str]:
-    python = facts.host.python
-    obstacles = []
-    if not runtime.torch:
-        pass
-    elif python.rocm_torch is None:
-        held = f" (it has torch {python.torch.full_version})" if python.torch else ""
-        obstacles.append(f"{python.executable} has no ROCm torch{held}")
-    elif not runtime.installed:
-        obstacles.append(
-            f"{python.executable} has torch {python.rocm_torch.full_version}, not the one asked for"
-        )
-    elif not python.rocm_torch.has_headers:
-        obstacles.append(f"the torch at {python.rocm_torch.root} lacks its headers or CMake files")
+def _python_obstacles(python: PythonFacts, runtime: TorchRuntime, pythons: str) -> Iterator[str]:
+    torch = python.rocm_torch
+    if runtime.torch:
+        if torch is None:
+            other = f" (it has torch {python.torch.full_version})" if python.torch else ""
+            yield f"{python.executable} has no ROCm torch{other}"
+        elif not runtime.installed:
+            yield f"{python.executable} has torch {torch.full_version}, not the one asked for"
+        elif not torch.has_headers:
+            yield f"the torch at {torch.root} lacks its headers or CMake files"
     if not in_range(python.version, pythons):
-        obstacles.append(f"the engine needs Python {pythons}, not {python.version}")
+        yield f"the engine needs Python {pythons}, not {python.version}"
     if not python.has_headers:
-        obstacles.append(f"{python.executable} has no Python.h")
-    return obstacles
+        yield f"{python.executable} has no Python.h"
 
 
-def _managed(facts: Facts, archs: Sequence[str], runtime: TorchRuntime, obstacles: Sequence[str]) -> Managed:
-    managed = facts.host.managed.get(runtime.rocm)
-    if not facts.host.managed:
+def _require_managed(query: StackQuery, runtime: TorchRuntime, why_not_system: str) -> None:
+    if not query.host.managed:
         raise UnavailableError(
             "The managed toolchain runs only on x86-64 Linux.", fix="Build on such a machine."
         )
-    if managed is None:
-        lines = " and ".join(dict.fromkeys(series(rocm, 1) for rocm in facts.host.managed))
-        system = f"\nThe system toolchain cannot be used: {'; '.join(obstacles)}." if obstacles else ""
-        raise UnavailableError(
-            f"There is no managed toolchain for ROCm {runtime.rocm}, only for ROCm {lines}.{system}",
-            fix="Pass another --torch or --rocm, or install that ROCm and its torch.",
-        )
-    for arch in archs:
-        if gpu(arch).clang > managed.clang:
-            needed = max(gpu(each).clang for each in archs)
-            able = [rocm for rocm, other in facts.host.managed.items() if other.clang >= needed]
-            pair = next((pair for pair in pairs.all_pairs() if pair.rocm in able), None)
-            torch = pair.torch if pair and runtime.torch else None
-            raise InputError(
-                f"The managed compiler for ROCm {runtime.rocm}, clang {managed.clang}, does not know {arch}.",
-                fix=command_line(replace(facts.request, torch=torch, rocm=pair.rocm), archs) if pair else "",
+    for fault in managed_faults(query, runtime.rocm):
+        if fault.kind == "rocm-not-found":
+            raise UnavailableError(
+                f"{fault.message}\n{why_not_system}".rstrip(),
+                fix="Pass another --torch or --rocm, or install that ROCm and its torch.",
             )
-    return managed
+        pair = next((each for each in pairs.all_pairs() if not any(managed_faults(query, each.rocm))), None)
+        other = pair and replace(query.request, torch=pair.torch if runtime.torch else None, rocm=pair.rocm)
+        raise InputError(fault.message, fix=command_line(other, query.archs) if other else "")

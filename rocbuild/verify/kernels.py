@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, get_args
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.text import count
 from rocbuild.binary import Library
 from rocbuild.binary.descriptors import Misfit
@@ -101,7 +102,7 @@ def check_kernels(
         yield Finding("kernel-missing", "error", message, fix, op, file=library.name)
     groups = defaultdict(list)
     for arch in archs:
-        for finding in _on_card(library, _Card.of([library], arch), tied, expect):
+        for finding in _on_card(library, _Card.of([library], arch), tied, expect, arch):
             groups[finding].append(arch)
     for (kind, severity, message, op), where in groups.items():
         yield Finding(
@@ -135,7 +136,7 @@ def check_named_kernels(library: Library, patterns: Sequence[str], archs: Sequen
 
 
 def _on_card(
-    library: Library, card: _Card, tied: dict[str, list[frozenset[str]]], expect: Expectations
+    library: Library, card: _Card, tied: dict[str, list[frozenset[str]]], expect: Expectations, arch: str
 ) -> Iterator[tuple[str, Severity, str, str]]:
     """The kind, severity, words and op of each fault."""
     missing = card.registered - card.built
@@ -155,7 +156,12 @@ def _on_card(
         kernels = frozenset().union(*groups)
         severity, lost, stubs = expect.severity(op), card.lost(groups), kernels & card.flaws.keys()
         stubs -= unlaunched - lost
-        if lost & stubs:
+        # The engine picks such an op by the card, and not for a feature that the user could do without.
+        is_default = op in expect.settings.cards and expect.settings.is_called(op, Arch(arch).processor)
+        if stubs and lost == kernels and is_default and severity == "info":
+            message = f"{op} cannot run, yet the engine calls it on this card: its {_flawed(card, stubs)}."
+            yield "kernel-stub", "warning", message, op
+        elif lost & stubs:
             which = "its" if lost == kernels else f"it needs {some_symbols(lost)}, whose"
             yield "kernel-stub", severity, f"{op} cannot run: {which} {_flawed(card, lost & stubs)}.", op
         elif lost and severity == "error":

@@ -164,7 +164,7 @@ def test_only_a_mismatch_of_packages_is_blamed_on_their_date(error, advice):
     assert (advice in finding.fix, "--as-of" in finding.fix) == (True, advice == "--as-of")
 
 
-def planned(request, *_):
+def planned(request):
     return plan(archs=request.archs, torch=request.torch, rocm=request.rocm)
 
 

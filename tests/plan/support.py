@@ -10,9 +10,10 @@ from rocbuild.host.machine import GB, Machine
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.patching import PatchSet
-from rocbuild.plan.facts import Facts, Host, Managed
+from rocbuild.plan.facts import Facts
+from rocbuild.plan.host import HostFacts
 from rocbuild.plan.model import Request
-from rocbuild.plan.resolve import choose_target, resolve
+from rocbuild.plan.resolve import resolve
 from rocbuild.project.layout import Layout, Project, TorchRequirement
 from rocbuild.source import Source
 from rocbuild.source.snapshot import Snapshot
@@ -33,16 +34,12 @@ LAYOUT = Layout(
     python=">=3.10,<3.14",
 )
 PYTHON = PythonFacts(Path("/venv/bin/python"), "3.12.3")
-MANAGED = {
-    rocm: Managed(Path(f"/cache/rocm-{rocm}"), 19 if rocm[0] == "6" else 22)
-    for rocm in (*pairs.table().amdsmi, "6.4.1")
-    if rocm[0] in "67"
-}
+MANAGED = {rocm: Path(f"/cache/rocm-{rocm}") for rocm in (*pairs.table().amdsmi, "6.4.1") if rocm[0] in "67"}
 
 
 def host(environ=(), cards=(), python=PYTHON, installs=(), cores=8, free_gb=32):
     found = tuple(Card(index, arch, integrated=arch == "gfx1036") for index, arch in enumerate(cards))
-    return Host(dict(environ), found, Machine(cores, free_gb * GB), python, tuple(installs), MANAGED)
+    return HostFacts(dict(environ), found, Machine(cores, free_gb * GB), python, tuple(installs), MANAGED)
 
 
 def with_torch(full_version="2.9.1+rocm6.4", rocm="6.4", **facts):
@@ -61,7 +58,7 @@ def plan(on=None, *, profile="aphrodite", source=SOURCE, layout=LAYOUT, patched=
     loaded = for_release(load_profile(profile), source.version)
     stock = for_release(load_profile(loaded.name), source.version)
     facts = Facts(request, loaded, on or host(), source, layout, stock)
-    return resolve(facts, choose_target(facts), patches or PatchSet(), patched or layout)
+    return resolve(facts, lambda *_: (patches or PatchSet(), patched or layout))
 
 
 def own_profile(folder, build):

@@ -150,3 +150,14 @@ def test_real_releases(cli, engine, arch, version, extensions, losses):
     assert made["env"][f"{engine.upper()}_TARGET_DEVICE"] == "rocm"
     assert made["env"]["ROCM_PATH"] == str(managed_rocm_root(STORE, made["toolchain"]["rocm"]))
     assert [finding["kind"] for finding in made["findings"]].count("left-out") == losses
+
+
+def test_notes_that_call_for_no_action_wait_for_verbose_and_json(cli, cache, monkeypatch):
+    monkeypatch.setenv("ROCM_HOME", "/elsewhere")
+    command = ("plan", TINY, "--arch", "gfx906,gfx1101", "-j", "1")
+    kinds = {each["kind"] for each in cli(*command, "--json").json["findings"]}
+    assert kinds == {"arch-not-listed", "setting-overruled"}
+    brief, whole = cli(*command).out, cli(*command, "--verbose").out
+    assert {kind for kind in kinds if f"[{kind}]" not in brief} == {"setting-overruled"}
+    assert brief.endswith("--verbose shows 1 more finding.\n")
+    assert all(f"[{kind}]" in whole for kind in kinds)

@@ -13,11 +13,12 @@ from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.catalog.stack import stack_for
 from rocbuild.cli.options import build_options
 from rocbuild.errors import InputError
+from rocbuild.patching import PatchSet
 from rocbuild.plan.commands import command_line
 from rocbuild.plan.facts import Facts
 from rocbuild.plan.model import Request
 from rocbuild.plan.release import choose_release
-from rocbuild.plan.resolve import choose_target
+from rocbuild.plan.resolve import resolve
 from rocbuild.plan.stack_query import ANY_TORCH, StackQuery, TorchNeed
 from rocbuild.project.layout import Project, TorchRequirement
 from tests.plan.support import LAYOUT, PYTHON, SOURCE, findings, host, plan, with_torch
@@ -64,9 +65,8 @@ def release(engine, version):
 def run(line, on=None):
     request, on = parse(line), on or host()
     profile, source, layout = release(request.profile, request.version)
-    return choose_target(
-        Facts(request, profile, on.without_torch() if request.installs else on, source, layout)
-    )
+    facts = Facts(request, profile, on.without_torch() if request.installs else on, source, layout)
+    return resolve(facts, lambda *_: (PatchSet(), layout))
 
 
 def warnings(made):

@@ -14,7 +14,8 @@ from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import AREA
 from rocbuild.errors import UnavailableError
 from rocbuild.host.python import PythonFacts, probe_python
-from rocbuild.plan.gather import make_plan, probe_host
+from rocbuild.plan.gather import make_plan
+from rocbuild.plan.host import probe_host
 from rocbuild.plan.model import Request
 from rocbuild.store import Store
 from rocbuild.toolchain.prepare import prepare_toolchain

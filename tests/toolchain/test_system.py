@@ -13,7 +13,8 @@ from rocbuild.driver import tools
 from rocbuild.errors import UnavailableError
 from rocbuild.host.python import probe_python
 from rocbuild.host.rocm import find_installs
-from rocbuild.plan.gather import make_plan, probe_host
+from rocbuild.plan.gather import make_plan
+from rocbuild.plan.host import probe_host
 from rocbuild.plan.model import Request
 from rocbuild.toolchain.prepare import prepare_toolchain
 from rocbuild.toolchain.system import compiler_pins

@@ -3,6 +3,7 @@ from itertools import chain
 import pytest
 
 from rocbuild.binary import read_library
+from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.verify import verify
 from rocbuild.verify.op_kernels import kernels_of
 from tests.binary.samples import newest, write_wheel
@@ -66,6 +67,26 @@ def test_missing_kernels_and_stubs_are_warnings(samples, tmp_path):
     stubs = {each.op: each for each in report.findings if each.kind == "kernel-stub"}
     assert stubs["_C::matrix"].arch == "gfx906"
     assert "retired_kernel, trap_kernel" in stubs[None].message
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "severity"),
+    [
+        ("aphrodite", "0.6.7", "warning"),
+        ("aphrodite", "0.10.0", "info"),
+        ("vllm", "0.6.3.post1", "warning"),
+        ("vllm", "0.7.3", "info"),
+    ],
+)
+def test_a_stub_that_the_engine_calls_on_this_card_is_more_than_a_note(
+    samples, tmp_path, engine, version, severity
+):
+    cards = for_release(load_profile(engine), version).ops.cards["_rocm_C::paged_attention"]
+    optional = (
+        f'[ops.cards]\n"_C::matrix" = {list(cards)}\n[[ops.optional]]\nfeature = "x"\nops = "_C::matrix"\n'
+    )
+    report = verify(samples.kernels(), archs="gfx906", profile=profile(tmp_path, PROFILE + optional))
+    assert [each.severity for each in report.findings if each.op == "_C::matrix"] == [severity]
 
 
 @pytest.mark.parametrize(("arch", "ok"), [("gfx906", False), ("gfx1100", True)])
