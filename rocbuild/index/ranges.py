@@ -1,31 +1,28 @@
 """Reading parts of a remote wheel with HTTP range requests."""
 
-import bisect
 import io
 import re
 import zipfile
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
     from rocbuild.store.http import Client
 
-READ_AHEAD = 1 << 20
+BLOCK = 1 << 20
 """The least that one request asks for, and the widest gap that is cheaper to read than to skip."""
 
 
 class RangeFile(io.RawIOBase):
-    """A remote file that fetches, and keeps, the parts that are read."""
+    """A remote file that fetches, and keeps, the blocks that are read."""
 
     def __init__(self, client: "Client", url: str, size: int) -> None:
         self._client = client
         self._url = url
         self._size = size
         self._position = 0
-        self._parts: list[tuple[int, bytes]] = []
+        self._blocks: dict[int, bytes] = {}
 
     @classmethod
     def connect(cls, client: "Client", url: str) -> "RangeFile | None":
@@ -44,9 +41,6 @@ class RangeFile(io.RawIOBase):
             return None
         return cls(client, url, int(match[1])) if match else None
 
-    def readable(self) -> bool:
-        return True
-
     def seekable(self) -> bool:
         return True
 
@@ -54,35 +48,20 @@ class RangeFile(io.RawIOBase):
         self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        start, end = self._position, min(self._position + len(view), self._size)
-        while self._position < end:
-            if (part := self._part_at(self._position)) is None:
-                # zipfile starts with several small reads near the end, which one request serves.
-                first = min(self._position, max(0, self._size - READ_AHEAD))
-                self.load(first, max(end, self._position + READ_AHEAD))
-                continue
-            data = part[1][self._position - part[0] : end - part[0]]
-            view[self._position - start : self._position - start + len(data)] = data
-            self._position += len(data)
-        return self._position - start
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        self._position = end = self._size if size < 0 else min(start + size, self._size)
+        return b"".join(self._blocks[at][max(start - at, 0) : end - at] for at in self.load(start, end))
 
-    def load(self, start: int, end: int) -> None:
-        """Fetch whatever is still missing of a span."""
-        end = min(end, self._size)
-        while start < end:
-            if part := self._part_at(start):
-                start = part[0] + len(part[1])
-            else:
-                stop = min([end, *(first for first, _ in self._parts if first > start)])
-                bisect.insort(self._parts, (start, self._fetch(start, stop)))
-
-    def _part_at(self, position: int) -> tuple[int, bytes] | None:
-        index = bisect.bisect_right(self._parts, position, key=lambda part: part[0]) - 1
-        if index >= 0 and position < self._parts[index][0] + len(self._parts[index][1]):
-            return self._parts[index]
-        return None
+    def load(self, start: int, end: int) -> range:
+        """Fetch what is missing of a span, a run of blocks to a request. Returns where its blocks start."""
+        places = range(start - start % BLOCK, end, BLOCK)
+        for is_loaded, run in groupby(places, self._blocks.__contains__):
+            if not is_loaded:
+                missing = list(run)
+                data = self._fetch(missing[0], min(missing[-1] + BLOCK, self._size))
+                self._blocks |= {at: data[at - missing[0] : at - missing[0] + BLOCK] for at in missing}
+        return places
 
     def _fetch(self, start: int, end: int) -> bytes:
         from rocbuild.store.http import TransferError
@@ -108,7 +87,7 @@ class Wheel(zipfile.ZipFile):
         ends = dict(pairwise([*sorted(info.header_offset for info in self.infolist()), self.start_dir]))
         spans: list[list[int]] = []
         for start in sorted(self.getinfo(name).header_offset for name in names):
-            if spans and start - spans[-1][1] <= READ_AHEAD:
+            if spans and start - spans[-1][1] <= BLOCK:
                 spans[-1][1] = ends[start]
             else:
                 spans.append([start, ends[start]])

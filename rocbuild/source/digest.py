@@ -25,17 +25,13 @@ def tree_digest(root: Path, files: Sequence[str], store: Store | None = None) ->
             f"{root} holds more than the limit of {MAX_TREE_BYTES >> 30} GB.",
             fix=f"Move data out of it. The largest file is {max(files, key=lambda n: stats[n].st_size)}.",
         )
-    hashes = _hashes(root, stats, store, root) if store else {name: sha256_of(root / name) for name in files}
+    hashes = _hashes(root, stats, store) if store else {name: sha256_of(root / name) for name in files}
     lines = (f"{hashes[name]} {stat.st_mode & 0o100:o} {name}\0" for name, stat in stats.items())
     return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
 
-def file_digest(path: Path, store: Store) -> str:
-    return _hashes(path.parent, {path.name: path.stat()}, store, path)[path.name]
-
-
-def _hashes(root: Path, stats: dict[str, os.stat_result], store: Store, owner: Path) -> dict[str, str]:
-    entry = f"{hashlib.sha256(bytes(owner)).hexdigest()[:16]}.json"
+def _hashes(root: Path, stats: dict[str, os.stat_result], store: Store) -> dict[str, str]:
+    entry = f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
     known: dict[str, str] = {}
     with suppress(OSError, ValueError, TypeError):
         known = dict(json.loads(store.read("digests", entry)))

@@ -6,13 +6,12 @@ from pathlib import Path
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.catalog.profile import SourceSettings
 from rocbuild.errors import InputError, UnavailableError
-from rocbuild.source.digest import file_digest
 from rocbuild.source.git import fetch_git
 from rocbuild.source.model import Source
 from rocbuild.source.release import fetch_release, unpacked
 from rocbuild.source.snapshot import take_snapshot
 from rocbuild.source.version import describe, detect_version, public_version
-from rocbuild.store import Store
+from rocbuild.store import Store, sha256_of
 from rocbuild.store.urls import local_path, shown, without_credentials
 
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://(?!-)(?![^/@]*@-).+|\w[\w.-]*@\w[\w.-]*:.+")
@@ -69,7 +68,7 @@ def _fetch_location(
     if path is not None and path.is_file():
         if ref is not None:
             raise InputError(f"--ref needs a git repository, and {path} is a file.")
-        sha256 = file_digest(path.resolve(), store)
+        sha256 = sha256_of(path)
         root = unpacked(sha256, lambda: path, store, progress, path.name)
         version = version or detect_version(root, str(path), fallback)
         return Source(root, "archive", str(path.resolve()), version, sha256)

@@ -10,10 +10,9 @@ from rocbuild.base.progress import Progress
 from rocbuild.catalog.profile import SourceSettings
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.index import Index, IndexFile
-from rocbuild.source.digest import file_digest
 from rocbuild.source.model import Source
 from rocbuild.source.version import public_version
-from rocbuild.store import Store, unpack
+from rocbuild.store import Store, sha256_of, unpack
 
 _FROM_GIT = "Build it from its repository with --source URL --ref TAG, or from a checkout with --source DIR."
 
@@ -28,7 +27,7 @@ def fetch_release(settings: SourceSettings, version: str | None, store: Store, p
     file = _release(index, settings, version) if version else _newest(index, settings.package)
     version = file.version.public
     file = replace(file, sha256=_pinned(settings, version)[1] or file.sha256)
-    sha256 = file.sha256 or file_digest(index.download(file), store)
+    sha256 = file.sha256 or sha256_of(index.download(file))
     try:
         root = unpacked(sha256, lambda: index.download(file), store, progress, file.filename)
     except InputError as error:  # the index's fault, not the user's

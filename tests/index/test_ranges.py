@@ -40,7 +40,7 @@ def read_headers(store, file, prefetch=True):
         return {name: wheel.read(name) for name in HEADERS}
 
 
-@pytest.mark.parametrize(("prefetch", "requests", "megabytes"), [(True, 4, 4), (False, 6, 6)])
+@pytest.mark.parametrize(("prefetch", "requests", "megabytes"), [(True, 4, 5), (False, 6, 6)])
 def test_members_come_in_few_requests(store, server, file, prefetch, requests, megabytes):
     assert read_headers(store, file, prefetch) == HEADERS
     assert len(server.requests) == requests
