@@ -42,7 +42,8 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
     for entry, outcome in zip(loaded, outcomes, strict=True):
         if isinstance(outcome, SkippedPatch) and not entry.file.is_bundled:
             message = f"Your patch {outcome.id} was not applied: {outcome.why}."
-            work.findings.append(Finding("patch-skipped", "info", message))
+            fix = "If it is meant for this build, correct its condition."
+            work.findings.append(Finding("patch-skipped", "info", message, fix))
     dropped = lost_ops(pristine, work.build)
     return PatchSet(
         applied=tuple(outcome for outcome in outcomes if isinstance(outcome, AppliedPatch)),

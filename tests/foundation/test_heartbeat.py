@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from rocbuild.cli import heartbeat as module
 from rocbuild.cli import output
 from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
@@ -14,6 +13,7 @@ from rocbuild.cli.progress import reporting
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.delenv("ROCBUILD_NO_HEARTBEAT")
+    module = sys.modules[type(heartbeat).__module__]
     monkeypatch.setattr(module, "SILENCE_SECONDS", 0.05)
     monkeypatch.setattr(module, "_TICK_SECONDS", 0.01)
 
