@@ -23,7 +23,7 @@ def test_a_long_run_of_warnings_is_folded_in_text_only(samples, tmp_path, cli):
     calls = "".join(f"    torch.ops._C.op_{number}()\n" for number in range(50))
     wheel = write_wheel(tmp_path, {"demo/_C.so": samples.bare(), "demo/ops.py": f"def f():\n{calls}"})
     text = cli("verify", wheel).out
-    assert "And 47 more" in text
+    assert "--verbose shows 47 more" in text
     assert "50 warnings" in text
     assert len(cli("verify", wheel, "--json").json["findings"]) == 50
 
