@@ -8,7 +8,7 @@ from typing import Any
 
 from rocbuild.checkpoint.config import Config, parse_config, sections
 from rocbuild.checkpoint.files import LocalFiles, ModelFiles, read_json
-from rocbuild.checkpoint.safetensors import Headers, read_headers
+from rocbuild.checkpoint.safetensors import TensorHeaders, read_headers
 from rocbuild.errors import InputError
 
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?:@(\w[\w./-]{0,255}))?", re.ASCII)
@@ -42,7 +42,7 @@ class Checkpoint:
     quantization: dict[str, Any]
     side_file: str
     """The file that holds the quantization config, when `config.json` has none."""
-    headers: Headers
+    headers: TensorHeaders
 
     @property
     def method(self) -> str:

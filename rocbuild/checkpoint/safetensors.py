@@ -31,7 +31,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Headers:
+class TensorHeaders:
     tensors: dict[str, Tensor]
     missing_files: tuple[str, ...]
     unread: frozenset[str]
@@ -39,7 +39,7 @@ class Headers:
     indexed_size: int | None
 
 
-def read_headers(files: ModelFiles) -> Headers:
+def read_headers(files: ModelFiles) -> TensorHeaders:
     places, size = _read_index(files)
     names = sorted(set(places.values())) or files.weight_files()
     if len(names) > MAX_SHARDS:
@@ -48,7 +48,7 @@ def read_headers(files: ModelFiles) -> Headers:
         headers = dict(zip(names, pool.map(lambda name: _read_header(files, name), names), strict=True))
     tensors = {name: tensor for header in headers.values() for name, tensor in (header or {}).items()}
     missing = tuple(name for name, header in headers.items() if header is None)
-    return Headers(tensors, missing, frozenset(places.keys() - tensors.keys()), size)
+    return TensorHeaders(tensors, missing, frozenset(places.keys() - tensors.keys()), size)
 
 
 def _read_index(files: ModelFiles) -> tuple[dict[str, str], int | None]:

@@ -7,9 +7,9 @@ import typer
 
 from rocbuild.cli import output
 from rocbuild.engines.adapters import adapter_for
+from rocbuild.engines.command_line import arguments_of, variables_of
 from rocbuild.engines.model_report import ModelQuery, ModelReport
 from rocbuild.engines.named_engine import named_engine
-from rocbuild.engines.server import arguments_of, variables_of
 from rocbuild.errors import CheckError
 from rocbuild.host.python import probe_python
 

@@ -1,10 +1,8 @@
 """`rocbuild serve`"""
 
 import os
-import shlex
 import signal
 import sys
-from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -17,6 +15,7 @@ from rocbuild.base.text import redact_variables
 from rocbuild.cli import output
 from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
+from rocbuild.deploy.access import as_typed
 from rocbuild.deploy.serve import Launch, ServeRequest, holding, prepare
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.emulator.host import journal
@@ -73,7 +72,7 @@ def _serve(request: ServeRequest, as_json: bool) -> None:
         output.json_object(_fields(launch))
         return
     _show(launch)
-    output.line(_as_typed(launch.env, launch.command), err=not request.dry_run)
+    output.line(as_typed(launch.env, launch.command), err=not request.dry_run)
     if request.dry_run:
         return
     if request.emulate:
@@ -119,18 +118,9 @@ def _show(launch: Launch) -> None:
     """On standard error, so that a dry run's standard output is the command alone."""
     output.findings(launch.findings, err=True)
     output.line(f"Serving with {launch.title}", bold=True, err=True)
-    rows = [(_as_typed(each.env, each.arguments), each.reason) for each in launch.settings]
-    rows += [(_as_typed(each.env, each.arguments), "not set: yours wins") for each in launch.overruled]
+    rows = [(as_typed(each.env, each.arguments), each.reason) for each in launch.settings]
+    rows += [(as_typed(each.env, each.arguments), "not set: yours wins") for each in launch.overruled]
     width = max((len(typed) for typed, _ in rows if len(typed) <= _COLUMN), default=0)
     for typed, reason in rows:
         output.line(f"  {typed:{width}}  {reason}", err=True)
     output.line(err=True)
-
-
-def _as_typed(env: Mapping[str, str], words: Sequence[str]) -> str:
-    return " ".join(
-        [
-            *(f"{name}={shlex.quote(value)}" for name, value in redact_variables(env).items()),
-            *map(shlex.quote, without_secrets(words)),
-        ]
-    )

@@ -1,7 +1,8 @@
 """Who may reach a server: refusing early what its guard would refuse, and starting that guard."""
 
 import os
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -18,7 +19,7 @@ from rocbuild.deploy.site.rocbuild_guard.policy import (
     Policy,
 )
 from rocbuild.deploy.site.rocbuild_guard.spelling import option_of, without_secrets
-from rocbuild.engines.server import Setting, value_of
+from rocbuild.engines.command_line import Options, Setting, value_of
 from rocbuild.errors import InputError
 
 SITE = Path(site.__file__).parent
@@ -30,7 +31,7 @@ def policy_of(profile: Profile, environ: Mapping[str, str], open_access: bool = 
     return Policy(profile.build.variable_prefix, {**environ, **asked})
 
 
-def check_access(policy: Policy, given: Mapping[str, str]) -> None:
+def check_access(policy: Policy, given: Options) -> None:
     """The guard has the last word, but only after the engine's imports, which take a minute."""
     options = {name: value_of(given, option_of(name)) for name in OPTIONS}
     try:
@@ -64,6 +65,12 @@ def _lasting_site() -> Path:
     except OSError:  # a read-only home
         return SITE
     return copy
+
+
+def as_typed(env: Mapping[str, str], words: Sequence[str]) -> str:
+    """As a shell takes them, without their secrets."""
+    variables = [f"{name}={shlex.quote(value)}" for name, value in redact_variables(env).items()]
+    return " ".join([*variables, *map(shlex.quote, without_secrets(words))])
 
 
 def holds_secret(setting: Setting) -> bool:

@@ -9,7 +9,7 @@ from rocbuild.binary.targets import runs_on
 from rocbuild.catalog.arches import known_gpus, parse_archs
 from rocbuild.deploy.torch_archs import rocm_for_several_ranks, serves_several_ranks
 from rocbuild.doctor.override import OVERRIDE, forced_arch
-from rocbuild.engines.server import Setting
+from rocbuild.engines.command_line import Setting
 from rocbuild.errors import CheckError, InputError
 from rocbuild.host.cards import Card
 from rocbuild.host.python import TorchFacts

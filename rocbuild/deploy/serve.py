@@ -14,7 +14,8 @@ from rocbuild.deploy.emulated import emulated_arch, emulator_variables
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.settings import card_settings, require_profile
 from rocbuild.engines.adapters import adapter_for
-from rocbuild.engines.server import Server, Setting, arguments_of, variables_of
+from rocbuild.engines.command_line import Setting, arguments_of, variables_of
+from rocbuild.engines.model_report import ModelQuery
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.cards import Card, offered_cards
@@ -79,7 +80,7 @@ def prepare(
     profile = engine.for_archs([devices.arch]).profile
     adapter, program = adapter_for(profile), _program(profile.serve.command, python)
     options = adapter.read_options(request.arguments)
-    users = {*options, *environ}
+    users = {*dict(options), *environ}
     settings = [
         *devices.settings,
         *card_settings(engine, devices.arch, python.distributions, request.emulate),
@@ -97,13 +98,13 @@ def prepare(
     if request.check:
         # With no card to ask, a product's name also gives the size of its memory.
         arch = request.arch if request.arch and not devices.cards else devices.arch
-        server = Server(request.model, engine, python, arch, devices.cards, options)
-        settings, findings = adapter.check_server(server, settings)
+        query = ModelQuery(request.model, arch, engine, python)
+        settings, findings = adapter.check_server(query, devices.cards, options, settings)
 
     kept = tuple(setting for setting in settings if setting.fixed or not setting.names & users)
     # The user's come last, where they also win when abbreviated.
     arguments = [*arguments_of(kept), *request.arguments]
-    final, env = adapter.read_options(arguments), variables_of(kept)
+    final, env = dict(adapter.read_options(arguments)), variables_of(kept)
     for name, option in profile.serve.follows.items():
         if name in environ and option in final:
             env[name] = final[option]

@@ -8,7 +8,7 @@ from rocbuild.catalog.profile import Profile, ServeSetting
 from rocbuild.deploy.site.rocbuild_guard.policy import Policy
 from rocbuild.deploy.torch_requirements import stack_of
 from rocbuild.engines.adapters import adapter_for
-from rocbuild.engines.server import Setting, layered, variables_of
+from rocbuild.engines.command_line import Setting, layered, variables_of
 from rocbuild.errors import InputError
 from rocbuild.wheels.engine import InstalledEngine
 

@@ -1,15 +1,16 @@
 """One adapter for each family of engines. A profile names its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.record import ModelNeeds
 from rocbuild.engines import llama_cpp, vllm
+from rocbuild.engines.command_line import Options, Setting
 from rocbuild.engines.model_report import ModelQuery, ModelReport
-from rocbuild.engines.server import Server, Setting
 from rocbuild.findings import Finding
+from rocbuild.host.cards import Card
 from rocbuild.plan.model import Plan
 
 
@@ -17,16 +18,18 @@ class Adapter(Protocol):
     EAGER_ARGUMENTS: tuple[str, ...]
     """Those that keep the server from compiling graphs with torch."""
 
-    def read_options(self, arguments: Sequence[str]) -> dict[str, str]:
-        """Each option that the server will see, with its value."""
+    def read_options(self, arguments: Sequence[str]) -> Options:
+        """All that the server will see."""
 
-    def count_ranks(self, options: Mapping[str, str]) -> int:
+    def count_ranks(self, options: Options) -> int:
         """How many processes RCCL must join."""
 
     def server_arguments(self, model: str, arguments: Sequence[str]) -> list[str]:
         """The model and the options, as the server takes them."""
 
-    def check_server(self, server: Server, settings: list[Setting]) -> tuple[list[Setting], list[Finding]]:
+    def check_server(
+        self, query: ModelQuery, cards: Sequence[Card], options: Options, settings: list[Setting]
+    ) -> tuple[list[Setting], list[Finding]]:
         """The settings, changed to suit the model, and the warnings. Raises for a model that cannot run."""
 
     def check_model(self, query: ModelQuery) -> ModelReport: ...

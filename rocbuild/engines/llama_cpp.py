@@ -1,25 +1,24 @@
 """The adapter for llama.cpp, whose server takes one model file and drives all its cards from one process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from rocbuild.engines.command_line import Options, Setting, options_in
 from rocbuild.engines.model_report import ModelQuery
-from rocbuild.engines.server import Server, Setting, latest, options_in
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
+from rocbuild.host.cards import Card
 from rocbuild.plan.model import Plan
 from rocbuild.store.units import format_size
 
 EAGER_ARGUMENTS: tuple[str, ...] = ()
 _GGUF = b"GGUF"
 
-
-def read_options(arguments: Sequence[str]) -> dict[str, str]:
-    return latest(options_in(arguments))
+read_options = options_in
 
 
-def count_ranks(options: Mapping[str, str]) -> int:
+def count_ranks(options: Options) -> int:
     return 1
 
 
@@ -27,9 +26,11 @@ def server_arguments(model: str, arguments: Sequence[str]) -> list[str]:
     return [model, *arguments]
 
 
-def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting], list[Finding]]:
+def check_server(
+    query: ModelQuery, cards: Sequence[Card], options: Options, settings: list[Setting]
+) -> tuple[list[Setting], list[Finding]]:
     """What follows GGUF's mark is the engine's to judge."""
-    path, profile = Path(server.model), server.engine.profile
+    path, profile = Path(query.model), query.engine.profile
     suffix = profile.serve.model_file
     if not path.is_file():
         inside = min(path.glob(f"*{suffix}"), default=None)
@@ -42,7 +43,7 @@ def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting]
         if suffix == ".gguf" and file.read(len(_GGUF)) != _GGUF:
             fix = "If it is a Git LFS pointer, download the real one."
             raise InputError(f"{path} is not a GGUF file.", fix=fix)
-    size, memory = path.stat().st_size, sum(card.vram_bytes for card in server.cards if not card.integrated)
+    size, memory = path.stat().st_size, sum(card.vram_bytes for card in cards if not card.integrated)
     if 0 < memory < size:
         message = f"{path.name} has {format_size(size)}, and the cards have {format_size(memory)}."
         fix = "Keep some layers on the CPU, with the engine's own option."

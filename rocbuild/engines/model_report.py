@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rocbuild.checkpoint.model import Checkpoint
-from rocbuild.engines.server import Setting
+from rocbuild.engines.command_line import Setting
 from rocbuild.findings import Finding, has_errors
 from rocbuild.host.python import PythonFacts
 from rocbuild.wheels.engine import InstalledEngine

@@ -8,7 +8,7 @@ from rocbuild.explain.grammar import grammar
 from rocbuild.explain.kinds import kinds
 from rocbuild.explain.roots import Root, components_of, frames_of, is_in_own_source, suspects_of
 from rocbuild.explain.scanning import Hit, shown
-from rocbuild.explain.signatures import Case, Signature, any_of, faults
+from rocbuild.explain.signatures import FaultCase, Signature, any_of, faults
 from rocbuild.explain.structure import Failure
 from rocbuild.findings import Finding, Severity
 
@@ -110,7 +110,7 @@ def _next_steps(step: str, involved: list[str], text: str, evidence: Evidence) -
     return "\n".join([*avoid, step, *around] if has_own_step else [*avoid, *around, step])
 
 
-def _applies(case: Case, kind: str, involved: list[str], text: str, evidence: Evidence) -> bool:
+def _applies(case: FaultCase, kind: str, involved: list[str], text: str, evidence: Evidence) -> bool:
     return (
         kind in case.kinds
         and evidence.clues.keys() >= set(case.needs)

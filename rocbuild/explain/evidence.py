@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rocbuild.explain.checks import CHECKS, is_aside
 from rocbuild.explain.roots import Root, root_of
-from rocbuild.explain.scanning import Hit, Probe, blocks, earliest, latest, scan
+from rocbuild.explain.scanning import Hit, Probe, blocks, scan
 from rocbuild.explain.signatures import FAILURE, REASON, Clue, Signature, compiled, faults
 from rocbuild.explain.structure import Failure, FailureReader
 
@@ -48,10 +48,12 @@ def gather(pieces: Iterable[str]) -> Evidence:
         reader.read(block)
         scan(block, probes)
 
-    found = {
-        name: (latest if clue.last else earliest)(for_clues[name]) for name, clue in faults().clues.items()
-    }
-    clues = {name: hit for name, hit in found.items() if hit}
+    clues = {}
+    for name, clue in faults().clues.items():
+        if hits := sorted(
+            (hit for probe in for_clues[name] for hit in probe.hits), key=lambda hit: hit.offset
+        ):
+            clues[name] = hits[-1] if clue.last else hits[0]
     failures = reader.failures()
     # The run outlived what precedes a success, and a report's own failure follows its environment.
     starts = (clues[name].offset for name in ("success", "description") if name in clues)

@@ -34,7 +34,7 @@ _NEW_LINE = re.compile(r"\. (?:\w+\.)*[A-Z][a-z]\w+$")
 
 
 @dataclass(frozen=True)
-class Line:
+class LogLine:
     start: int
     end: int
     prefix: str
@@ -62,9 +62,9 @@ class Line:
         return (self.level in ("W", "I", "D") or bool(_WARNS.search(lead))) and not _NEW_LINE.search(lead)
 
 
-def split_lines(text: str, start: int = 0, end: int | None = None) -> list[Line]:
+def split_lines(text: str, start: int = 0, end: int | None = None) -> list[LogLine]:
     return [
-        Line(found.start(), found.end(), found["prefix"], len(found["indent"]), found["text"].rstrip())
+        LogLine(found.start(), found.end(), found["prefix"], len(found["indent"]), found["text"].rstrip())
         for found in _LINE.finditer(text, start, len(text) if end is None else end)
         if found[0]
     ]

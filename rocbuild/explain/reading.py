@@ -110,7 +110,8 @@ def _unwrapped(text: str) -> str:
 
 
 def _decompressed(stream: IO[bytes]) -> IO[bytes]:
-    head, stream = _peek(stream)
+    head = stream.read(_SAMPLE)
+    stream = io.BufferedReader(_Rewound(head, stream))
     if head.startswith(b"\x1f\x8b"):
         return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
     if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
@@ -136,13 +137,9 @@ def _require_text(piece: str, name: str) -> None:
         )
 
 
-def _peek(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
-    """The first bytes, and a stream that still yields them. A pipe cannot be rewound."""
-    head = stream.read(_SAMPLE)
-    return head, io.BufferedReader(_Rewound(head, stream))
-
-
 class _Rewound(io.RawIOBase):
+    """A stream whose head has been read, from its start again. A pipe cannot seek."""
+
     def __init__(self, head: bytes, rest: IO[bytes]) -> None:
         self._head, self._rest = io.BytesIO(head), rest
 

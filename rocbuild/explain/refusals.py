@@ -4,7 +4,7 @@ from functools import cache
 
 from rocbuild.base.resources import data_file
 from rocbuild.base.schema import read_toml, validate
-from rocbuild.explain.signatures import Case, Signature, compiled
+from rocbuild.explain.signatures import FaultCase, Signature, compiled
 
 _KINDS = {"dtype-unsupported", "fp8-unsupported", "model-unsupported", "quant-unsupported"}
 _KINDS |= {"tp-indivisible", "wna16-no-kernel"}
@@ -18,7 +18,7 @@ def match_refusal(text: str) -> tuple[str | None, set[str]]:
 
 
 @cache
-def _rules() -> list[Signature | Case]:
+def _rules() -> list[Signature | FaultCase]:
     """Only those that bear on a refusal: compiling them all takes a fifth of a second."""
     path = data_file("faults.toml")
     data = read_toml(path)
@@ -26,5 +26,5 @@ def _rules() -> list[Signature | Case]:
     cases = (each for each in data["cases"] if "workaround" in each)
     return [
         *(validate(Signature, each, path) for each in signatures),
-        *(validate(Case, each, path) for each in cases),
+        *(validate(FaultCase, each, path) for each in cases),
     ]

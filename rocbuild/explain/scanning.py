@@ -40,7 +40,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Block:
+class LogBlock:
     text: str
     start: int
     end: int
@@ -56,7 +56,7 @@ class Block:
         return self.line + self.text.count("\n", 0, position)
 
 
-def scan(block: Block, probes: Iterable[Probe]) -> None:
+def scan(block: LogBlock, probes: Iterable[Probe]) -> None:
     """Add the block's hits to each probe."""
     for probe in probes:
         if (probe.last or len(probe.hits) < probe.wanted) and probe.needs.met_by(block.vocabulary):
@@ -69,26 +69,18 @@ def shown(text: str) -> str:
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
-def earliest(probes: Iterable[Probe]) -> Hit | None:
-    return min((hit for probe in probes for hit in probe.hits), key=lambda hit: hit.offset, default=None)
-
-
-def latest(probes: Iterable[Probe]) -> Hit | None:
-    return max((hit for probe in probes for hit in probe.hits), key=lambda hit: hit.offset, default=None)
-
-
-def blocks(pieces: Iterable[str]) -> Iterator[Block]:
+def blocks(pieces: Iterable[str]) -> Iterator[LogBlock]:
     text, start, offset, line = "", 0, 0, 1
     for piece in pieces:
         if len(text) > 2 * MARGIN:
-            yield Block(text, start, len(text) - MARGIN, offset, line)
+            yield LogBlock(text, start, len(text) - MARGIN, offset, line)
             done = len(text) - 2 * MARGIN
             text, start, offset, line = text[done:], MARGIN, offset + done, line + text.count("\n", 0, done)
         text += piece
-    yield Block(text, start, len(text), offset, line)
+    yield LogBlock(text, start, len(text), offset, line)
 
 
-def _search(probe: Probe, block: Block) -> None:
+def _search(probe: Probe, block: LogBlock) -> None:
     ops = {hit.groups.get("op") for hit in probe.hits}
     for match in probe.pattern.finditer(block.text, block.start):
         if match.start() >= block.end or len(probe.hits) == probe.wanted:
@@ -99,14 +91,14 @@ def _search(probe: Probe, block: Block) -> None:
             probe.hits.append(_hit(match, block))
 
 
-def _search_last(probe: Probe, block: Block) -> None:
+def _search_last(probe: Probe, block: LogBlock) -> None:
     for match in reversed(list(probe.pattern.finditer(block.text, block.start))):
         if match.start() < block.end and (probe.accept is None or probe.accept(match)):
             probe.hits = [_hit(match, block)]
             return
 
 
-def _hit(match: re.Match[str], block: Block) -> Hit:
+def _hit(match: re.Match[str], block: LogBlock) -> Hit:
     position = match.start()
     start = max(block.text.rfind("\n", 0, position) + 1, position - _LONGEST_LINE)
     in_warning = split_lines(block.text, start, position + 1)[-1].only_warns(position)

@@ -98,7 +98,7 @@ class Signature(Clue):
         return self
 
 
-class Case(Model):
+class FaultCase(Model):
     """Circumstances in which a kind of fault has another meaning or another fix."""
 
     kinds: Strings
@@ -123,7 +123,7 @@ class Faults(Model):
     wordings: dict[str, Strings]
     clues: dict[str, Clue]
     signatures: tuple[Signature, ...]
-    cases: tuple[Case, ...] = ()
+    cases: tuple[FaultCase, ...] = ()
     """The first that applies counts."""
 
     @model_validator(mode="before")

@@ -9,8 +9,8 @@ from itertools import islice, takewhile
 
 from rocbuild.explain.checks import is_aside
 from rocbuild.explain.grammar import Form, Shape, Standing, grammar
-from rocbuild.explain.lines import Line, split_lines
-from rocbuild.explain.scanning import MARGIN, Block, shown
+from rocbuild.explain.lines import LogLine, split_lines
+from rocbuild.explain.scanning import MARGIN, LogBlock, shown
 from rocbuild.explain.signatures import any_of, compiled
 from rocbuild.explain.vocabulary import needs_of
 
@@ -64,8 +64,8 @@ class FailureReader:
     def failures(self) -> list[Failure]:
         return [self._found[start] for start in sorted(self._found)]
 
-    def read(self, block: Block) -> None:
-        lines: list[Line] = []
+    def read(self, block: LogBlock) -> None:
+        lines: list[LogLine] = []
         parsed_until = -1
         for position, _, shape, match in sorted(self._announcements(block), key=lambda each: each[:2]):
             if position > parsed_until:
@@ -85,7 +85,7 @@ class FailureReader:
                 failure.end += block.offset
                 self._found[key] = failure
 
-    def _announcements(self, block: Block) -> Iterator[tuple[int, int, Shape, re.Match[str]]]:
+    def _announcements(self, block: LogBlock) -> Iterator[tuple[int, int, Shape, re.Match[str]]]:
         for order, shape in enumerate(grammar().shapes):
             for pattern in shape.match:
                 # The words that follow tell a repeat from a new failure.
@@ -94,7 +94,7 @@ class FailureReader:
                     for match in islice(self._new(with_words, block), MAX_FAILURES):
                         yield match.start(), order, shape, match
 
-    def _new(self, pattern: re.Pattern[str], block: Block) -> Iterator[re.Match[str]]:
+    def _new(self, pattern: re.Pattern[str], block: LogBlock) -> Iterator[re.Match[str]]:
         for match in pattern.finditer(block.text, block.start):
             if self._repeats[match[0]] < MAX_REPEATS and match.start() < block.end:
                 self._repeats[match[0]] += 1
@@ -105,7 +105,7 @@ def _precedes(one: Shape, other: Shape) -> bool:
     return grammar().shapes.index(one) <= grammar().shapes.index(other)
 
 
-def _failure(shape: Shape, lines: Sequence[Line], index: int, position: int) -> Failure | None:
+def _failure(shape: Shape, lines: Sequence[LogLine], index: int, position: int) -> Failure | None:
     line = lines[index]
     lead = line.lead(position)
     # What precedes it on a line that lost its breaks is another line's.
@@ -136,13 +136,13 @@ def _failure(shape: Shape, lines: Sequence[Line], index: int, position: int) -> 
     return failure
 
 
-def _same_process(line: Line, others: Iterable[Line]) -> list[Line]:
+def _same_process(line: LogLine, others: Iterable[LogLine]) -> list[LogLine]:
     """Ranks write at once, so their lines are interleaved."""
     writers = (line.process, "")
     return [other for other in others if other.process in writers]
 
 
-def _end_of_traceback(lines: Sequence[Line], heading: int) -> int:
+def _end_of_traceback(lines: Sequence[LogLine], heading: int) -> int:
     """The line of its exception, or its last frame if it was cut short."""
     last, process = heading, lines[heading].process
     own = (index for index in range(heading + 1, len(lines)) if lines[index].process == process)
@@ -158,7 +158,7 @@ def _end_of_traceback(lines: Sequence[Line], heading: int) -> int:
     return last
 
 
-def _exception(failure: Failure, line: Line, before: Sequence[Line], after: Sequence[Line]) -> None:
+def _exception(failure: Failure, line: LogLine, before: Sequence[LogLine], after: Sequence[LogLine]) -> None:
     _message(failure, line, after)
     source: list[str] = []
     for number, earlier in enumerate(before):
@@ -184,7 +184,7 @@ def _exception(failure: Failure, line: Line, before: Sequence[Line], after: Sequ
         failure.frames[:0] = map(_place, _FRAME.finditer(line.text))
 
 
-def _message(failure: Failure, line: Line, after: Sequence[Line]) -> None:
+def _message(failure: Failure, line: LogLine, after: Sequence[LogLine]) -> None:
     """The further lines of a message: those indented under it, in its log record, or after a bare heading."""
     following = list(takewhile(lambda each: not _NOT_MESSAGE.match(each.text), after[:60]))
     carets = [number for number, each in enumerate(following) if each.text == "^"]
@@ -210,7 +210,7 @@ def _message(failure: Failure, line: Line, after: Sequence[Line]) -> None:
             failure.end = each.end
 
 
-def _diagnostic(failure: Failure, line: Line, before: Sequence[Line], after: Sequence[Line]) -> None:
+def _diagnostic(failure: Failure, line: LogLine, before: Sequence[LogLine], after: Sequence[LogLine]) -> None:
     failure.frames = [found["path"] for found in [_DIAGNOSTIC.search(line.text)] if found]
     # GCC says what it was instantiating before the error, and clang after it.
     failure.notes = [each.text for each in before[:3] if "required from" in each.text]
@@ -223,7 +223,7 @@ def _diagnostic(failure: Failure, line: Line, before: Sequence[Line], after: Seq
             failure.end = each.end
 
 
-def _crash(failure: Failure, line: Line, before: Sequence[Line], after: Sequence[Line]) -> None:
+def _crash(failure: Failure, line: LogLine, before: Sequence[LogLine], after: Sequence[LogLine]) -> None:
     """A signal or a GPU fault. Its backtrace follows, innermost first."""
     backtrace = takewhile(lambda each: not _HEADING.search(each.text), after[:40])
     for each in backtrace:
@@ -242,7 +242,7 @@ def _place(frame: re.Match[str]) -> str:
     return f"{frame['path']}:{frame['line']} in {frame['function']}"
 
 
-_READERS: dict[Form, Callable[[Failure, Line, Sequence[Line], Sequence[Line]], None]] = {
+_READERS: dict[Form, Callable[[Failure, LogLine, Sequence[LogLine], Sequence[LogLine]], None]] = {
     "exception": _exception,
     "traceback": _exception,
     "diagnostic": _diagnostic,

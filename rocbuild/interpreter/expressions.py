@@ -222,7 +222,10 @@ class Expressions(Objects):
 
     def _pairs(self, node: ast.Dict, scope: Scope) -> Iterator[tuple[Any, Any]]:
         for key, value in zip(node.keys, map(partial(self.value, scope=scope), node.values), strict=True):
-            yield from [(self.value(key, scope), value)] if key else value.items()
+            if key is None:
+                yield from value.items()
+            else:
+                yield self.value(key, scope), value
 
     def _comprehend(self, node: Comprehension, depth: int, scope: Scope) -> Iterator[Any]:
         if depth == len(node.generators):

@@ -25,7 +25,7 @@ from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.engines import llama_cpp
 from rocbuild.engines import vllm as vllm_adapter
 from rocbuild.engines.adapters import adapter_for
-from rocbuild.engines.server import Setting
+from rocbuild.engines.command_line import Setting
 from rocbuild.engines.vllm import server
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding
@@ -313,6 +313,21 @@ main()
 def test_a_profile_that_names_no_adapter_gets_the_one_for_its_models(tmp_path, table, adapter):
     (tmp_path / "mine.toml").write_text(f"format = 1\n[serve]\n{table}\n")
     assert adapter_for(load_profile(tmp_path / "mine.toml")) is adapter
+
+
+@pytest.mark.parametrize(
+    ("model", "given"),
+    [
+        ("config.json", "."),
+        ("-m/config.json", "./-m"),
+        ("-m", "./-m"),
+        ("org/model@v1", "org/model --revision v1"),
+    ],
+)
+def test_the_model_is_named_as_the_server_takes_it(vllm, tmp_path, monkeypatch, model, given):
+    monkeypatch.chdir(write_tree(tmp_path, {"config.json": "", "-m/config.json": ""}))
+    command = prepare(ServeRequest(model, vllm.python, check=False), {}, [MI50]).command
+    assert " ".join(command[3:]).startswith(f"{given} --host")
 
 
 def test_a_python_without_an_engine_is_refused(cli):

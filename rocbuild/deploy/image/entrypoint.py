@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rocbuild.base.arch import processors
-from rocbuild.base.text import redact_variables
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.profile import Profile
-from rocbuild.deploy.access import access_settings, holds_secret, policy_of
+from rocbuild.deploy.access import access_settings, as_typed, holds_secret, policy_of
 from rocbuild.deploy.image.layers import ROOT
 from rocbuild.deploy.settings import card_settings, require_profile
-from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
-from rocbuild.engines.server import Setting, arguments_of, variables_of
+from rocbuild.engines.command_line import Setting, arguments_of, variables_of
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.wheels.engine import InstalledEngine
@@ -54,8 +52,6 @@ def _withheld(setting: Setting) -> Finding:
 
 
 def _left_out(arch: str, setting: Setting) -> Finding:
-    variables = (f"{name}={value}" for name, value in redact_variables(setting.env).items())
-    words = " ".join([*without_secrets(setting.arguments), *variables])
-    message = f"On {arch} the server also needs {words}: {setting.reason}."
+    message = f"On {arch} the server also needs {as_typed(setting.env, setting.arguments)}: {setting.reason}."
     fix = f"Pass that to the container, or make an image for the card with --arch {arch}."
     return Finding("setting-needed", "warning", message, fix, arch=arch)

@@ -13,7 +13,7 @@ from rocbuild.engines.vllm.call_graph import Reach
 from rocbuild.engines.vllm.deployment import GIB, Deployment
 from rocbuild.engines.vllm.model_registry import read_registry
 from rocbuild.engines.vllm.model_rules import Hazard, rules
-from rocbuild.engines.vllm.tracer import Trace, describe
+from rocbuild.engines.vllm.tracer import StartupTrace, describe
 from rocbuild.findings import Finding
 from rocbuild.interpreter.values import RaisedError
 
@@ -49,7 +49,7 @@ def recognise(refusal: RaisedError) -> tuple[str, set[str]]:
     return kind or next(by_file), workarounds
 
 
-def engine_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+def engine_findings(target: Deployment, trace: StartupTrace) -> Iterator[Finding]:
     if error := trace.refusal:
         said = re.sub(r"\s*\n\s*", "\n", describe(error).strip())[:MAX_MESSAGE]
         kind, _ = recognise(error)
@@ -70,19 +70,16 @@ def engine_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
         yield Finding(UNKNOWN, "warning", f"The source of {target.engine} does not settle {first}{more}.")
 
 
-def hazard_findings(model: Checkpoint, target: Deployment, trace: Trace) -> Iterator[Finding]:
+def hazard_findings(model: Checkpoint, target: Deployment, trace: StartupTrace) -> Iterator[Finding]:
     for hazard in rules().hazards:
-        calls = matching(
-            (call for call, sure in trace.calls.items() if sure or not hazard.surely), hazard.calls
-        )
-        rocms = {
-            not hazard.fixed_in_rocm or in_range(rocm, f"<{hazard.fixed_in_rocm}") for rocm in target.rocms
-        }
-        if (calls or not hazard.calls) and True in rocms and _threatens(hazard, model, target, trace):
-            message, fix = (
-                _fill(text, target, call="".join(calls[:1])) for text in (hazard.message, hazard.fix)
-            )
-            if False in rocms:
+        made = [call for call, sure in trace.calls.items() if sure or not hazard.surely]
+        calls, fixed = matching(made, hazard.calls), hazard.fixed_in_rocm
+        faulty = [rocm for rocm in target.rocms if not fixed or in_range(rocm, f"<{fixed}")]
+        if (calls or not hazard.calls) and faulty and _threatens(hazard, model, target, trace):
+            names = {"engine": target.engine, "profile": target.profile.name, "version": target.version}
+            names |= {"arch": target.card.arch, "call": calls[0] if calls else ""}
+            message, fix = hazard.message.format_map(names), hazard.fix.format_map(names)
+            if len(faulty) < len(target.rocms):
                 yield Finding(UNKNOWN, "warning", message, "Pass --rocm.")
             else:
                 yield Finding(
@@ -94,7 +91,7 @@ def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
-def _threatens(hazard: Hazard, model: Checkpoint, target: Deployment, trace: Trace) -> bool:
+def _threatens(hazard: Hazard, model: Checkpoint, target: Deployment, trace: StartupTrace) -> bool:
     card, build = target.card, target.build
     facts = (
         (hazard.archs, [card.arch]),
@@ -115,16 +112,6 @@ def _threatens(hazard: Hazard, model: Checkpoint, target: Deployment, trace: Tra
         and hazard.native_fp8 in (None, bool(card.fp8))
         and (not hazard.releases or in_range(target.version, hazard.releases.get(target.profile.name, "")))
         and not (verified or matching(patches, hazard.patches))
-    )
-
-
-def _fill(text: str, target: Deployment, call: str = "") -> str:
-    return text.format(
-        engine=target.engine,
-        profile=target.profile.name,
-        version=target.version,
-        arch=target.card.arch,
-        call=call,
     )
 
 
@@ -182,7 +169,7 @@ def input_findings(model: Checkpoint) -> Iterator[Finding]:
         )
 
 
-def triton_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+def triton_findings(target: Deployment, trace: StartupTrace) -> Iterator[Finding]:
     """An install's own Triton, or else the one in the stack that rocbuild installs."""
     arch, python = target.card.arch, target.build.python
     if target.card.vendor != "amd" or not matching(trace.calls, ("triton.jit.*",)):
@@ -198,7 +185,7 @@ def triton_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
         yield Finding("triton-target", "warning", message, fix, arch=arch)
 
 
-def op_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+def op_findings(target: Deployment, trace: StartupTrace) -> Iterator[Finding]:
     build = target.build
     if build.ops is None:
         yield Finding(UNCHECKED, "info", "The engine's ops are unchecked.", "Pass --wheel or --python.")
@@ -211,18 +198,17 @@ def op_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
         if not (sure and re.match(r"_\w*C\w*::", op)) or op in build.ops or op in reported:
             continue
         if build.ops_complete:
-            fix = "Build the whole engine: rocbuild {profile} --version {version} --arch {arch}"
+            whole = f"rocbuild {target.profile.name} --version {target.version} --arch {target.card.arch}"
+            fix = f"Build the whole engine: {whole}" if target.card.vendor == "amd" else ""
             message = f"This model needs {op}, and the build does not provide it."
-            yield Finding(
-                "op-missing", "error", message, _fill(fix, target) if target.card.vendor == "amd" else "", op
-            )
+            yield Finding("op-missing", "error", message, fix, op)
         else:
             yield Finding(
                 UNKNOWN, "warning", f"This model needs {op}, and not every library could be read.", op=op
             )
 
 
-def _partial_findings(target: Deployment, trace: Trace) -> Iterator[Finding]:
+def _partial_findings(target: Deployment, trace: StartupTrace) -> Iterator[Finding]:
     """A build for other models, judged as `--for-model` would judge this one."""
     record, settings = target.build.partial, target.profile.ops
     if not (record and record.for_models and target.source):

@@ -21,7 +21,7 @@ _POOLING = re.compile(r"(?:For(?:Sequence|Token)Classification|ForTextEncoding|F
 
 
 @dataclass(frozen=True)
-class Registry:
+class ModelRegistry:
     models: dict[str, tuple[str, str]]
     """Each architecture's module and class."""
     removed: dict[str, str]
@@ -47,9 +47,9 @@ class Registry:
 
 
 @lru_cache(maxsize=8)
-def read_registry(source: EngineSource | None) -> Registry:
+def read_registry(source: EngineSource | None) -> ModelRegistry:
     if source is None:
-        return Registry({}, {})
+        return ModelRegistry({}, {})
     walker = Walker(source)
     name = source.registry or ""
 
@@ -62,13 +62,14 @@ def read_registry(source: EngineSource | None) -> Registry:
 
     models = {}
     for architecture, entry in table(f"_{source.name.upper()}_MODELS", "_MODELS").items():
-        if isinstance(entry, tuple) and list(map(type, (architecture, *entry))) == [str] * 3:
-            inside = entry[0].startswith(f"{source.name}.")
-            models[architecture] = (
-                entry[0] if inside else f"{name.removesuffix('.registry')}.{entry[0]}",
-                entry[1],
-            )
-    return Registry(models, {key: str(last) for key, last in table("_PREVIOUSLY_SUPPORTED_MODELS").items()})
+        match architecture, entry:
+            case str(), (str(module), str(class_name)):
+                if not module.startswith(f"{source.name}."):
+                    module = f"{name.removesuffix('.registry')}.{module}"
+                models[architecture] = module, class_name
+    return ModelRegistry(
+        models, {key: str(last) for key, last in table("_PREVIOUSLY_SUPPORTED_MODELS").items()}
+    )
 
 
 def later_releases(target: Deployment, store: Store) -> list[IndexFile]:

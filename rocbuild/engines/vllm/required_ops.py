@@ -12,7 +12,7 @@ from rocbuild.engines.vllm.call_graph import Reach
 from rocbuild.engines.vllm.deployment import BuildContents, Deployment, parse_accelerator
 from rocbuild.engines.vllm.model_registry import read_registry
 from rocbuild.engines.vllm.source import in_folders
-from rocbuild.engines.vllm.tracer import Trace, describe
+from rocbuild.engines.vllm.tracer import StartupTrace, describe
 from rocbuild.engines.vllm.verdict import start
 from rocbuild.errors import InputError
 from rocbuild.plan.model import Plan
@@ -36,15 +36,10 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
     is_called = profile.ops.is_called if is_stock else lambda op, arch: True
     ops: set[str] = set()
     dtypes = set()
-    archs, rocm, build = (
-        processors(plan.archs),
-        plan.toolchain.rocm,
-        BuildContents(torch=plan.toolchain.torch),
-    )
+    archs, build = processors(plan.archs), BuildContents(torch=plan.toolchain.torch)
     for arch in archs:
-        target = Deployment(
-            parse_accelerator(arch), profile, plan.version, rocm=rocm, build=build, source=source
-        )
+        card, rocm = parse_accelerator(arch), plan.toolchain.rocm
+        target = Deployment(card, profile, plan.version, rocm=rocm, build=build, source=source)
         traces = [trace for path in models for trace in _traces(path, target)]
         reached = Reach(source).ops(name for trace in traces for name in trace.classes)
         reached |= {call for trace in traces for call in trace.calls if "::" in call}
@@ -57,7 +52,7 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
     return ModelNeeds(models=tuple(sorted(set(names))), ops=tuple(sorted(ops)), dtypes=tuple(sorted(dtypes)))
 
 
-def _traces(path: Path, target: Deployment) -> Iterator[Trace]:
+def _traces(path: Path, target: Deployment) -> Iterator[StartupTrace]:
     """With the engine's default dtype, and with the one that `serve` chooses for a card without bfloat16."""
     model, registry = read_model(str(path)), read_registry(target.source)
     explain = f"rocbuild check-model says more. {_WHOLE}"

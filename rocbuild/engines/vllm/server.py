@@ -2,18 +2,20 @@
 
 import fnmatch
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from rocbuild.base.schema import read_text
+from rocbuild.engines.command_line import Options, Setting, layered, options_in, value_of
 from rocbuild.engines.model_report import UNCHECKED, ModelQuery
-from rocbuild.engines.server import Server, Setting, latest, layered, options_in, value_of
 from rocbuild.engines.vllm.model_check import check_model
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding
+from rocbuild.host.cards import Card
 from rocbuild.wheels.engine import InstalledEngine
 
 EAGER_ARGUMENTS: tuple[str, ...] = ("--enforce-eager",)
@@ -26,15 +28,14 @@ _PARALLEL_SIZES = {
 }
 
 
-def read_options(arguments: Sequence[str]) -> dict[str, str]:
+def read_options(arguments: Sequence[str]) -> Options:
     """With those of a `--config` file, which the command line's outrank."""
-    given = list(options_in(arguments))
-    if (file := dict(given).get("--config")) is not None:
-        given = [*_from_file(Path(file)), *given]
-    return latest(given)
+    given = options_in(arguments)
+    file = dict(given).get("--config")
+    return given if file is None else [*_from_file(Path(file)), *given]
 
 
-def count_ranks(options: Mapping[str, str]) -> int:
+def count_ranks(options: Options) -> int:
     return math.prod(_parallel_size(options, option) for option in _PARALLEL_SIZES)
 
 
@@ -42,7 +43,7 @@ def server_arguments(model: str, arguments: Sequence[str]) -> list[str]:
     """check-model also takes a folder's config.json, and `ID@REVISION`. The server takes neither."""
     path, (name, _, revision) = Path(model), model.partition("@")
     if path.exists():
-        words = [model.removesuffix("config.json") or "." if path.name == "config.json" else model]
+        words = [os.path.dirname(model) or "."] if path.name == "config.json" else [model]  # noqa: PTH120
     else:
         words = [name, "--revision", revision] if revision else [name]
     for word in arguments:  # It accepts `--config=FILE`, and then never opens the file.
@@ -50,14 +51,16 @@ def server_arguments(model: str, arguments: Sequence[str]) -> list[str]:
     return words
 
 
-def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting], list[Finding]]:
+def check_server(
+    query: ModelQuery, cards: Sequence[Card], options: Options, settings: list[Setting]
+) -> tuple[list[Setting], list[Finding]]:
     """The card's dtype gives way to a model that cannot run in it, and all give way to the model's needs."""
-    if Path(server.model).suffix == ".gguf":
-        _require_gguf_ops(server.engine)
+    if Path(query.model).suffix == ".gguf":
+        _require_gguf_ops(query.engine)
         return settings, [Finding(UNCHECKED, "warning", "The model was not checked against the card.")]
-    query = _query(server)
+    query = _with_options(query, cards, options)
     card_dtype = next((each for each in settings if "--dtype" in each.arguments), None)
-    preferred = read_options(card_dtype.arguments)["--dtype"] if card_dtype else None
+    preferred = value_of(options_in(card_dtype.arguments), "--dtype") if card_dtype else None
     report = check_model(replace(query, dtype=query.dtype or preferred))
     if preferred and not query.dtype and report.verdict == "fail":
         other = check_model(query)
@@ -65,7 +68,7 @@ def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting]
             report, settings = other, [each for each in settings if each is not card_dtype]
     if report.verdict == "fail":
         raise CheckError(
-            f"{server.model} will not run on {server.arch} with these settings.",
+            f"{query.model} will not run on {query.arch} with these settings.",
             fix="Give the engine's options after `--`. --no-check starts it regardless.",
             findings=[each for each in report.findings if each.severity != "info"],
         )
@@ -73,23 +76,19 @@ def check_server(server: Server, settings: list[Setting]) -> tuple[list[Setting]
     return layered(report.settings, settings), [each for each in report.findings if each not in resolved]
 
 
-def _query(server: Server) -> ModelQuery:
-    options, cards = server.options, server.cards
-    tp = _parallel_size(options, _TP)
-    if tp > len(cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & options.keys():
+def _with_options(query: ModelQuery, cards: Sequence[Card], options: Options) -> ModelQuery:
+    tp, named = _parallel_size(options, _TP), dict(options).keys()
+    if tp > len(cards) > 0 and not {"--nnodes", "--distributed-executor-backend"} & named:
         raise CheckError(f"{tp} ranks need as many cards, and {len(cards)} can run this engine.")
     # A built-in GPU borrows from the system, and weights that are split or offloaded need less.
     sizes = [card.vram_bytes for card in cards if card.vram_bytes and not card.integrated]
     vram = f"{min(sizes) >> 20}M" if sizes else None
-    if {"--pipeline-parallel-size", "-pp", "--cpu-offload-gb"} & options.keys():
+    if {"--pipeline-parallel-size", "-pp", "--cpu-offload-gb"} & named:
         vram = "4096G"
-    dtype = value_of(options, "--dtype")
-    return ModelQuery(
-        server.model, server.arch, server.engine, server.python, tp, dtype, vram=vram, tp_option=_TP
-    )
+    return replace(query, tp=tp, dtype=value_of(options, "--dtype"), vram=vram, tp_option=_TP)
 
 
-def _parallel_size(options: Mapping[str, str], option: str) -> int:
+def _parallel_size(options: Options, option: str) -> int:
     size = value_of(options, option, _PARALLEL_SIZES[option]) or "1"
     if not size.isdecimal() or len(size) > 6:
         raise InputError(f"{option} takes a number of cards, not `{size}`.")

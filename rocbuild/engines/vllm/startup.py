@@ -4,7 +4,6 @@ import ast
 import copy
 import re
 import sys
-from dataclasses import dataclass, field
 from typing import Any
 
 from rocbuild.checkpoint.config import Config
@@ -12,8 +11,8 @@ from rocbuild.checkpoint.model import Checkpoint
 from rocbuild.engines.vllm.deployment import Deployment
 from rocbuild.engines.vllm.mocks import DType, hf_config, install_mocks, tensor
 from rocbuild.engines.vllm.model_registry import read_registry
-from rocbuild.engines.vllm.model_rules import rules
-from rocbuild.engines.vllm.tracer import Trace, Tracer, describe
+from rocbuild.engines.vllm.model_rules import Workaround, rules
+from rocbuild.engines.vllm.tracer import StartupTrace, Tracer, describe
 from rocbuild.errors import InputError
 from rocbuild.interpreter.statements import MAX_DEPTH
 from rocbuild.interpreter.values import MISSING, UNKNOWN, Class, Instance, RaisedError, Unknown
@@ -25,27 +24,17 @@ _KERNEL = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """How the engine is started, beyond what the user chose."""
-
-    options: dict[str, str] = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
-    modules: tuple[str, ...] = ()
-    """The optional packages that are installed for it."""
-
-
 class Startup:
-    def __init__(self, model: Checkpoint, target: Deployment, overrides: Overrides) -> None:
+    def __init__(self, model: Checkpoint, target: Deployment, workaround: Workaround) -> None:
         assert target.source
-        self.model, self.target, self.overrides = model, target, overrides
+        self.model, self.target, self.workaround = model, target, workaround
         self.source, self.registry = target.source, read_registry(target.source)
-        self.walk = Tracer(model, target, overrides.modules)
+        self.walk = Tracer(model, target, workaround.modules)
         self.trace = self.walk.trace
         self.replaced: dict[str, Any] = dict.fromkeys(rules().passed_over, _returning(None))
         self.replaced |= {name: _returning(value) for name, value in rules().returns.items()}
 
-    def run(self) -> Trace:
+    def run(self) -> StartupTrace:
         try:
             self._build()
             self._forward()
@@ -90,7 +79,7 @@ class Startup:
                 attention_backend_cls
             )
         walk.replaced = self.replaced
-        install_mocks(walk, self.target, dict(self.overrides.env))
+        install_mocks(walk, self.target, dict(self.workaround.env))
         platform = self._platform()
         model_class = self._model_class(self.model.config)
         whole = self._blank(f"{name.title()}Config")
@@ -167,7 +156,7 @@ class Startup:
         parts |= dict.fromkeys(("lora_config", "speculative_config", "quant_config", "kv_transfer_config"))
         parts["parallel_config"].attributes |= {"tensor_parallel_size": tp, "world_size": tp}
         walk.put(walk.find(parts["parallel_config"], "eplb_config"), "num_redundant_experts", 0)
-        if kv_dtype := self.overrides.options.get("kv-cache-dtype"):
+        if kv_dtype := self.workaround.options.get("kv-cache-dtype"):
             parts["cache_config"].attributes["cache_dtype"] = kv_dtype
         pooling = walk.find(model_class, "is_pooling_model") is True
         config, hf = parts["model_config"], self._hf_config()
@@ -186,7 +175,7 @@ class Startup:
         config.attributes |= {
             "hf_config": hf,
             "hf_text_config": walk.method(hf, "get_text_config"),
-            "quantization": self.overrides.options.get("quantization"),
+            "quantization": self.workaround.options.get("quantization"),
             "multimodal_config": self._blank("MultiModalConfig") if flags["supports_multimodal"] else None,
             "_model_info": Instance(**flags),
             "_architecture": hf.attributes["architectures"][0],
@@ -220,7 +209,7 @@ class Startup:
             )
 
     def _dtype(self, hf: Instance, pooling: bool) -> Any:
-        asked = self.overrides.options.get("dtype") or self.target.dtype or "auto"
+        asked = self.workaround.options.get("dtype") or self.target.dtype or "auto"
         check = self._find("_get_and_verify_dtype", "config.model", "config", "common.config")
         dtype = self.walk.call(check, config=hf, dtype=asked, is_pooling_model=pooling)
         if isinstance(dtype, Unknown):

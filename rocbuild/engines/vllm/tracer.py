@@ -26,7 +26,7 @@ _SHARED_LAYERS = re.compile(r"/(layers|attention)/")
 
 
 @dataclass
-class Trace:
+class StartupTrace:
     dtype: str = ""
     refusal: RaisedError | None = None
     sure: bool = True
@@ -46,7 +46,7 @@ class Tracer(Walker):
     def __init__(self, model: Checkpoint, target: Deployment, added: tuple[str, ...]) -> None:
         assert target.source
         super().__init__(target.source)
-        self.trace = Trace()
+        self.trace = StartupTrace()
         self.made: list[tuple[Instance, str, bool]] = []
         """Each object, with the layer that it belongs to, and whether it was surely made."""
         self.layer = ""

@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from rocbuild.checkpoint.model import Checkpoint
+from rocbuild.engines.command_line import Setting
 from rocbuild.engines.model_report import ModelReport
-from rocbuild.engines.server import Setting
 from rocbuild.engines.vllm import diagnostics
 from rocbuild.engines.vllm.deployment import Deployment
 from rocbuild.engines.vllm.model_registry import read_registry
 from rocbuild.engines.vllm.model_rules import Workaround, rules
-from rocbuild.engines.vllm.startup import Overrides, Startup
-from rocbuild.engines.vllm.tracer import Trace
+from rocbuild.engines.vllm.startup import Startup
+from rocbuild.engines.vllm.tracer import StartupTrace
 from rocbuild.findings import Finding, has_errors, worst_first
 
 
 @dataclass(frozen=True)
-class Attempt:
-    overrides: Overrides
-    trace: Trace
+class Trial:
+    applied: Workaround
+    trace: StartupTrace
     findings: tuple[Finding, ...]
     settings: tuple[Setting, ...] = ()
 
@@ -42,7 +42,7 @@ def assess(model: Checkpoint, target: Deployment, size: int | None = None) -> Mo
     if is_known:
         started = start(model, target)
     else:
-        started = Attempt(Overrides(), Trace(), (diagnostics.missing_architecture(model, target),))
+        started = Trial(Workaround(), StartupTrace(), (diagnostics.missing_architecture(model, target),))
     trace, found = started.trace, list(started.findings)
     chosen = target.dtype if target.dtype != "auto" else None
     trace.dtype = trace.dtype or chosen or model.dtype.replace("float32", "") or "bfloat16"
@@ -50,7 +50,7 @@ def assess(model: Checkpoint, target: Deployment, size: int | None = None) -> Mo
     if not is_known:
         found += diagnostics.hazard_findings(model, target, trace)
     elif size is None and exact is None:
-        size = Startup(model, replace(target, tp=1), started.overrides).weigh()
+        size = Startup(model, replace(target, tp=1), started.applied).weigh()
     size = exact or size or None
     found += [
         *diagnostics.op_findings(target, trace),
@@ -64,41 +64,41 @@ def assess(model: Checkpoint, target: Deployment, size: int | None = None) -> Mo
     )
 
 
-def start(model: Checkpoint, target: Deployment) -> Attempt:
+def start(model: Checkpoint, target: Deployment) -> Trial:
     """With the engine's defaults and, if those fail, with the workarounds that the failures call for."""
 
-    def attempt(overrides: Overrides) -> Attempt:
-        trace = Startup(model, target, overrides).run()
+    def attempt(applied: Workaround) -> Trial:
+        trace = Startup(model, target, applied).run()
         found = [
             *diagnostics.engine_findings(target, trace),
             *diagnostics.hazard_findings(model, target, trace),
         ]
-        return Attempt(overrides, trace, worst_first(found))
+        return Trial(applied, trace, worst_first(found))
 
-    first = last = attempt(Overrides())
+    first = last = attempt(Workaround())
     for name, workaround in rules().workarounds.items():
         if has_errors(last.findings) and _suits(name, workaround, target, last.trace):
-            last = attempt(_with(workaround, last.overrides, model, target))
+            last = attempt(_added(workaround, last.applied, model, target))
             if has_errors(last.findings) and workaround.options:
                 first = last  # With the right option, what still fails is the real obstacle.
     if last is first or has_errors(last.findings):
         return first
-    overrides, cause = last.overrides, first.findings[0].message
-    typed = [f"{name}={value}" for name, value in overrides.env.items()]
-    typed += [f"--{name} {value}" for name, value in overrides.options.items()]
-    steps = [] if target.build.python else [f"Install {name}." for name in overrides.modules]
+    applied, cause = last.applied, first.findings[0].message
+    typed = [f"{name}={value}" for name, value in applied.env.items()]
+    typed += [f"--{name} {value}" for name, value in applied.options.items()]
+    steps = [] if target.build.python else [f"Install {name}." for name in applied.modules]
     if typed:
         steps.append(f"Start the engine with {' '.join(typed)}.")
     message = f"{cause}\nThat is with its defaults. The other checks assume the fix."
     needed = Finding("setting-needed", "warning", message, " ".join(steps))
     settings = (
-        *(Setting(cause, (f"--{name}", value), resolves=needed) for name, value in overrides.options.items()),
-        *(Setting(cause, env={name: value}, resolves=needed) for name, value in overrides.env.items()),
+        *(Setting(cause, (f"--{name}", value), resolves=needed) for name, value in applied.options.items()),
+        *(Setting(cause, env={name: value}, resolves=needed) for name, value in applied.env.items()),
     )
     return replace(last, findings=(needed, *last.findings), settings=settings)
 
 
-def _suits(name: str, workaround: Workaround, target: Deployment, trace: Trace) -> bool:
+def _suits(name: str, workaround: Workaround, target: Deployment, trace: StartupTrace) -> bool:
     if workaround.vendor not in (None, target.card.vendor) or (
         "dtype" in workaround.options and target.dtype
     ):
@@ -108,7 +108,9 @@ def _suits(name: str, workaround: Workaround, target: Deployment, trace: Trace) 
     return bool(diagnostics.matching([*trace.calls, *trace.kernels], workaround.avoids))
 
 
-def _with(workaround: Workaround, overrides: Overrides, model: Checkpoint, target: Deployment) -> Overrides:
-    options = {name: value.format(method=model.method) for name, value in workaround.options.items()}
-    env = {f"{target.profile.build.variable_prefix}_{name}": value for name, value in workaround.env.items()}
-    return Overrides(overrides.options | options, overrides.env | env, overrides.modules + workaround.modules)
+def _added(one: Workaround, applied: Workaround, model: Checkpoint, target: Deployment) -> Workaround:
+    options = {name: value.format(method=model.method) for name, value in one.options.items()}
+    env = {f"{target.profile.build.variable_prefix}_{name}": value for name, value in one.env.items()}
+    return Workaround(
+        options=applied.options | options, env=applied.env | env, modules=applied.modules + one.modules
+    )
