@@ -99,8 +99,8 @@ def has_triton(arch: str, triton: str) -> bool:
 
 
 @cache
-def _pairs(_: Path) -> tuple[Pair, ...]:
-    data = table()
+def _pairs(path: Path) -> tuple[Pair, ...]:
+    data = schema.load(PairTable, path)
     pairs = (
         Pair(
             torch=torch,

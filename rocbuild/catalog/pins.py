@@ -28,7 +28,7 @@ class Package(Model):
         return PurePosixPath(self.path).name
 
 
-class Line(Model):
+class RocmLine(Model):
     """One major version of ROCm."""
 
     clang: int
@@ -54,12 +54,12 @@ class Pins(Model):
     debian_snapshot: str
     requirements_as_of: str = "P0D"
     """The engines' build requirements are the newest that were uploaded before this time."""
-    lines: dict[str, Line]
+    lines: dict[str, RocmLine]
     pythons: dict[str, tuple[Package, ...]]
     tools: dict[str, tuple[Package, ...]] = {}
     """Programs that have no part in a build's result."""
 
-    def line(self, rocm: str) -> Line:
+    def line(self, rocm: str) -> RocmLine:
         if line := self.lines.get(rocm.partition(".")[0]):
             return line
         raise UnavailableError(

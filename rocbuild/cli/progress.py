@@ -26,14 +26,14 @@ def on_github() -> bool:
 
 @contextmanager
 def reporting() -> Iterator[Progress]:
-    progress = _Bar() if sys.stderr.isatty() else _Lines()
+    progress = _Bar() if sys.stderr.isatty() else _LogLines()
     try:
         yield progress
     finally:
         progress.close()
 
 
-class _Lines(Progress):
+class _LogLines(Progress):
     @contextmanager
     def stage(self, title: str) -> Iterator[None]:
         self.close()
@@ -59,7 +59,7 @@ class _Lines(Progress):
         pass
 
 
-class _Bar(_Lines):
+class _Bar(_LogLines):
     def __init__(self) -> None:
         self._bar: rich.progress.Progress | None = None
         self._step = ""

@@ -19,7 +19,7 @@ from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
 from rocbuild.index.listing import IndexFile, read_local
 from rocbuild.index.ranges import RangeFile
-from rocbuild.store.settings import Settings
+from rocbuild.store.settings import NetworkSettings
 from rocbuild.store.urls import HIDDEN, Secrets, local_path
 
 _FIX = "--torch-index names another index, or a folder of wheels."
@@ -119,7 +119,7 @@ def _files(project: str, run: Uv) -> list[IndexFile]:
     return [file for file in files if file.belongs_to(project)]
 
 
-def _settings(run: Uv) -> Settings:
+def _settings(run: Uv) -> NetworkSettings:
     return replace(run.settings, indexes=(run.torch_index,), retries=0)
 
 

@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from rocbuild.base import process
 from rocbuild.errors import UnavailableError
-from rocbuild.store.settings import DEFAULT_INDEX, Settings
+from rocbuild.store.settings import DEFAULT_INDEX, NetworkSettings
 from rocbuild.store.urls import Secrets, local_path
 
 _LINES_SHOWN = 25
@@ -20,7 +20,7 @@ _OVERRULED = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "UV_VENV_SEED", "UV_VENV_R
 
 @dataclass(frozen=True)
 class Uv:
-    settings: Settings
+    settings: NetworkSettings
     cwd: Path
     """uv obeys any project that it finds itself in."""
     offline: bool = False
@@ -37,7 +37,7 @@ class Uv:
         return replace(result, output=self.secrets.hidden_in(result.output))
 
 
-def variables(settings: Settings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+def variables(settings: NetworkSettings, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Variables and not options, which any user of the machine could read, passwords and all.
 
     What pip was not told is left to uv's own files. An index that uv was given keeps its name.

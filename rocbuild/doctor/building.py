@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base.versions import series
-from rocbuild.doctor.remedies import Remedies
+from rocbuild.doctor.fixes import FixCommands
 from rocbuild.doctor.rules import Problem, problem, rules
 from rocbuild.doctor.survey import Survey
 from rocbuild.host.machine import GB, JOB_BYTES
@@ -14,14 +14,14 @@ from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
 from rocbuild.plan.toolchain import managed_faults
 
 
-def check_building(survey: Survey, remedies: Remedies, system: RocmInstall | None) -> Iterator[Problem]:
-    archs = remedies.query.archs
+def check_building(survey: Survey, fixes: FixCommands, system: RocmInstall | None) -> Iterator[Problem]:
+    archs = fixes.query.archs
     is_supported = survey.platform in ("", "linux", "linux-x86_64")
     if not is_supported:
         yield problem("other-platform", archs, platform=survey.platform)
-    yield from _installs(survey, remedies)
+    yield from _installs(survey, fixes)
     if is_supported and not system:
-        yield from _managed(survey, remedies)
+        yield from _managed(survey, fixes)
     yield from _arch_variable(survey, archs)
     yield from _resources(survey, archs)
     if survey.pasted:
@@ -35,7 +35,7 @@ def _same_line(survey: Survey, install: RocmInstall) -> bool:
     return series(install.version, 1) == series(own or "", 1)
 
 
-def _installs(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
+def _installs(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
     roots = {install.root.resolve() for install in survey.installs}
     for variable in ROOT_VARIABLES:
         value = survey.environ.get(variable)
@@ -43,7 +43,7 @@ def _installs(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
             yield problem("root-without-rocm", variable=variable, value=value)
     for install in survey.installs:
         if install.missing:
-            command = remedies.complete_install(install)
+            command = fixes.complete_install(install)
             yield problem(
                 "rocm-incomplete", root=install.root, parts=", ".join(install.missing), command=command
             )
@@ -51,15 +51,15 @@ def _installs(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
     versioned = [install for install in survey.installs if install.version]
     if torch and versioned and not any(_same_line(survey, install) for install in versioned):
         versions = {"system": versioned[0].version, "torch": torch.full_version, "rocm": torch.rocm}
-        yield problem("rocm-mismatch", remedies.query.archs, **versions)
+        yield problem("rocm-mismatch", fixes.query.archs, **versions)
 
 
-def _managed(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
-    for fault in managed_faults(remedies.query, remedies.runtime.rocm):
+def _managed(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
+    for fault in managed_faults(fixes.query, fixes.runtime.rocm):
         if fault.kind == "rocm-not-found" and survey.pasted and survey.installs:
             yield problem("no-toolchain-in-report", reason=fault.message)
         else:
-            yield Problem("build", replace(fault, fix=remedies.install_torch()))
+            yield Problem("build", replace(fault, fix=fixes.install_torch()))
 
 
 def _arch_variable(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:

@@ -9,7 +9,7 @@ from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.stack import ANY_ENGINE, tritons_among
 from rocbuild.doctor.building import check_building
 from rocbuild.doctor.cards import check_cards, target_archs
-from rocbuild.doctor.remedies import Remedies
+from rocbuild.doctor.fixes import FixCommands
 from rocbuild.doctor.rules import Problem, Question, problem, rules
 from rocbuild.doctor.runtime import check_runtime
 from rocbuild.doctor.survey import Survey
@@ -54,13 +54,13 @@ def examine(survey: Survey, archs: Sequence[str] = ()) -> Diagnosis:
     runtime = choose_runtime(query, Notes())
     # A report does not say whether its ROCm is complete.
     toolchain = None if survey.pasted else system_toolchain(query, runtime)[0]
-    remedies = Remedies(survey, query, runtime)
+    fixes = FixCommands(survey, query, runtime)
     # In this order a cause comes before its symptoms.
     problems = [
         *check_cards(survey, asked),
         *(problem(rule, arch=arch) for arch in wanted if arch not in known for rule in _UNKNOWN_ARCH),
-        *check_runtime(survey, remedies),
-        *check_building(survey, remedies, toolchain),
+        *check_runtime(survey, fixes),
+        *check_building(survey, fixes, toolchain),
     ]
     problems += _logged(survey, {each.finding.kind for each in problems if each.finding.severity == "error"})
     return Diagnosis(wanted, toolchain, tritons_among(survey.python.distributions), tuple(problems))

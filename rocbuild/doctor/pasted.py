@@ -21,7 +21,7 @@ from rocbuild.explain import explain_text
 from rocbuild.explain.checks import real_arch
 from rocbuild.explain.reading import read_log
 from rocbuild.host.cards import Card
-from rocbuild.host.machine import Machine
+from rocbuild.host.machine import MachineFacts
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.plan.host import managed_toolchains
@@ -60,7 +60,7 @@ def survey_report(stream: IO[bytes], name: str) -> Survey:
         python=python,
         environ=environ,
         cards=cards,
-        machine=Machine(cores=1, free_bytes=None),
+        machine=MachineFacts(cores=1, free_bytes=None),
         managed=managed_toolchains(python, Store.default()),
         absence=_absence(report, python),
         installs=(RocmInstall(Path("hipcc"), series(hip), origin="PATH"),) if hip else (),

@@ -10,7 +10,7 @@ from rocbuild.binary.targets import runs_on
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.stack import compiles_for, tritons_among
-from rocbuild.doctor.remedies import Remedies
+from rocbuild.doctor.fixes import FixCommands
 from rocbuild.doctor.rules import Problem, problem
 from rocbuild.doctor.survey import Survey
 from rocbuild.host.python import TorchFacts
@@ -18,8 +18,8 @@ from rocbuild.host.python import TorchFacts
 _RUNTIME = "rocm-runtime"
 
 
-def check_runtime(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
-    torch, installed, archs = survey.python.torch, survey.python.distributions, remedies.query.archs
+def check_runtime(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
+    torch, installed, archs = survey.python.torch, survey.python.distributions, fixes.query.archs
     if torch is None and _RUNTIME in installed:
         yield from _own_runtime(survey, archs)
         return
@@ -27,17 +27,17 @@ def check_runtime(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
         lines = {series(install.version, 1) for install in survey.installs}
         if survey.torch_has_runtime is False and lines.isdisjoint({series(torch.rocm or "", 1), ""}):
             yield problem(
-                "no-hip-runtime", torch=torch.full_version, rocm=torch.rocm, command=remedies.install_torch()
+                "no-hip-runtime", torch=torch.full_version, rocm=torch.rocm, command=fixes.install_torch()
             )
         for arch in archs:
-            yield from _gpu_code(survey, torch, arch, remedies)
-            yield from _rocblas(survey, torch, arch, remedies)
-        yield from _triton(survey, remedies)
+            yield from _gpu_code(survey, torch, arch, fixes)
+            yield from _rocblas(survey, torch, arch, fixes)
+        yield from _triton(survey, fixes)
     else:
         rule, version = (f"torch-for-{torch.kind}", torch.full_version) if torch else ("no-torch", "")
-        yield problem(rule, python=survey.python.executable, torch=version, command=remedies.install_torch())
+        yield problem(rule, python=survey.python.executable, torch=version, command=fixes.install_torch())
     yield from _libstdcxx(survey)
-    yield from _amdsmi(survey, remedies)
+    yield from _amdsmi(survey, fixes)
     if survey.pasted:
         yield problem("report-hides-runtime")
 
@@ -49,34 +49,34 @@ def _own_runtime(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
             yield problem("no-runtime-kernels", arch=arch, python=survey.python.executable)
 
 
-def _gpu_code(survey: Survey, torch: TorchFacts, arch: Arch, remedies: Remedies) -> Iterator[Problem]:
+def _gpu_code(survey: Survey, torch: TorchFacts, arch: Arch, fixes: FixCommands) -> Iterator[Problem]:
     targets = survey.torch_targets
     if targets and any(runs_on(target, arch) for target in targets):
         return
     if targets and SPIRV not in targets:
-        command = remedies.serve_card(arch)
+        command = fixes.serve_card(arch)
         yield problem("no-code", torch=torch.full_version, arch=arch, has=", ".join(targets), command=command)
     elif not survey.pasted:
-        yield problem("code-unread", torch=torch.full_version, arch=arch, python=remedies.python)
+        yield problem("code-unread", torch=torch.full_version, arch=arch, python=fixes.python)
 
 
-def _rocblas(survey: Survey, torch: TorchFacts, arch: Arch, remedies: Remedies) -> Iterator[Problem]:
-    values = {"torch": torch.full_version, "arch": arch, "command": remedies.serve_card(arch)}
+def _rocblas(survey: Survey, torch: TorchFacts, arch: Arch, fixes: FixCommands) -> Iterator[Problem]:
+    values = {"torch": torch.full_version, "arch": arch, "command": fixes.serve_card(arch)}
     if survey.rocblas_archs is not None:
         if arch in survey.rocblas_archs:
             return
         folder = survey.environ.get("ROCBLAS_TENSILE_LIBPATH")
         yield problem("no-kernels-in-folder" if folder else "no-kernels", folder=folder, **values)
     elif not pairs.has_rocblas(arch, torch.rocm or ""):
-        published = remedies.runtime.pair and remedies.runtime.pair.bundles_rocm
+        published = fixes.runtime.pair and fixes.runtime.pair.bundles_rocm
         yield problem("no-kernels-published" if published else "no-kernels-likely", rocm=torch.rocm, **values)
     elif not survey.pasted:
         yield problem("kernels-unread", **values)
 
 
-def _triton(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
+def _triton(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
     builds = tritons_among(survey.python.distributions)
-    command = remedies.install_triton()
+    command = fixes.install_triton()
     if not builds:
         # A report that was cut before its list of packages says nothing about them.
         if survey.python.distributions or not survey.pasted:
@@ -85,7 +85,7 @@ def _triton(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
     described = [f"{name} {version}" for name, version in builds.items()]
     if len(set(map(series, builds.values()))) > 1:
         yield problem("two-tritons", builds=" and ".join(described), command=command)
-    for arch in remedies.query.archs:
+    for arch in fixes.query.archs:
         if compiles_for(arch, builds):
             continue
         if gpu(arch).triton:
@@ -117,13 +117,13 @@ def _libstdcxx(survey: Survey) -> Iterator[Problem]:
         yield problem("libstdcxx-shadowed", **values)
 
 
-def _amdsmi(survey: Survey, remedies: Remedies) -> Iterator[Problem]:
-    amdsmi, command = survey.amdsmi, remedies.install_amdsmi()
+def _amdsmi(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
+    amdsmi, command = survey.amdsmi, fixes.install_amdsmi()
     if amdsmi is None:
         return
     if not amdsmi.installed:
         yield problem("no-amdsmi", python=survey.python.executable, command=command)
     elif amdsmi.library is None:
-        yield problem("no-amdsmi-library", command=remedies.new_environment)
+        yield problem("no-amdsmi-library", command=fixes.new_environment)
     elif amdsmi.unmet:
         yield problem("amdsmi-mismatched", library=amdsmi.library, function=amdsmi.unmet[0], command=command)

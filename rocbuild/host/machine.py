@@ -16,7 +16,7 @@ _MEMORY_FILES = (("memory.max", "memory.current"), ("memory.limit_in_bytes", "me
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineFacts:
     cores: int
     free_bytes: int | None
     """None when it cannot be read."""
@@ -31,7 +31,7 @@ class Machine:
         return min(self.cores, self.jobs_in_memory or self.cores)
 
 
-def probe_machine(root: Path = Path("/"), cores: int | None = None) -> Machine:
+def probe_machine(root: Path = Path("/"), cores: int | None = None) -> MachineFacts:
     """`cores` is the number that the scheduler allows; this process's own when not given."""
     groups = list(_control_groups(root))
     allowed = cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1)
@@ -39,7 +39,7 @@ def probe_machine(root: Path = Path("/"), cores: int | None = None) -> Machine:
     limits = [limit for group in groups for limit in _memory_limits(group)]
     if "MemTotal" in meminfo:
         limits.append((meminfo["MemTotal"], meminfo.get("MemAvailable", meminfo.get("MemFree", 0))))
-    return Machine(
+    return MachineFacts(
         cores=min([allowed, *filter(None, map(_core_limit, groups))]),
         free_bytes=min((free for _, free in limits), default=None),
         total_bytes=min((total for total, _ in limits), default=None),

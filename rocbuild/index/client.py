@@ -20,14 +20,16 @@ from rocbuild.index.listing import IndexFile, read_local
 from rocbuild.index.ranges import RangeFile, Wheel
 from rocbuild.store import Store, sha256_of
 from rocbuild.store.cache import offline_error
-from rocbuild.store.settings import DEFAULT_INDEX, Settings, load_settings
+from rocbuild.store.settings import DEFAULT_INDEX, NetworkSettings, load_settings
 from rocbuild.store.urls import local_path, shown, without_credentials
 
 LISTING_LIFE = 6 * 3600
 
 
 class Index:
-    def __init__(self, store: Store, progress: Progress = SILENT, settings: Settings | None = None) -> None:
+    def __init__(
+        self, store: Store, progress: Progress = SILENT, settings: NetworkSettings | None = None
+    ) -> None:
         self._store = store
         self._progress = progress
         self._settings = settings or load_settings()

@@ -8,7 +8,7 @@ from unearth.collector import IndexHTMLParser, IndexPage, parse_json_response
 
 from rocbuild.index.listing import IndexFile
 from rocbuild.store.http import Client, TransferError, default_index
-from rocbuild.store.settings import DEFAULT_INDEX, Settings
+from rocbuild.store.settings import DEFAULT_INDEX, NetworkSettings
 from rocbuild.store.urls import without_credentials
 
 MAX_PAGE_BYTES = 128 << 20
@@ -17,7 +17,7 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
 
 
-def read_page(url: str, settings: Settings) -> list[IndexFile]:
+def read_page(url: str, settings: NetworkSettings) -> list[IndexFile]:
     """The page's links; none if there is no such page."""
     if url.startswith(DEFAULT_INDEX):
         url = default_index().rstrip("/") + url.removeprefix(DEFAULT_INDEX)

@@ -12,7 +12,7 @@ from rocbuild.catalog import pairs
 from rocbuild.catalog.pins import managed_rocm_root
 from rocbuild.errors import UnavailableError
 from rocbuild.host.cards import Card, offered_cards
-from rocbuild.host.machine import Machine, probe_machine
+from rocbuild.host.machine import MachineFacts, probe_machine
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.host.rocm import RocmInstall, find_installs
 from rocbuild.store import Store
@@ -22,7 +22,7 @@ from rocbuild.store import Store
 class HostFacts:
     environ: Mapping[str, str]
     cards: tuple[Card, ...]
-    machine: Machine
+    machine: MachineFacts
     python: PythonFacts
     installs: tuple[RocmInstall, ...]
     managed: Mapping[str, Path]

@@ -48,8 +48,8 @@ class Remedies:
     def _line(self, query: StackQuery) -> str:
         line = command_line(query.request, query.archs)
         cards = processors(self._query.archs)
-        kin = [arch for arch in query.archs if arch.processor not in cards]
-        return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={kin[0].override}" if kin else line
+        other = next((arch for arch in query.archs if arch.processor not in cards), None)
+        return f"{line}  # then run with HSA_OVERRIDE_GFX_VERSION={other.override}" if other else line
 
 
 def replacement_torch(query: StackQuery) -> TorchRuntime:
@@ -91,10 +91,10 @@ def _ways(query: StackQuery, unserved: set[str]) -> Iterator[Way]:
         yield [query.in_new_environment()]
         plain = plain.in_new_environment()
     yield from _other_stacks(plain)
-    kin = [(a.processor in unserved and gpu(a).runs_as) or a for a in query.archs]
+    runs_as = [gpu(arch).runs_as or arch if arch.processor in unserved else arch for arch in query.archs]
     # The override is one variable for all cards.
-    if tuple(kin) != query.archs and len({gpu(arch).family for arch in kin}) == 1:
-        yield from _other_stacks(replace(plain, archs=parse_archs(processors(kin))))
+    if tuple(runs_as) != query.archs and len({gpu(arch).family for arch in runs_as}) == 1:
+        yield from _other_stacks(replace(plain, archs=parse_archs(processors(runs_as))))
 
 
 def _other_stacks(plain: StackQuery) -> Iterator[Way]:

@@ -18,7 +18,7 @@ from rocbuild import __version__
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.text import count
 from rocbuild.errors import InputError, UnavailableError
-from rocbuild.store.settings import Settings
+from rocbuild.store.settings import NetworkSettings
 from rocbuild.store.urls import Secrets, shown
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def default_index() -> str:
 
 
 class Client:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         self._settings = settings
         remote = [url for url in (*settings.indexes, *settings.find_links) if url.startswith("http")]
         self._secrets = Secrets(remote)
@@ -144,7 +144,7 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         return 0
 
 
-def _certificates(settings: Settings) -> ssl.SSLContext:
+def _certificates(settings: NetworkSettings) -> ssl.SSLContext:
     context = httpx2.create_ssl_context()
     path = Path()
     try:

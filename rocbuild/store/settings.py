@@ -16,7 +16,7 @@ _YES = ("1", "true", "yes", "on", "y", "t")
 
 
 @dataclass(frozen=True, repr=False)  # the URLs may hold passwords
-class Settings:
+class NetworkSettings:
     indexes: tuple[str, ...] = (DEFAULT_INDEX,)
     find_links: tuple[str, ...] = ()
     trusted_hosts: tuple[str, ...] = ()
@@ -29,21 +29,23 @@ class Settings:
     break_system_packages: bool = False
 
 
-def load_settings(environ: Mapping[str, str] = os.environ, prefix: Path = Path(sys.prefix)) -> Settings:
+def load_settings(
+    environ: Mapping[str, str] = os.environ, prefix: Path = Path(sys.prefix)
+) -> NetworkSettings:
     """`prefix` is the Python environment whose own `pip.conf` counts."""
     options = _from_files(_config_files(environ, prefix)) | _from_uv(environ) | _from_variables(environ)
     extra = f"{options.get('extra-index-url', '')} {_uv_extra_indexes(environ)}".split()
     indexes = [options.get("index-url", DEFAULT_INDEX), *extra]
     no_index = options.get("no-index", "").lower() in _YES
-    return Settings(
+    return NetworkSettings(
         indexes=() if no_index else tuple(dict.fromkeys(indexes)),
         find_links=tuple(options.get("find-links", "").split()),
         trusted_hosts=tuple(options.get("trusted-host", "").split()),
         cert=options.get("cert") or environ.get("REQUESTS_CA_BUNDLE") or environ.get("CURL_CA_BUNDLE", ""),
         client_cert=options.get("client-cert", ""),
         proxy=options.get("proxy", ""),
-        timeout=_number(options, "timeout", Settings.timeout) or Settings.timeout,
-        retries=int(_number(options, "retries", Settings.retries)),
+        timeout=_number(options, "timeout", NetworkSettings.timeout) or NetworkSettings.timeout,
+        retries=int(_number(options, "retries", NetworkSettings.retries)),
         constraints=tuple(options.get("constraint", "").split()),
         break_system_packages=options.get("break-system-packages", "").lower() in _YES,
     )

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from rocbuild.base.progress import Progress
-from rocbuild.catalog.pins import AREA, Line, entry_name, load_pins, managed_rocm_root
+from rocbuild.catalog.pins import AREA, RocmLine, entry_name, load_pins, managed_rocm_root
 from rocbuild.store import Store
 from rocbuild.toolchain import packages
 from rocbuild.toolchain.template import render
@@ -30,7 +30,7 @@ def ensure_rocm(rocm: str, store: Store, progress: Progress) -> Path:
     return store.ensure(AREA, managed_rocm_root(store, rocm).name, fill)
 
 
-def _install_compiler(line: Line, prefix: Path, store: Store, progress: Progress) -> None:
+def _install_compiler(line: RocmLine, prefix: Path, store: Store, progress: Progress) -> None:
     progress.note(f"Installing clang {line.clang}")
     packages.install(line.compiler, prefix, store, progress)
     # Without these the linker would quietly take libstdc++.a, or the far newer one that clang itself runs on.
@@ -50,7 +50,7 @@ def _install_compiler(line: Line, prefix: Path, store: Store, progress: Progress
         render("clang.cfg", prefix / f"bin/{driver}.cfg", triple=_TRIPLE, gcc=gcc.name)
 
 
-def _install_hip(line: Line, root: Path, store: Store, progress: Progress) -> None:
+def _install_hip(line: RocmLine, root: Path, store: Store, progress: Progress) -> None:
     progress.note("Installing HIP's headers and device libraries")
     unpacked = root / "packages"
     packages.install(line.hip, unpacked, store, progress)
@@ -66,7 +66,7 @@ def _install_hip(line: Line, root: Path, store: Store, progress: Progress) -> No
     render("hip-lang-config.cmake", root / "lib/cmake/hip-lang/hip-lang-config.cmake")
 
 
-def _install_runtime(line: Line, rocm: str, root: Path, store: Store, progress: Progress) -> None:
+def _install_runtime(line: RocmLine, rocm: str, root: Path, store: Store, progress: Progress) -> None:
     """Only to link against and to check symbols with: at run time torch brings its own."""
     unpacked = root / "packages"
     packages.install([line.runtime(rocm)], unpacked, store, progress)

@@ -109,7 +109,7 @@ def test_the_how_tos_patches_apply(run, tiny):
 
 
 def test_with_no_arch_and_no_card_both_wave_sizes_are_assumed(cli, monkeypatch):
-    monkeypatch.setattr("rocbuild.plan.gather.find_cards", lambda root: ())
+    monkeypatch.setattr("rocbuild.plan.host.offered_cards", lambda root: ())
     monkeypatch.delenv("PYTORCH_ROCM_ARCH", raising=False)
     assert sorted(cli("patches", EXAMPLES / "tiny.toml", "--json").json["archs"]) == ["gfx1100", "gfx906"]
 

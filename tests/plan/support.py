@@ -6,7 +6,7 @@ from pathlib import Path
 from rocbuild.catalog import pairs
 from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.host.cards import Card
-from rocbuild.host.machine import GB, Machine
+from rocbuild.host.machine import GB, MachineFacts
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.patching import PatchSet
@@ -39,7 +39,9 @@ MANAGED = {rocm: Path(f"/cache/rocm-{rocm}") for rocm in (*pairs.table().amdsmi,
 
 def host(environ=(), cards=(), python=PYTHON, installs=(), cores=8, free_gb=32):
     found = tuple(Card(index, arch, integrated=arch == "gfx1036") for index, arch in enumerate(cards))
-    return HostFacts(dict(environ), found, Machine(cores, free_gb * GB), python, tuple(installs), MANAGED)
+    return HostFacts(
+        dict(environ), found, MachineFacts(cores, free_gb * GB), python, tuple(installs), MANAGED
+    )
 
 
 def with_torch(full_version="2.9.1+rocm6.4", rocm="6.4", **facts):

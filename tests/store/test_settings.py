@@ -4,7 +4,7 @@ import os
 import pytest
 
 from rocbuild.errors import InputError
-from rocbuild.store.settings import DEFAULT_INDEX, Settings, load_settings
+from rocbuild.store.settings import DEFAULT_INDEX, NetworkSettings, load_settings
 from rocbuild.store.urls import shown
 from tests.store.support import write_tree
 
@@ -53,8 +53,8 @@ def test_each_place_overrides_the_one_before(tmp_path):
 
 
 def test_variables():
-    assert from_variables() == Settings(indexes=(DEFAULT_INDEX,))
-    assert from_variables(PIP_NO_INDEX="1", PIP_FIND_LINKS="/a /b") == Settings((), ("/a", "/b"))
+    assert from_variables() == NetworkSettings(indexes=(DEFAULT_INDEX,))
+    assert from_variables(PIP_NO_INDEX="1", PIP_FIND_LINKS="/a /b") == NetworkSettings((), ("/a", "/b"))
     named = from_variables(UV_DEFAULT_INDEX="work=http://a.test/?k=v", UV_INDEX="http://b.test/?k=v")
     assert named.indexes == ("http://a.test/?k=v", "http://b.test/?k=v")
     with pytest.raises(InputError, match="`timeout` setting must be a number"):

@@ -23,7 +23,7 @@ _PER_CARD = "amd-torch-device-"
 """AMD's newer torch wheels leave each card's code, and its rocBLAS kernels, to such a package."""
 
 
-class Remedies:
+class FixCommands:
     def __init__(self, survey: Survey, query: StackQuery, runtime: TorchRuntime) -> None:
         """`runtime` is what the resolver answers to `query`: the installed torch, if it is for ROCm."""
         self._survey, self.query, self.runtime = survey, query, runtime
@@ -60,8 +60,8 @@ class Remedies:
         for stack in (self._replacement, replacement_torch(replace(self.query, archs=(arch,))).stack):
             if not any((gap.kind, gap.arch) == ("tensile-missing", arch) for gap in stack.gaps):
                 return self.install_torch(stack)
-        if kin := gpu(arch).runs_as:
-            return f"export {OVERRIDE}={Arch(kin).override}, and build with --arch {kin}"
+        if other := gpu(arch).runs_as:
+            return f"export {OVERRIDE}={Arch(other).override}, and build with --arch {other}"
         return (
             f"No published torch is known to serve it. Build torch and rocBLAS with PYTORCH_ROCM_ARCH={arch}."
         )
