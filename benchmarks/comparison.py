@@ -14,7 +14,7 @@ from rocbuild.binary.elf import Elf, SectionType, Span, Symbol, mapped
 from rocbuild.binary.encodings import family_of
 from rocbuild.binary.instructions import branch_targets, notable_instructions
 from rocbuild.binary.kernels import described_kernels
-from rocbuild.verify.package import is_library
+from rocbuild.verify.artifact import is_library
 
 # The instructions; the kernel descriptors and constants; each kernel's arguments and registers.
 SECTIONS = (".text", ".rodata", ".note")

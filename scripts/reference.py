@@ -24,6 +24,7 @@ from rocbuild.errors import RocbuildError
 from rocbuild.explain.kinds import kinds
 from rocbuild.findings import Finding
 from rocbuild.patching.model import Patch
+from rocbuild.wheels.embedded_profile import PROFILE_NAME, EmbeddedProfile
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "docs/reference"
@@ -62,6 +63,7 @@ PATCH = """\
 A [patch](../patches.md) is a TOML file with a condition and a list of edits. Patterns are Python regular
 expressions, and a lone string stands for a list of one."""
 
+EMBEDDED = f"JSON, as `{PROFILE_NAME}` in the `.dist-info` folder of a wheel whose profile is not bundled."
 RECORD = f"""\
 Each wheel holds a build record, `{RECORD_NAME}` in its `.dist-info` folder. `rocbuild verify` shows it and
 checks it against the libraries. `--locked` repeats the build."""
@@ -139,6 +141,7 @@ def formats() -> Iterator[str]:
     yield from ("## Profiles", PROFILE, *tables_of(Profile))
     yield from ("## Patch files", PATCH, *tables_of(Patch))
     yield from ("## Build records", RECORD, *tables_of(BuildRecord))
+    yield from ("## Embedded profiles", EMBEDDED, *tables_of(EmbeddedProfile))
 
 
 def tables_of(model: type[Model], path: str = "", seen: set[type] | None = None) -> Iterator[str]:
@@ -188,6 +191,8 @@ def type_name(annotation: Any) -> str:
         return " or ".join(f"`{json.dumps(value)}`" for value in arguments)
     if origin in (Union, types.UnionType):
         return " or ".join(dict.fromkeys(type_name(each) for each in arguments if each is not type(None)))
+    if annotation == dict[str, Any]:
+        return "table"
     if origin in (tuple, dict):
         item = re.sub(r"^(\w+)", r"\1s", type_name(arguments[origin is dict]))
         return f"{'table' if origin is dict else 'list'} of {item}"

@@ -11,7 +11,7 @@ import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 from rocbuild.base.resources import data_file
@@ -51,7 +51,8 @@ class _Column(NamedTuple):
     is_scalar: bool
 
 
-def notable_instructions(family: str, code: bytes, granted: Registers = UNLIMITED) -> dict[int, Effect]:
+@lru_cache(maxsize=64)  # Each source file's code has its own copy of the device library's functions.
+def notable_instructions(family: str, code: bytes, granted: Registers = UNLIMITED) -> Mapping[int, Effect]:
     """Those with an effect, in order, by the number of the word after each.
 
     What is no instruction, or fills a register that was not granted, is `invalid`.

@@ -2,8 +2,10 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, partial
+from operator import le
 from typing import Any, Literal, NamedTuple
 
 import msgpack
@@ -25,21 +27,25 @@ _PRINTING = re.compile(r"__ockl_(f?printf|hostcall)|__printf_alloc|printf$")
 
 def find_flaws(elf: Elf, processor: str, family: str) -> Iterator[tuple[str, Flaw]]:
     """Each kernel that has a flaw, by its mangled name."""
-    code = _Code(elf, family)
-    symbols = {each.name: each for each in elf.dynamic_symbols or code.symbols if each.defined}
+    table = elf.dynamic_symbols or elf.symbols(SectionType.SYMTAB)
+    symbols = {each.name: each for each in table if each.defined}
     described = {kernel[".symbol"]: kernel for kernel in described_kernels(elf)}
-    for name, symbol in symbols.items():
-        if name.endswith(".kd"):
-            kernel = symbols.get(name.removesuffix(".kd"))
-            descriptor = Descriptor.read(elf, symbol, processor, family)
-            if kernel is None or descriptor.entry != kernel.value or name not in described:
-                yield name.removesuffix(".kd"), "damaged"
-                continue
-            flaw = code.flaw_of(kernel, descriptor)
-            if flaw != "damaged":
-                flaw = descriptor.misfit(described[name], processor, family) or flaw
-            if flaw:
-                yield kernel.name, flaw
+    descriptors = {
+        name: Descriptor.read(elf, symbol, processor, family)
+        for name, symbol in symbols.items()
+        if name.endswith(".kd")
+    }
+    code = _Code(elf, family, {each.entry: each.registers for each in descriptors.values()})
+    for name, descriptor in sorted(descriptors.items(), key=lambda item: item[1].registers):
+        kernel = symbols.get(name.removesuffix(".kd"))
+        if kernel is None or descriptor.entry != kernel.value or name not in described:
+            yield name.removesuffix(".kd"), "damaged"
+            continue
+        flaw = code.flaw_of(kernel, descriptor)
+        if flaw != "damaged":
+            flaw = descriptor.misfit(described[name], processor, family) or flaw
+        if flaw:
+            yield kernel.name, flaw
 
 
 class _Links(NamedTuple):
@@ -60,7 +66,7 @@ class _Function:
         self._effects = notable_instructions(family, code, granted)
         self._targets = branch_targets(code, self._effects)
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         """Whether it is all instructions, keeps to its registers, ends, and branches only into itself."""
         effects, targets = set(self._effects.values()), [0, *self._targets.values()]
@@ -104,11 +110,25 @@ class _Function:
 
 
 class _Code:
-    def __init__(self, elf: Elf, family: str) -> None:
-        self._read = partial(_Function, elf, family)
-        self._elf = elf
-        self._links = cache(lambda symbol: self._read(symbol, UNLIMITED).links(self._functions))
-        self._is_whole = cache(lambda symbol, granted: self._read(symbol, granted).is_whole)
+    def __init__(self, elf: Elf, family: str, granted: Mapping[int, Registers]) -> None:
+        """`granted` has each kernel's registers, by its address."""
+        self._elf, self._granted = elf, granted
+        self._fitting: dict[Symbol, list[Registers]] = defaultdict(list)
+        self._read = cache(partial(_Function, elf, family))
+        self._links = cache(lambda symbol: self._unlimited(symbol).links(self._functions))
+
+    def _unlimited(self, symbol: Symbol) -> _Function:
+        """A kernel that keeps to its registers reads the same without the limit, so it is decoded once."""
+        function = self._read(symbol, self._granted.get(symbol.value, UNLIMITED))
+        return function if function.is_whole else self._read(symbol, UNLIMITED)
+
+    def _fits(self, symbol: Symbol, granted: Registers) -> bool:
+        """What keeps to few registers keeps to more, so the kernels with the fewest are judged first."""
+        if not any(all(map(le, fewer, granted)) for fewer in self._fitting[symbol]):
+            if not self._read(symbol, granted).is_whole:
+                return False
+            self._fitting[symbol].append(granted)
+        return True
 
     @cached_property
     def symbols(self) -> list[Symbol]:
@@ -150,11 +170,11 @@ class _Code:
         kernel = self._read(symbol, descriptor.registers)
         if not kernel.is_whole:
             return "registers" if self._read(symbol, UNLIMITED).is_whole else "damaged"
-        links = kernel.links(self._functions)
+        links = self._links(symbol)
         callees, entered = links.called | links.kept, self._entered(links, descriptor)
-        if not all(self._is_whole(each, UNLIMITED) for each in callees | entered):
+        if not all(self._unlimited(each).is_whole for each in callees | entered):
             return "damaged"
-        if not all(self._is_whole(each, descriptor.registers) for each in entered):
+        if not all(self._fits(each, descriptor.registers) for each in entered):
             return "registers"
         reached = kernel.reached()
         reporting = [each for each in callees if _ABORTING.match(each.name) or _PRINTING.match(each.name)]

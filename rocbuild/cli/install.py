@@ -25,10 +25,10 @@ from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import duration, reporting
 from rocbuild.deploy.builds import Builds
 from rocbuild.deploy.companions import require_torch
-from rocbuild.deploy.engine import Engine, find_wheels, read_engine
 from rocbuild.deploy.environment import Installed, Options
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.lock import today
+from rocbuild.deploy.wheel_set import WheelSet, find_wheels, read_wheels
 from rocbuild.errors import InputError, RocbuildError
 from rocbuild.host.cards import native_archs
 from rocbuild.plan.gather import Planner
@@ -147,7 +147,7 @@ def _date(text: str | None) -> date | None:
         raise InputError(f"--as-of takes `now` or a date such as 2025-11-08, not `{text}`.") from None
 
 
-def _given(request: Request, profile: str | None) -> Engine | None:
+def _given(request: Request, profile: str | None) -> WheelSet | None:
     """The wheels that the target names, unless it is a profile. A folder `vllm` needs a slash to count."""
     target = Path(request.profile)
     if request.profile.lower() in profile_names() or not (target.suffix == ".whl" or target.is_dir()):
@@ -159,7 +159,7 @@ def _given(request: Request, profile: str | None) -> Engine | None:
             f"The wheels in {target} are already built, so build options such as --torch do not apply.",
             fix="Leave them out, or name a profile in place of the wheels.",
         )
-    return read_engine(find_wheels(target), load_profile(profile) if profile else None)
+    return read_wheels(find_wheels(target), load_profile(profile) if profile else None)
 
 
 def _changes(installed: Installed) -> dict[str, dict[str, str]]:
@@ -188,7 +188,7 @@ def _fields(installed: Installed) -> dict[str, object]:
     }
 
 
-def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float, verbose: bool) -> None:
+def _show(engine: WheelSet, installed: Installed, emulated: bool, seconds: float, verbose: bool) -> None:
     record, lock, folder = engine.record, installed.lock, installed.folder
     title = f"{engine.profile.name} {record.version} for {', '.join(record.archs)}{', emulated,' * emulated}"
     output.line()
@@ -197,7 +197,7 @@ def _show(engine: Engine, installed: Installed, emulated: bool, seconds: float, 
     output.line(
         f"  {installed.lock_file}: {count(len(lock.packages), 'package')} for Python {lock.origin.python}"
     )
-    main += [f"{name} {build.record.version}" for build in engine.added for name in build.names]
+    main += [f"{name} {build.version}" for build in engine.added for name in build.names]
     output.line(f"  {', '.join(main)}")
     for what, packages in _changes(installed).items():
         if packages:

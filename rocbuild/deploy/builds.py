@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 from rocbuild.base.progress import Progress
 from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
-from rocbuild.deploy.engine import Engine, read_engine
 from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.previous_install import Earlier
@@ -15,6 +14,7 @@ from rocbuild.deploy.stack_fallback import is_unserved, next_stack
 from rocbuild.deploy.torch_archs import LACKING
 from rocbuild.deploy.torch_index import for_rocm
 from rocbuild.deploy.torch_requirements import require_runtime
+from rocbuild.deploy.wheel_set import WheelSet, read_wheels
 from rocbuild.driver import build
 from rocbuild.errors import CheckError
 from rocbuild.plan.model import Plan, Request
@@ -24,7 +24,7 @@ from rocbuild.store import Store
 @dataclass(frozen=True)
 class Builds:
     request: Request
-    others: Sequence[Engine | str]
+    others: Sequence[WheelSet | str]
     """What `--with` names: wheels, or a profile."""
     announce: Callable[[Request], Plan]
     plan: Callable[[Request], Plan]
@@ -32,7 +32,7 @@ class Builds:
     store: Store
     progress: Progress
 
-    def install(self, given: Engine | None, options: Options) -> tuple[Engine, Installed]:
+    def install(self, given: WheelSet | None, options: Options) -> tuple[WheelSet, Installed]:
         """Where the installed torch belies the tables, the engine is built again for the next stack."""
         earlier = Earlier(Folder(options.into.resolve()), options.without)
         # A torch that is named along with its index may be another build than the one that failed.
@@ -72,8 +72,8 @@ class Builds:
         return found, replace(options, torch_index=mirror)
 
     def _make(
-        self, first: Engine | Plan, request: Request, earlier: Earlier, options: Options, folder: Path
-    ) -> Engine:
+        self, first: WheelSet | Plan, request: Request, earlier: Earlier, options: Options, folder: Path
+    ) -> WheelSet:
         """All are planned and compared before the first is compiled."""
         fit = Fit.of(first)
         earlier.check_engine(fit.name, fit.distributions)
@@ -93,7 +93,7 @@ class Builds:
         engine, *rest = (self._built(asked, each, folder) for asked, each in builds)
         return replace(engine, added=tuple(each.narrowed(fit.archs) for each in rest))
 
-    def _beside(self, fit: Fit, other: Engine | str) -> tuple[Request, Engine | Plan]:
+    def _beside(self, fit: Fit, other: WheelSet | str) -> tuple[Request, WheelSet | Plan]:
         own = self.request
         same = Request(
             str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *own.command[-2:])
@@ -101,8 +101,8 @@ class Builds:
         same = replace(same, toolchain=own.toolchain, python=own.python, jobs=own.jobs)
         return same, self.announce(same) if isinstance(other, str) else other
 
-    def _built(self, request: Request, planned: Engine | Plan, folder: Path) -> Engine:
-        if isinstance(planned, Engine):
+    def _built(self, request: Request, planned: WheelSet | Plan, folder: Path) -> WheelSet:
+        if isinstance(planned, WheelSet):
             return planned
         outcome = build.build(request, planned, build.Options(folder), self.store, self.progress)
-        return read_engine(outcome.wheels, planned.profile)
+        return read_wheels(outcome.wheels, planned.profile)

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profiles import load_profile
-from rocbuild.deploy.engine import Engine, read_engine
 from rocbuild.deploy.lock import Added, Lock
+from rocbuild.deploy.wheel_set import WheelSet, read_wheels
 from rocbuild.errors import InputError
 from rocbuild.plan.model import Plan
 
@@ -26,23 +26,23 @@ class Fit:
     archs: tuple[str, ...]
 
     @staticmethod
-    def of(build: Engine | Plan) -> "Fit":
+    def of(build: WheelSet | Plan) -> "Fit":
         if isinstance(build, Plan):
             names = frozenset(canonicalize_name(project.name) for project in build.layout.projects)
             choice = build.toolchain
             return Fit(build.profile.name, names, choice.torch, choice.rocm, choice.cxx11_abi, build.archs)
-        used, archs = build.record.toolchain, build.record.archs
+        used, archs = build.record.toolchain, build.archs
         return Fit(build.profile.name, frozenset(build.names), used.torch, used.rocm, used.cxx11_abi, archs)
 
 
-def remembered(added: Added, lock: Lock, engine: Fit) -> Engine | str:
+def remembered(added: Added, lock: Lock, engine: Fit) -> WheelSet | str:
     """What an earlier `--with` gave: its wheels while they fit the engine, or else its profile."""
     wheels = [lock.wheels.get(name, Path()) for name in added.distributions]
     try:
         profile = load_profile(added.profile) if added.profile else None
         if profile and engine.torch and not all(wheel.is_file() for wheel in wheels):
             return added.profile
-        build = read_engine(wheels, profile)
+        build = read_wheels(wheels, profile)
         is_rebuildable = profile and engine.torch and build.record.source.kind == "index"
         if is_rebuildable and not _fits(engine, Fit.of(build)):
             return added.profile

@@ -6,6 +6,8 @@ from functools import partial
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
+from packaging.tags import parse_tag
+
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
 from rocbuild.binary.elf import Elf, Span, Tag
@@ -15,7 +17,7 @@ from rocbuild.deploy.older_glibc import PLATFORM, Patchelf, for_older_glibc, wit
 from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 from rocbuild.toolchain.packages import contents, ensure_tool
-from rocbuild.wheels.writing import pack
+from rocbuild.wheels.writing import stem_of, write_wheel
 
 _RECIPE = "2"
 """Raise this when the wheels' content changes, so that caches are filled again."""
@@ -55,7 +57,8 @@ def make_data_wheels(
             name = entry_name(
                 f"runtime-{runtime.version}", [*runtime.packages, kernels.package], _RECIPE, beside, *cards
             )
-        wheels += store.ensure(AREA, name, fill, progress).glob(f"{_stem(part.requirement)}-*.whl")
+        stem = stem_of(*part.requirement.split("=="))
+        wheels += store.ensure(AREA, name, fill, progress).glob(f"{stem}-*.whl")
     return tuple(wheels)
 
 
@@ -149,29 +152,19 @@ def _licences(found: Files) -> Files:
     return {"/".join(path.split("/")[-2:]): data for path, data in found.items() if re.search(_LICENCE, path)}
 
 
-def _stem(requirement: str) -> str:
-    return requirement.replace("-", "_").replace("==", "-")
-
-
 def _write_wheel(
     folder: Path, requirement: str, platform: str, files: Files, licences: Files, origin: Iterable[Package]
 ) -> None:
     name, version = requirement.split("==")
-    info, tag = f"{_stem(requirement)}.dist-info", f"py3-none-{platform}"
+    stem = stem_of(name, version)
     metadata = [
         *("Metadata-Version: 2.4", f"Name: {name}", f"Version: {version}"),
         f"Summary: Repacked by rocbuild from Debian's {', '.join(package.name for package in origin)}",
         *(f"License-File: {path}" for path in sorted(licences)),
     ]
-    wheel = ["Wheel-Version: 1.0", "Generator: rocbuild", "Root-Is-Purelib: false", f"Tag: {tag}"]
     members = {
         **dict(sorted(files.items())),
-        **{f"{info}/licenses/{path}": data for path, data in sorted(licences.items())},
-        f"{info}/METADATA": _lines(metadata),
-        f"{info}/WHEEL": _lines(wheel),
+        **{f"{stem}.dist-info/licenses/{path}": data for path, data in sorted(licences.items())},
+        f"{stem}.dist-info/METADATA": "\n".join([*metadata, ""]).encode(),
     }
-    pack(folder / f"{_stem(requirement)}-{tag}.whl", info, members)
-
-
-def _lines(lines: Iterable[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
+    write_wheel(folder, stem, parse_tag(f"py3-none-{platform}"), members)

@@ -16,7 +16,6 @@ from rocbuild.deploy import bundled_tools, torch_index, users_files, users_packa
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.disk_space import require_room, size_beside_torch
 from rocbuild.deploy.emulated import emulated_supplies
-from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Added, Lock, today
@@ -25,6 +24,7 @@ from rocbuild.deploy.resolution import Wanted, release_date, resolve, with_fresh
 from rocbuild.deploy.smoke_test import Proof, prove
 from rocbuild.deploy.torch_requirements import Supplies, find_supplies, runtime_supplies, stack_of
 from rocbuild.deploy.venv import Venv, as_published
+from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding, has_errors, worst_first
 from rocbuild.host.python import PythonFacts, probe_python
@@ -90,7 +90,7 @@ def check_before_compiling(stack: Stack, options: Options, scratch: Path, store:
         require_room(options.into, torch, rest, earlier.inventory, run)
 
 
-def install(engine: Engine, options: Options, store: Store, progress: Progress) -> Installed:
+def install(engine: WheelSet, options: Options, store: Store, progress: Progress) -> Installed:
     """The folder's earlier environment and lock stay as they are until the new ones are proven."""
     folder = Folder(options.into.resolve())
     if not engine.record.toolchain.torch:  # The emulator can take the place of its HIP runtime.
@@ -105,7 +105,7 @@ def install(engine: Engine, options: Options, store: Store, progress: Progress) 
 class _Install:
     def __init__(
         self,
-        engine: Engine,
+        engine: WheelSet,
         options: Options,
         folder: Folder,
         scratch: Path,
@@ -129,13 +129,14 @@ class _Install:
         self.earlier.check_engine(engine.profile.name, engine.names)
         self.earlier.check_added([name for build in engine.builds for name in build.names])
         before = {name: old.versions[name] for name, record in old.records.items() if record} if old else {}
-        findings: list[Finding] = []
+        findings = [*engine.findings]
         if old and not self.options.lock_only:  # One that a server kept may take the room that is needed.
             findings += (each for each in users_files.retire_earlier(folder) if each.severity != "info")
         with self.progress.stage("Locking"):
             supplies = self._supplies()
             self.uv = replace(self.uv, torch_index=supplies.torch_index)
-            wheels = [folder.keep_wheel(wheel) for wheel in (*engine.all_wheels, *supplies.wheels)]
+            built = [wheel.path for wheel in engine.all_wheels]
+            wheels = [folder.keep_wheel(wheel) for wheel in (*built, *supplies.wheels)]
             lock, base = self._lock(Wanted(engine, supplies, wheels))
             lock = self._with_memory(lock, supplies)
         findings += [*lock.origin.findings, *supplies.findings, *_age(lock, self.options)]
@@ -162,11 +163,10 @@ class _Install:
                 fix=f"It also held what you had added by hand: {some(own)}." if own else "",
                 findings=[found for found in proof.findings if found.severity != "info"],
             )
-        record = engine.record
         manifest = Manifest(
             profile=engine.reference,
-            version=record.version,
-            archs=record.archs,
+            version=engine.version,
+            archs=engine.archs,
             emulated=self.options.emulate,
         )
         self._remember_mirror()
@@ -199,7 +199,7 @@ class _Install:
             if lock.origin.hidden_links and not options.lock_only:
                 lock = with_fresh_links(lock, wanted, base.python, self.uv)
             return lock, base
-        is_rebuild = earlier.manifest and earlier.manifest.version == self.engine.record.version
+        is_rebuild = earlier.manifest and earlier.manifest.version == self.engine.version
         chosen = options.as_of or (earlier.locks[0].origin.as_of if earlier.locks and is_rebuild else None)
         as_of = chosen or release_date(self.engine, Index(self.store, self.progress)) or today()
         return resolve(wanted, base.python, base.series, as_of, self.uv), base

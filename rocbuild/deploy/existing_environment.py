@@ -11,7 +11,7 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
 from rocbuild.deploy import uv
 from rocbuild.deploy.constraints import Limits
-from rocbuild.deploy.engine import Engine, read_engine
+from rocbuild.deploy.wheel_set import WheelSet, read_wheels
 from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts, probe_python
@@ -57,7 +57,7 @@ def install(wheels: Sequence[Path], plan: Plan, progress: Progress = SILENT) -> 
     # The plan's facts are as old as the build.
     before = probe_python(plan.toolchain.target.executable)
     check_target(replace(plan.toolchain, target=before))
-    engine = read_engine(wheels, plan.profile)
+    engine = read_wheels(wheels, plan.profile)
     torch = _installed_torch(engine, before)
     limits = Limits.of(engine.profile.install, LEFT_ALONE, [f"torch=={torch.version}"])
     with progress.stage("Installing"), TemporaryDirectory(prefix="rocbuild-install-") as scratch:
@@ -70,7 +70,7 @@ def install(wheels: Sequence[Path], plan: Plan, progress: Progress = SILENT) -> 
     return replace(report, findings=(*report.findings, *limits.findings, *_still_needed(plan, after)))
 
 
-def _installed_torch(engine: Engine, target: PythonFacts) -> Distribution:
+def _installed_torch(engine: WheelSet, target: PythonFacts) -> Distribution:
     if not (folder := metadata_folders(target.site_dirs).get("torch")):
         raise UnavailableError(
             f"Cannot install: the torch of {target.executable} has no package metadata, "
@@ -86,10 +86,10 @@ def _installed_torch(engine: Engine, target: PythonFacts) -> Distribution:
     return torch
 
 
-def _add(engine: Engine, target: PythonFacts, torch: Distribution, limits: Limits, scratch: Path) -> None:
+def _add(engine: WheelSet, target: PythonFacts, torch: Distribution, limits: Limits, scratch: Path) -> None:
     # A rebuild keeps its version, and must still replace what is there.
     options = ["--python", str(target.executable), *(f"--reinstall-package={name}" for name in engine.names)]
-    prefix, site = target.prefix or Path(), Path(torch.origin).parent
+    prefix, site = target.prefix or Path(), torch.path.parent
     is_venv = (prefix / "pyvenv.cfg").exists()
     if not is_venv and site.is_relative_to(Path.home() / ".local/lib"):  # pip install --user
         options += ["--prefix", str(Path.home() / ".local")]
@@ -99,9 +99,11 @@ def _add(engine: Engine, target: PythonFacts, torch: Distribution, limits: Limit
     # Here the user's project may well hold the environment's index settings.
     run = uv.Uv(load_settings(prefix=prefix), Path.cwd())
     options += [f"--constraints={file}" for file in run.settings.constraints]
-    options += ["--break-system-packages"] * run.settings.break_system_packages
+    if run.settings.break_system_packages:
+        options.append("--break-system-packages")
+    wheels = [each.path for each in engine.distributions]
     result = limits.attempt(
-        lambda: run.run("pip", "install", *options, *limits.options(scratch), *engine.wheels),
+        lambda: run.run("pip", "install", *options, *limits.options(scratch), *wheels),
         engine.requirements,
     )
     if not result.ok:
@@ -109,7 +111,7 @@ def _add(engine: Engine, target: PythonFacts, torch: Distribution, limits: Limit
         raise uv.failure("uv could not install the wheels", result, fix)
 
 
-def _check_outcome(engine: Engine, before: PythonFacts, after: PythonFacts) -> None:
+def _check_outcome(engine: WheelSet, before: PythonFacts, after: PythonFacts) -> None:
     """An installer's own settings (a target folder, an override) can undo what it was asked."""
     for name in ("torch", *LEFT_ALONE):
         old, new = (facts.distributions.get(name, "none") for facts in (before, after))
@@ -118,7 +120,7 @@ def _check_outcome(engine: Engine, before: PythonFacts, after: PythonFacts) -> N
                 f"The installer changed {name} from {old} to {new}.",
                 fix="Look for an override in its settings, and reinstall ROCm torch.",
             )
-    for name, wheel in zip(engine.names, engine.wheels.values(), strict=True):
+    for name, wheel in zip(engine.names, engine.distributions, strict=True):
         if after.distributions.get(name) != wheel.version:
             raise CheckError(
                 f"The installer succeeded, but {after.executable} does not find {name} {wheel.version}.",

@@ -4,7 +4,6 @@ import base64
 import csv
 import hashlib
 import os
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,10 +16,9 @@ from packaging.utils import canonicalize_version
 
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.folder import LOCK
-from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.verify.wording import some
-from rocbuild.wheels.distribution import Distribution, metadata_folders
+from rocbuild.wheels.distribution import Distribution, installed_in, read_listing
 from rocbuild.wheels.manifest import MANIFEST
 
 _OWN_RECORD = "lib/rocbuild.RECORD"
@@ -64,7 +62,7 @@ class Inventory:
 
     @cached_property
     def packages(self) -> dict[str, Distribution]:
-        return {name: Distribution.in_folder(path) for name, path in metadata_folders([self.site]).items()}
+        return installed_in([self.site])
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -73,13 +71,15 @@ class Inventory:
     @cached_property
     def records(self) -> dict[str, Record]:
         site = self.site.relative_to(self.venv).as_posix()
-        return {name: _read(each.origin, each.text("RECORD"), site) for name, each in self.packages.items()}
+        return {
+            name: read_listing(each.text("RECORD"), each.origin, site) for name, each in self.packages.items()
+        }
 
     @cached_property
     def own(self) -> Record:
         """The files that `install` made itself."""
         if (file := self.venv / _OWN_RECORD).is_file():
-            return _read(str(file), file.read_text(encoding="utf-8", errors="surrogateescape"), "")
+            return read_listing(file.read_text(encoding="utf-8", errors="surrogateescape"), str(file))
         usual = (path for path in self._walk() if path.startswith(_LENT) or _USUAL.fullmatch(path))
         return {path: "" for path in usual if not self._is_edited_script(path)}
 
@@ -186,20 +186,6 @@ def hash_of(file: Path, algorithm: str = "sha256") -> str:
     with file.open("rb") as opened:
         digest = hashlib.file_digest(opened, known).digest()
     return f"{known}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
-
-
-def _read(origin: str, text: str, base: str) -> Record:
-    try:
-        rows = [row for row in csv.reader(text.splitlines()) if len(row) > 1 and not row[0].endswith("/")]
-    except csv.Error as error:
-        raise InputError(f"{origin}: RECORD is damaged: {error}.") from error
-    record = {posixpath.normpath(posixpath.join(base, row[0])): row[1].rstrip("=") for row in rows}
-    # Bytecode comes and goes.
-    return {
-        path: digest
-        for path, digest in record.items()
-        if not path.startswith(("/", "../")) and "__pycache__/" not in path
-    }
 
 
 def _broken(message: str) -> Finding:

@@ -3,7 +3,7 @@
 from rocbuild.base import schema
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, in_range
-from rocbuild.deploy.engine import Engine
+from rocbuild.deploy.wheel_set import WheelSet
 
 
 class Ceiling(schema.Model):
@@ -19,11 +19,11 @@ class NetworkFacing(schema.Model):
     packages: tuple[str, ...]
     ceilings: tuple[Ceiling, ...] = ()
 
-    def ceilings_for(self, engine: Engine) -> list[str]:
+    def ceilings_for(self, engine: WheelSet) -> list[str]:
         return [
             each.requirement
             for each in self.ceilings
-            if each.engine in engine.names and in_range(engine.record.version, each.versions)
+            if each.engine in engine.names and in_range(engine.version, each.versions)
         ]
 
 

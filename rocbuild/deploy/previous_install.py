@@ -1,7 +1,6 @@
 """What a folder holds already, and what a second install remembers of the first."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.catalog.profiles import bundled_names
 from rocbuild.deploy import torch_index
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory
@@ -17,6 +15,7 @@ from rocbuild.deploy.lock import Added, Lock, read_lock
 from rocbuild.errors import InputError
 from rocbuild.store.urls import HIDDEN
 from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.engine import engines_among
 from rocbuild.wheels.manifest import MANIFEST, Manifest
 
 
@@ -118,30 +117,26 @@ class Earlier:
         """The distributions of the installed engine."""
         if not (self.inventory and self.manifest):
             return set()
-        builds = defaultdict(set)
-        for name, package in self.inventory.packages.items():
-            if package.record and package.record.version == self.manifest.version:
-                builds[package.record.profile].add(name)
-        return builds.get(Path(self.manifest.profile).stem) or next(iter(builds.values()), set())
+        built = [each for each in self.inventory.packages.values() if each.record]
+        engines = [each for each in engines_among(built) if each.version == self.manifest.version]
+        named = [each for each in engines if each.profile.name == Path(self.manifest.profile).stem]
+        return next((set(each.names) for each in (*named, *engines)), set())
 
     def _is_dropped(self, names: Collection[str]) -> bool:
         return any(canonicalize_name(name) in self.dropped for name in names)
 
     def _added_by_wheels(self) -> list[Added]:
         """For a lock that does not list them: the builds beside the installed engine."""
-        builds = defaultdict(list)
-        for name, wheel in self.latest.wheels.items() if self.latest and self._engine else ():
-            if wheel.is_file() and (record := Distribution.in_wheel(wheel).record):
-                builds[record.profile].append(name)
+        if not (self.latest and self._engine):
+            return []
+        wheels = [Distribution.in_wheel(wheel) for wheel in self.latest.wheels.values() if wheel.is_file()]
         return [
-            Added(name=name, profile=name if name in bundled_names() else "", distributions=tuple(names))
-            for name, names in builds.items()
-            if self._engine.isdisjoint(names)
+            Added(name=each.profile.name, profile=each.reference, distributions=tuple(each.names))
+            for each in engines_among(wheels)
+            if each.record and self._engine.isdisjoint(each.names)
         ]
 
     def _looks_added(self, package: Distribution) -> bool:
         """With no lock to ask: it came after the install, or from a wheel that is not the stack's."""
-        is_later = (
-            Path(package.origin).stat().st_mtime > (self.folder.venv / "lib" / MANIFEST).stat().st_mtime
-        )
+        is_later = package.path.stat().st_mtime > (self.folder.venv / "lib" / MANIFEST).stat().st_mtime
         return is_later or ("direct_url.json" in package.files and not package.version.endswith("+debian"))

@@ -18,10 +18,10 @@ from rocbuild.base.versions import parse_version
 from rocbuild.catalog import stack
 from rocbuild.deploy import torch_index, uv
 from rocbuild.deploy.constraints import NO_SOLUTION, Limits
-from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.lock import Lock, Origin, today, with_absolute_paths
 from rocbuild.deploy.network_facing import network_facing
 from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.errors import UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.index import Index
@@ -32,7 +32,7 @@ _REFUSED = "could not be queried"
 
 @dataclass(frozen=True)
 class Wanted:
-    engine: Engine
+    engine: WheelSet
     supplies: Supplies
     wheels: Sequence[Path]
     """The copies of the engine's wheels and the data wheels. Their paths hold their hashes."""
@@ -61,9 +61,9 @@ class Wanted:
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
-def release_date(engine: Engine, index: Index) -> date | None:
+def release_date(engine: WheelSet, index: Index) -> date | None:
     """The day on which the engine's release reached the package index, if that says."""
-    source, version = engine.record.source, parse_version(engine.record.version)
+    source, version = engine.record.source, parse_version(engine.version)
     package = source.location if source.kind == "index" else engine.profile.source.package
     files = (
         index.find(package, lambda file: file.version == version and bool(file.uploaded)) if package else []
@@ -124,9 +124,9 @@ def _project(wanted: Wanted) -> dict[str, Any]:
     """Only a project can tie packages to an index. The general one has CUDA builds under the same names."""
     supplies = wanted.supplies
     extras = {
-        each.name: ",".join(build.profile.install.extras)
+        each.path.name: ",".join(build.profile.install.extras)
         for build in wanted.engine.builds
-        for each in build.wheels
+        for each in build.distributions
     }
     local = [f"{w.name.partition('-')[0]}[{extras.get(w.name, '')}] @ {w.as_uri()}" for w in wanted.wheels]
     needs = [*local, *supplies.from_torch_index, *supplies.from_package_index]

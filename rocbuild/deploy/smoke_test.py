@@ -16,12 +16,12 @@ from rocbuild.base.text import count
 from rocbuild.catalog.arches import gpu, known_gpus, processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy.emulated import emulator_variables
-from rocbuild.deploy.engine import Engine
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.scripts.probe import MARK
 from rocbuild.deploy.settings import private_variables
 from rocbuild.deploy.torch_archs import LACKING, check_archs
 from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.explain import known_faults
 from rocbuild.findings import Finding
@@ -45,12 +45,13 @@ class Proof:
     with_card: bool = False
 
 
-def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratch: Path) -> Proof:
+def prove(python: Path, engine: WheelSet, supplies: Supplies, store: Store, scratch: Path) -> Proof:
     """The user has been told of the gaps of the stack, so those need no second proof."""
     profile, needs = engine.profile, engine.needs
-    modules = ["torch"] * bool(engine.record.toolchain.torch) + [*needs.needs_packages]
+    modules = ["torch"] if engine.record.toolchain.torch else []
+    modules += needs.needs_packages
     modules += (m for build in engine.builds for m in _main_modules(build.profile))
-    archs = {processor(arch) for arch in engine.record.archs}
+    archs = {processor(arch) for arch in engine.archs}
     archs -= {processor(gap.arch or "") for gap in supplies.findings if gap.kind == "triton-target"}
     jobs = [("imports", *modules), *([("compiler",)] if needs.needs_triton else [])]
     for kernels in filter(None, (build.profile.serve.attention for build in engine.builds)):
@@ -73,13 +74,16 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
     # An engine puts off loading its libraries, but a kernel package loads them when it is imported.
     card = {}
     if supplies.emulated and any(build.record.extensions for build in engine.added):
-        arch = next((each for each in map(processor, engine.record.archs) if each in ARCHS), ARCHS[0])
+        arch = next((each for each in map(processor, engine.archs) if each in ARCHS), ARCHS[0])
         card = emulator_variables(probe_python(python, env), engine.record, arch, SILENT)
 
-    def check(build: Engine) -> Report:
+    def check(build: WheelSet) -> Report:
         # The emulator's stand-ins are in no environment, so beside its torch the libraries would not link.
-        targets, beside = (list(map(str, build.wheels)), None) if supplies.emulated else (build.names, python)
-        return verify(targets, archs=engine.record.archs, python=beside, profile=build.profile)
+        if supplies.emulated:
+            return verify(
+                [each.path for each in build.distributions], archs=engine.archs, profile=build.profile
+            )
+        return verify(build.names, archs=engine.archs, python=python, profile=build.profile)
 
     # On few cores the later ones wait, and then find the bytecode that the first has written.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -104,7 +108,7 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
     if engine.record.toolchain.torch and not supplies.emulated:
         torch, (_, imported) = read_torch(site / "torch"), judged[0]
         told = {gap.arch for gap in supplies.findings if gap.kind == LACKING}
-        for arch in sorted({*map(processor, engine.record.archs)} - told):
+        for arch in sorted({*map(processor, engine.archs)} - told):
             outcomes += check_archs(torch, imported.get("archs", ()), arch, profile.name)
     findings = dict.fromkeys(each for each in outcomes if isinstance(each, Finding))
     return Proof(
@@ -114,8 +118,8 @@ def prove(python: Path, engine: Engine, supplies: Supplies, store: Store, scratc
     )
 
 
-def _cards_for(engine: Engine) -> list[Card]:
-    built = {*map(processor, engine.record.archs)}
+def _cards_for(engine: WheelSet) -> list[Card]:
+    built = {*map(processor, engine.archs)}
     runs_as = {name: each.runs_as for name, each in known_gpus().items()}
     return [card for card in offered_cards(MACHINE) if built & {card.arch, runs_as.get(card.arch)}]
 
@@ -148,10 +152,10 @@ def _main_modules(profile: Profile) -> Sequence[str]:
     return () if profile.serve.command else profile.ops.modules
 
 
-def _verified(build: Engine, report: Report) -> Iterator[str | Finding]:
+def _verified(build: WheelSet, report: Report) -> Iterator[str | Finding]:
     if report.ok:
         what = count(len(report.ops), "op") if report.ops else build.profile.name
-        yield f"{what} verified for {', '.join(build.record.archs)}"
+        yield f"{what} verified for {', '.join(build.archs)}"
     elif not report.complete:
         yield Finding("incomplete", "error", "Not every installed library could be read.")
     yield from report.findings

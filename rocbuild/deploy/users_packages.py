@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from rocbuild.deploy.engine import pythons_of
+from rocbuild.base.versions import parse_version
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.previous_install import Earlier
@@ -15,9 +15,9 @@ from rocbuild.deploy.resolution import is_cuda_only
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.wheels.distribution import Distribution
-from rocbuild.wheels.writing import pack
+from rocbuild.wheels.writing import stem_of, write_wheel
 
-_INSTALLERS_NOTES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
+_INSTALLERS_NOTES = ("INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json")
 _CODE = re.compile(r"(?!(tests?|docs?|examples?)/).*\.(py|so)")
 """Careless wheels share those folders, with no harm."""
 _STARTS_PYTHON = re.compile(rb"\A(#!/bin/sh\n'''exec' .*\n' '''|#!.*/python[\d.]*)\n")
@@ -97,7 +97,7 @@ def _require_torch(name: str, old: Inventory, lock: Lock) -> None:
 
 
 def _require_python(name: str, wheel: Path, series: str) -> None:
-    if not pythons_of(Distribution.in_wheel(wheel)).contains(f"{series}.99"):
+    if not Distribution.in_wheel(wheel).pythons.contains(f"{series}.99"):
         raise InputError(
             f"{name}, which you added by hand, does not run on the new environment's Python {series}.",
             fix=f"Pass --without {name} and add it again afterwards, or choose a Python with --python.",
@@ -107,7 +107,10 @@ def _require_python(name: str, wheel: Path, series: str) -> None:
 def repack(name: str, old: Inventory, into: Path) -> Path:
     """An installed package as a wheel again. Wherever it came from may be gone, or need a password."""
     package = old.packages[name]
-    info = Path(package.origin)
+    if not (package.tags and parse_version(package.version)):
+        fix = f"Install it again, or pass --without {name}."
+        raise InputError(f"{name}, which was added by hand, has lost its metadata.", fix=fix)
+    info, stem = package.path, stem_of(name, package.version)
     generated = {
         script for group in ("console", "gui") for script in package.entry_points.get(f"{group}_scripts", ())
     }
@@ -115,20 +118,15 @@ def repack(name: str, old: Inventory, into: Path) -> Path:
     for path in (old.venv / each for each in old.records[name]):
         if not path.is_file() or (path.parent == info and path.name in _INSTALLERS_NOTES):
             continue
-        if path.is_relative_to(old.site):
+        if path.is_relative_to(info):
+            members[f"{stem}.dist-info/{path.relative_to(info)}"] = path
+        elif path.is_relative_to(old.site):
             members[path.relative_to(old.site).as_posix()] = path
         elif path.parent != old.venv / "bin":
-            members[f"{info.stem}.data/data/{path.relative_to(old.venv).as_posix()}"] = path
+            members[f"{stem}.data/data/{path.relative_to(old.venv).as_posix()}"] = path
         elif path.name not in generated:
-            members[f"{info.stem}.data/scripts/{path.name}"] = _STARTS_PYTHON.sub(
-                b"#!python\n", path.read_bytes()
-            )
-    if not (package.tags and package.version):
-        fix = f"Install it again, or pass --without {name}."
-        raise InputError(f"{name}, which was added by hand, has lost its metadata.", fix=fix)
-    parts = zip(*(tag.split("-") for tag in package.tags), strict=False)
-    tag = "-".join(".".join(sorted(set(part))) for part in parts)
-    return pack(into / f"{name.replace('-', '_')}-{package.version}-{tag}.whl", info.name, members)
+            members[f"{stem}.data/scripts/{path.name}"] = _STARTS_PYTHON.sub(b"#!python\n", path.read_bytes())
+    return write_wheel(into, stem, package.tags, members)
 
 
 def _overwrites(name: str, old: Inventory, others: Collection[str]) -> bool:

@@ -31,7 +31,7 @@ from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.stubs import Stubs
 from rocbuild.driver.tracing import Trace, Use
-from rocbuild.driver.wheel import Part, write_wheels
+from rocbuild.driver.wheel import WheelTree, write_wheels
 from rocbuild.driver.workspace import Workspace, digest
 from rocbuild.errors import CompileError
 from rocbuild.fallbacks import add_fallbacks
@@ -90,7 +90,7 @@ class Attempt:
                 choice.target.rocm_torch,
                 choice.python_versions,
             ),
-            *(own_code(), replaced_data(), metadata.version("scikit-build-core")),
+            *(own_code(), replaced_data(), metadata.version("wheel")),
         )
 
     def adopt(self, plan: Plan) -> None:
@@ -181,9 +181,9 @@ class Attempt:
             self._write_wheels(self.workspace.wheels)
         return sorted(self.workspace.wheels.glob("*.whl"))
 
-    def _part(self, project: Project) -> Part:
+    def _part(self, project: Project) -> WheelTree:
         python = python_part(project, self.plan, self.toolchain, self.workspace, self.files, self._native.env)
-        return Part(python, self.workspace.root / "native" if project.native else None)
+        return WheelTree(python, self.workspace.root / "native" if project.native else None)
 
     def _write_wheels(self, out: Path) -> None:
         plan, workspace = self.plan, self.workspace
@@ -200,4 +200,4 @@ class Attempt:
         for package in sorted({library.parent for library in native.rglob("*.so")})[:1]:
             add_fallbacks(package, plan.extensions, schemas)
         record = self.record.model_copy(update={"absent_ops": absent.ops, "absent_dtypes": absent.dtypes})
-        write_wheels(self._parts, self.units, record, plan, workspace, self.toolchain.python, out)
+        write_wheels(self._parts, self.units, record, plan, self.toolchain.python, out)

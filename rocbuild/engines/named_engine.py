@@ -10,7 +10,7 @@ from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
 from rocbuild.errors import InputError
 from rocbuild.host.python import PythonFacts
-from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.distribution import Distribution, wheels_in
 from rocbuild.wheels.engine import InstalledEngine, engine_of, find_engine
 
 _FIX = "Pass --engine NAME==VERSION, as in vllm==0.7.3."
@@ -25,7 +25,9 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
     if given and version is None:
         raise InputError(f"`{given}` is not a version.", fix=_FIX)
     if wheels:
-        engine = engine_of(Distribution.in_wheel(wheel) for path in wheels for wheel in _wheels_at(path))
+        engine = engine_of(
+            Distribution.in_wheel(wheel) for path in wheels for wheel in wheels_in(path) or [path]
+        )
     elif python:
         engine = find_engine(python, name or None)
     elif version:
@@ -51,7 +53,3 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
 def _profile(name: str) -> Profile:
     """`name` is a profile, bundled or a file, or one of an engine's distributions."""
     return (name not in bundled_names() and profile_for_distribution(name)) or load_profile(name)
-
-
-def _wheels_at(path: Path) -> list[Path]:
-    return sorted(path.glob("*.whl")) or [path]

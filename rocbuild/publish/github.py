@@ -7,8 +7,8 @@ from pathlib import Path
 from rocbuild.base.text import printable, redact
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.findings import Finding
-from rocbuild.publish.wheels import read_wheel
 from rocbuild.store.units import format_size
+from rocbuild.wheels.distribution import Distribution
 
 _COMMANDS = {"error": "error", "warning": "warning", "info": "notice"}
 
@@ -24,8 +24,11 @@ def annotation(finding: Finding) -> str:
 
 def step_summary(wheels: Sequence[Path]) -> str:
     """Markdown: the wheels with their sizes and hashes, then each build's inputs, patches and losses."""
-    read = [read_wheel(path) for path in wheels]
-    rows = [(_text(wheel.path.name), format_size(wheel.size), f"`{wheel.sha256}`") for wheel in read]
+    read = [Distribution.in_wheel(path) for path in wheels]
+    rows = [
+        (_text(wheel.path.name), format_size(wheel.path.stat().st_size), f"`{wheel.sha256}`")
+        for wheel in read
+    ]
     # Sibling wheels come from one build, and differ only in what they hold.
     builds: dict[tuple[object, ...], list[BuildRecord]] = {}
     for record in filter(None, (wheel.record for wheel in read)):

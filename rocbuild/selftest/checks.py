@@ -11,9 +11,9 @@ from rocbuild.catalog.arches import processor
 from rocbuild.errors import InputError
 from rocbuild.fallbacks import MODULE_NAME
 from rocbuild.findings import Finding
-from rocbuild.selftest.engines import Engine
 from rocbuild.selftest.report import Outcome, Report
 from rocbuild.selftest.runner import Answer, Worker
+from rocbuild.selftest.subject import Subject
 
 _STAGES = {
     "card": "Looking for the card",
@@ -30,13 +30,13 @@ _REPORT_IT = "Do not serve models that use this op. Paste this report into a bug
 
 
 def check_ops(
-    worker: Worker, engine: Engine, only: Sequence[str], progress: Progress
+    worker: Worker, subject: Subject, only: Sequence[str], progress: Progress
 ) -> tuple[Report, dict[str, Any]]:
     """A report that lacks its setup, and what the worker found out about the card."""
     answer = worker.survey(fallbacks=MODULE_NAME)
     survey = answer.facts
-    report = Report({}, on_card=False, required=engine.required)
-    if obstacle := _survey_obstacle(worker, answer, engine):
+    report = Report({}, on_card=False, required=subject.required)
+    if obstacle := _survey_obstacle(worker, answer, subject):
         return replace(report, obstacles=(obstacle,)), survey
 
     arch = processor(survey.get("arch", ""))
@@ -49,29 +49,33 @@ def check_ops(
     ]
     ops = _select(own, only)
     present = [op for op in ops if op in survey["present"]]
-    outcomes = {op: _absent(engine, op) for op in ops if op not in present}
-    outcomes |= {op: Outcome(op, "absent") for op in present if engine.lacks(op)}
-    outcomes |= {op: Outcome(op, "unused") for op in present if not only and not engine.calls(op, arch)}
+    outcomes = {op: _absent(subject, op) for op in ops if op not in present}
+    outcomes |= {op: Outcome(op, "absent") for op in present if subject.lacks(op)}
+    outcomes |= {
+        op: Outcome(op, "unused")
+        for op in present
+        if not only and not subject.engine.profile.ops.is_called(op, arch)
+    }
     outcomes |= {each.op: each for each in _run(worker, [op for op in ops if op not in outcomes], progress)}
     in_order = (replace(outcomes[op], arch=arch, fallback=op in survey["fallbacks"]) for op in ops)
     return replace(report, outcomes=tuple(in_order)), survey
 
 
-def _survey_obstacle(worker: Worker, survey: Answer, engine: Engine) -> Finding | None:
+def _survey_obstacle(worker: Worker, survey: Answer, subject: Subject) -> Finding | None:
     stage = survey.facts.get("stage", "")
     if stage == "card" and survey.result.ok:
-        who = "torch" if engine.suite == "torch_ops" else engine.suite
+        who = "torch" if subject.suite == "torch_ops" else subject.suite
         message = f"{who} sees no AMD card with the number {worker.device.partition(':')[2]}."
         return Finding(
             "no-card", "error", message, "rocbuild doctor checks the driver and your access to it."
         )
     if stage != "done":
         return worker.diagnose(survey.result, _STAGES.get(stage, "Importing torch"))
-    if not (survey.facts["present"] or engine.promised) and engine.record:
-        message = f"selftest has no case for {' and '.join(engine.versions)}, so nothing was checked."
+    if not (survey.facts["present"] or subject.promised) and subject.engine.record:
+        message = f"selftest has no case for {' and '.join(subject.versions)}, so nothing was checked."
         return Finding("op-unchecked", "warning", message, _FIXES["op-unchecked"])
     if not survey.facts["present"]:
-        message = f"{' and '.join(engine.versions)} registers none of the ops that selftest knows."
+        message = f"{' and '.join(subject.versions)} registers none of the ops that selftest knows."
         return Finding("op-missing", "error", message, _FIXES["op-missing"])
     return None
 
@@ -90,8 +94,8 @@ def _select(ops: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [op for op in ops if op in chosen or not patterns]
 
 
-def _absent(engine: Engine, op: str) -> Outcome:
-    if op not in engine.promised:
+def _absent(subject: Subject, op: str) -> Outcome:
+    if op not in subject.promised:
         return Outcome(op, "absent")
     message = f"{op} is not registered, though this engine should have it."
     return Outcome(op, "failed", finding=Finding("op-missing", "error", message, _FIXES["op-missing"], op=op))

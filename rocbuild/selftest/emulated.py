@@ -7,12 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from packaging.utils import canonicalize_name
-
 from rocbuild import __version__
+from rocbuild.base.arch import processors
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import in_range
-from rocbuild.catalog.arches import processor
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.profile import Profile
 from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
@@ -21,15 +19,15 @@ from rocbuild.errors import InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.selftest.checks import check_ops
-from rocbuild.selftest.engines import Engine, find_engine, no_engine
 from rocbuild.selftest.report import Outcome, Report
 from rocbuild.selftest.runner import start_worker
+from rocbuild.selftest.subject import Subject, no_engine
 from rocbuild.store import Store
 from rocbuild.store.archive import unpack
 from rocbuild.toolchain.python import ensure_interpreter, ensure_requirements
 from rocbuild.toolchain.rocm import ensure_rocm
-from rocbuild.verify.wheels import check_archive
-from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.distribution import Distribution, refuse_repeats
+from rocbuild.wheels.engine import NoEngineError, engine_of, find_engine
 
 EMULATED_TIMEOUT = 900.0
 
@@ -53,38 +51,44 @@ def emulate(
     with ExitStack() as stack:
         stack.enter_context(store.in_use())
         sites = [_unpack(wheels, stack)] if wheels else []
-        engine = find_engine(replace(python, site_dirs=tuple(sites)) if wheels else python, name, profile)
-        if engine is None and not wheels:
-            return Report({}, on_card=False, emulated=True, obstacles=(no_engine(python),))
-        if engine is None or engine.record is None:
+        place = replace(python, site_dirs=tuple(sites), prefix=None) if wheels else python
+        try:
+            engine = find_engine(place, name)
+        except NoEngineError as error:
+            if name:
+                raise
+            if not wheels:
+                return Report({}, on_card=False, emulated=True, obstacles=(no_engine(error),))
+            engine = engine_of(map(Distribution.in_wheel, wheels))
+        subject = Subject(engine_of(engine.distributions, profile) if profile else engine)
+        if engine.record is None:
             raise InputError(
-                f"{' and '.join(engine.versions) if engine else wheels[0].name} has no build record, "
-                "so the torch that it needs is unknown.",
+                f"{' and '.join(engine.names)} has no build record, so the torch that it needs is unknown.",
                 fix="Only what rocbuild built can be emulated.",
             )
-        wanted = list(dict.fromkeys(map(processor, archs or engine.record.archs)))
-        report = Report({}, on_card=False, emulated=True, required=engine.required)
+        wanted = processors(archs or engine.archs)
+        report = Report({}, on_card=False, emulated=True, required=subject.required)
         try:
             pair = pair_of(engine.record) if engine.record.toolchain.torch else None
         except UnavailableError as error:
             return replace(report, obstacles=(Finding("op-unchecked", "warning", error.message, error.fix),))
         if pair and wheels and not in_range(python.version, pair.python):
             python = _other_python(python, pair, store, progress)
-        setup = _setup(engine, wanted, pair, python)
+        setup = _setup(subject, wanted, pair, python)
         report = replace(report, setup=setup, obstacles=tuple(_not_emulated(wanted)))
 
         for arch in (arch for arch in wanted if arch in ARCHS):
             with progress.stage(f"Emulating {arch}"):
                 if pair:
-                    host = prepare_host(pair, python.version, engine.libraries, store, progress)
+                    host = prepare_host(pair, python.version, subject.libraries, store, progress)
                     needs, _ = ensure_requirements(python.executable, _TORCH_NEEDS, store, progress)
                     env = _environment(host.environment(arch), (SITE, host.torch, *sites, needs))
                 else:
                     rocm = engine.record.toolchain.rocm
-                    env = _environment(preloading(rocm, arch, engine.libraries, store, progress), sites)
-                setting = {"packages": engine.packages, "suite": engine.suite}
+                    env = _environment(preloading(rocm, arch, subject.libraries, store, progress), sites)
+                setting = {"packages": subject.packages, "suite": subject.suite}
                 with start_worker(python.executable, env, timeout, emulated=True, **setting) as worker:
-                    report = _joined(report, check_ops(worker, engine, only, progress)[0], arch)
+                    report = _joined(report, check_ops(worker, subject, only, progress)[0], arch)
     return report
 
 
@@ -96,19 +100,13 @@ def _environment(emulator: Mapping[str, str], path: Sequence[Path]) -> dict[str,
 
 
 def _unpack(wheels: Sequence[Path], stack: ExitStack) -> Path:
-    seen: dict[str, Path] = {}
-    for wheel in wheels:
-        check_archive(wheel)
-        name = Distribution.in_wheel(wheel).name
-        if not name:
-            raise InputError(f"{wheel} is not a wheel: it has no metadata.")
-        if (first := seen.setdefault(canonicalize_name(name), wheel)) != wheel:
-            raise InputError(
-                f"{first.name} and {wheel.name} are both {name}.", fix="Test one build at a time."
-            )
+    read = [Distribution.in_wheel(wheel) for wheel in dict.fromkeys(wheels)]
+    if nameless := [each.path for each in read if not each.name]:
+        raise InputError(f"{nameless[0]} is not a wheel: it has no metadata.")
+    refuse_repeats(read, "Test one build at a time.")
     site = Path(stack.enter_context(TemporaryDirectory(prefix="rocbuild-wheels-")))
-    for wheel in seen.values():
-        unpack(wheel, site)
+    for wheel in read:
+        unpack(wheel.path, site)
     return site
 
 
@@ -137,9 +135,9 @@ def _joined(report: Report, part: Report, arch: str) -> Report:
     )
 
 
-def _setup(engine: Engine, archs: Sequence[str], pair: Pair | None, python: PythonFacts) -> dict[str, str]:
+def _setup(subject: Subject, archs: Sequence[str], pair: Pair | None, python: PythonFacts) -> dict[str, str]:
     return {
-        **engine.versions,
+        **subject.versions,
         "card": "none: emulated",
         "arch": ", ".join(archs),
         **({"torch": f"{pair.torch}+cpu"} if pair else {}),

@@ -11,9 +11,10 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
 from rocbuild.selftest.checks import check_ops
-from rocbuild.selftest.engines import Engine, find_engine, no_engine
 from rocbuild.selftest.report import Report
 from rocbuild.selftest.runner import start_worker
+from rocbuild.selftest.subject import Subject, no_engine
+from rocbuild.wheels.engine import NoEngineError, find_engine
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -35,31 +36,34 @@ def selftest(
     progress: Progress = SILENT,
 ) -> Report:
     """On the device `cpu` the checks run, but the report is not ok."""
-    engine = find_engine(python, name)
-    obstacles = tuple(_obstacles(python, engine, device))
-    if obstacles or engine is None:
-        return Report(_setup(python, engine, {}), on_card=False, obstacles=obstacles)
+    try:
+        subject, missing = Subject(find_engine(python, name)), []
+    except NoEngineError as error:
+        if name:
+            raise
+        subject, missing = None, [no_engine(error)]
+    obstacles = (*_no_card(python, subject, device), *missing)
+    if obstacles or subject is None:
+        return Report(_setup(python, subject, {}), on_card=False, obstacles=obstacles)
     with start_worker(
-        python.executable, os.environ, timeout, device=device, packages=engine.packages, suite=engine.suite
+        python.executable, os.environ, timeout, device=device, packages=subject.packages, suite=subject.suite
     ) as worker:
-        report, survey = check_ops(worker, engine, only, progress)
-    return replace(report, setup=_setup(python, engine, survey), on_card="card" in survey)
+        report, survey = check_ops(worker, subject, only, progress)
+    return replace(report, setup=_setup(python, subject, survey), on_card="card" in survey)
 
 
-def _obstacles(python: PythonFacts, engine: Engine | None, device: str) -> Iterator[Finding]:
-    if device != "cpu" and not python.rocm_torch and not (engine and engine.suite == "ggml"):
+def _no_card(python: PythonFacts, subject: Subject | None, device: str) -> Iterator[Finding]:
+    if device != "cpu" and not python.rocm_torch and not (subject and subject.suite == "ggml"):
         has = f"torch {python.torch.full_version}, which is not a ROCm build" if python.torch else "no torch"
         message = f"No AMD card can be used: {python.executable} has {has}."
         fix = "Name the engine's environment with --python. With no card, add --emulate."
         yield Finding("no-card", "error", message, fix)
-    if engine is None:
-        yield no_engine(python)
 
 
-def _setup(python: PythonFacts, engine: Engine | None, survey: dict[str, Any]) -> dict[str, str]:
+def _setup(python: PythonFacts, subject: Subject | None, survey: dict[str, Any]) -> dict[str, str]:
     torch = python.torch
     rows = {
-        **(engine.versions if engine else {}),
+        **(subject.versions if subject else {}),
         "card": survey.get("card"),
         "arch": survey.get("arch"),
         "torch": torch.full_version if torch else None,

@@ -8,7 +8,7 @@ from functools import cache
 from rocbuild.base.resources import data_file
 from rocbuild.binary import Linkage
 from rocbuild.findings import Finding, Severity
-from rocbuild.verify.package import Package
+from rocbuild.verify.artifact import Artifact
 
 _VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d{1,4}(?:\.\d{1,4})+)")
 _OLD_TAGS = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
@@ -30,10 +30,10 @@ def lowest_manylinux(libraries: Sequence[Linkage], at_least: int = 28) -> str:
     return f"manylinux_2_{minor}_x86_64" if minor else "linux_x86_64"
 
 
-def check_tag(package: Package, libraries: Sequence[Linkage], severity: Severity) -> Iterator[Finding]:
-    claims = sorted((minor, tag) for tag in package.platforms if (minor := _glibc_minor(tag)))
+def check_tag(artifact: Artifact, libraries: Sequence[Linkage], severity: Severity) -> Iterator[Finding]:
+    claims = sorted((minor, tag) for tag in artifact.platforms if (minor := _glibc_minor(tag)))
     if claims and (needs := _beyond(libraries, claims[0][0])):
-        message = f"{package.origin} needs {' and '.join(needs)}, more than its tag {claims[0][1]} promises."
+        message = f"{artifact.origin} needs {' and '.join(needs)}, more than its tag {claims[0][1]} promises."
         fix = (
             f"Tag it {lowest_manylinux(libraries, claims[0][0])}, or build it against older system libraries."
         )

@@ -10,9 +10,9 @@ from rocbuild.binary import Library
 from rocbuild.catalog.profile import OpsSettings, OptionalOps
 from rocbuild.findings import Finding, Severity
 from rocbuild.verify.callsites import CallSites
-from rocbuild.verify.syntax import Site
 from rocbuild.verify.wording import some
-from rocbuild.wheels.distribution import Files
+from rocbuild.wheels.python_index import PythonIndex
+from rocbuild.wheels.python_module import Location
 
 _REBUILD = "Build the op, or guard the call."
 
@@ -45,13 +45,13 @@ class Expectations:
 
 
 def check_ops(
-    libraries: Sequence[Library], files: Files, expect: Expectations, *, complete: bool
+    libraries: Sequence[Library], index: PythonIndex, expect: Expectations, *, complete: bool
 ) -> Iterator[Finding]:
     native = {op for library in libraries for op in library.op_names}
     present = native | set(expect.fallbacks)
     optional = (op for group in expect.settings.optional for op in group.ops)
     namespaces = {op.partition("::")[0] for op in (*present, *expect.required, *expect.dropped, *optional)}
-    sites = CallSites(files, namespaces, present)
+    sites = CallSites(index, namespaces, present)
     missing = expect.required - present - sites.defined
     for file in sites.unparsed:
         message = f"{file} is not valid for the Python that runs rocbuild, so its calls were not checked."
@@ -137,10 +137,17 @@ def _half_registered(
 
 
 def _missing(
-    op: str, severity: Severity, message: str, sites: CallSites, site: Site | None, fix: str = _REBUILD
+    op: str, severity: Severity, message: str, sites: CallSites, site: Location | None, fix: str = _REBUILD
 ) -> Finding:
     if site is None:
         return Finding("op-missing", severity, message, "Build the op.", op=op)
     return Finding(
-        "op-missing", severity, message, fix, op, file=site.file, line=site.line, quote=sites.quote(site)
+        "op-missing",
+        severity,
+        message,
+        fix,
+        op,
+        file=site.file,
+        line=site.line,
+        quote=sites.index.quote(site),
     )

@@ -18,8 +18,9 @@ from rocbuild.base.schema import read_text
 from rocbuild.binary.elf import FormatError, SectionType, open_library
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
+from rocbuild.verify.artifact import Artifact, below, is_library, is_text
 from rocbuild.verify.file_hashes import check_listing, damaged
-from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
+from rocbuild.wheels.archive import MAX_FILES
 from rocbuild.wheels.distribution import MAX_TEXT_BYTES, Distribution, read_file
 
 _EXTENSION = re.compile(r"(.*?[^/.]+)(?:\.(abi3)|\.cpython-(\d+)[^/.]*)?\.so")
@@ -27,15 +28,15 @@ _MAPPED_PATH = re.compile(r"""['"]\w+['"]: ['"](/[^'"]+)['"]""")
 _NOT_PACKAGES = ("tests", "test", "examples", "benchmarks", "docs", "tools")
 
 
-def open_folder(folder: Path, python: str = "") -> list[Package]:
+def open_folder(folder: Path, python: str = "") -> list[Artifact]:
     metadata = sorted(folder.glob("*.dist-info")) or sorted(folder.glob("*.egg-info"))[:1]
     if len(metadata) > 1:
         return [open_distribution(each, python) for each in metadata]
-    package = _package(str(folder), _walk(folder, folder), metadata[0].name if metadata else "", python, ())
-    return [_with_listing(package, folder)]
+    artifact = _artifact(str(folder), _walk(folder, folder), metadata[0] if metadata else Path(), python, ())
+    return [_with_listing(artifact, folder)]
 
 
-def open_distribution(metadata: Path, python: str) -> Package:
+def open_distribution(metadata: Path, python: str) -> Artifact:
     site = metadata.parent
     listed = Distribution.in_folder(metadata).listed
     found = {name: site / name for name in listed if is_library(name) or is_text(name)} | _walk(
@@ -53,10 +54,10 @@ def open_distribution(metadata: Path, python: str) -> Package:
     hiding = {f"{name.partition('.')[0]}/__init__.py" for name in listed if "/" in name}
     found |= {name: unlisted[name] for name in (*strays, *hiding & unlisted.keys())}
     present = {name: path for name, path in found.items() if is_library(name) or path.is_file()}
-    return _with_listing(_package(metadata.stem, present, metadata.name, python, strays), site)
+    return _with_listing(_artifact(metadata.stem, present, metadata, python, strays), site)
 
 
-def _with_listing(package: Package, site: Path) -> Package:
+def _with_listing(artifact: Artifact, site: Path) -> Artifact:
     def open_file(name: str) -> BinaryIO:
         if not os.path.isfile(site / name):  # noqa: PTH113 (Path raises for a long name)
             raise FileNotFoundError(name)
@@ -65,19 +66,19 @@ def _with_listing(package: Package, site: Path) -> Package:
         except OSError as error:
             raise InputError(f"Cannot read {site / name}: {error.strerror}.") from error
 
-    record, installer = (package.metadata.text(name).strip() for name in ("RECORD", "INSTALLER"))
+    record, installer = (artifact.text(name).strip() for name in ("RECORD", "INSTALLER"))
     if installer == "conda":
-        message = f"The files of {package.origin} were not compared with its RECORD: conda rewrites them."
+        message = f"The files of {artifact.origin} were not compared with its RECORD: conda rewrites them."
         findings = [Finding("unchecked", "info", message)]
-    elif not record and (installer in ("pip", "uv") or (package.record and not installer)):
-        findings = [damaged(f"{package.origin} has lost its RECORD.")]
-    elif not record and package.tags:
+    elif not record and (installer in ("pip", "uv") or (artifact.record and not installer)):
+        findings = [damaged(f"{artifact.origin} has lost its RECORD.")]
+    elif not record and artifact.tags:
         findings = [
-            Finding("unchecked", "info", f"{package.origin} has no RECORD to compare its files with.")
+            Finding("unchecked", "info", f"{artifact.origin} has no RECORD to compare its files with.")
         ]
     else:
-        findings = [*check_listing(package.origin, record, open_file, excuse=partial(_excuse, site))]
-    return replace(package, findings=(*package.findings, *findings))
+        findings = [*check_listing(artifact.origin, record, open_file, excuse=partial(_excuse, site))]
+    return replace(artifact, findings=(*artifact.findings, *findings))
 
 
 def _excuse(site: Path, entry: RecordEntry) -> str:
@@ -90,9 +91,9 @@ def _excuse(site: Path, entry: RecordEntry) -> str:
     return ""
 
 
-def _package(
-    origin: str, found: Mapping[str, Path], metadata: str, python: str, strays: Sequence[str]
-) -> Package:
+def _artifact(
+    origin: str, found: Mapping[str, Path], metadata: Path, python: str, strays: Sequence[str]
+) -> Artifact:
     libraries = {name: path for name, path in sorted(found.items()) if is_library(name)}
     unused = dict(_never_imported(libraries, python))
     notes = dict.fromkeys(strays, "is left from an earlier install or build, and Python can still import it")
@@ -105,7 +106,8 @@ def _package(
     # A library and the links to it are one library.
     distinct = {os.path.realpath(path): name for name, path in libraries.items() if name not in unused}
     files = {name: partial(read_file, path) for name, path in found.items() if is_text(name)}
-    return describe(origin, {name: libraries[name] for name in distinct.values()}, files, metadata, findings)
+    binaries = {name: libraries[name] for name in distinct.values()}
+    return Artifact(origin, below(metadata.name, files), metadata, binaries, files, findings)
 
 
 def _never_imported(libraries: Mapping[str, Path], python: str) -> Iterator[tuple[str, str]]:
@@ -157,7 +159,7 @@ def _walk(folder: Path, base: Path) -> dict[str, Path]:
         if seen > MAX_FILES:
             raise InputError(f"{folder} holds more than the limit of {MAX_FILES:,} files.")
         for path in (Path(parent, name) for name in names):
-            if is_library(path.name) or (is_text(f"/{path.name}") and path.is_file()):
+            if is_library(path.name) or (is_text(str(path)) and path.is_file()):
                 found[path.relative_to(base).as_posix()] = path
     return found
 

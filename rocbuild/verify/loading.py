@@ -9,8 +9,8 @@ from rocbuild.base.versions import series
 from rocbuild.binary import Library, Linkage
 from rocbuild.findings import Finding, Severity
 from rocbuild.host.python import TorchFacts
+from rocbuild.verify.artifact import Artifact
 from rocbuild.verify.baseline import newest, spell
-from rocbuild.verify.package import Package
 from rocbuild.verify.providers import Providers
 from rocbuild.verify.symbols import Owner, library_owner, needs_gpu_torch, symbol_owner
 from rocbuild.verify.wording import some, some_symbols
@@ -93,12 +93,12 @@ def check_rocm_version(library: Library, rocm: str) -> Iterator[Finding]:
         yield Finding("torch-abi", "error", message, "Build it for another --rocm.", file=library.name)
 
 
-def check_torch_version(package: Package, torch: TorchFacts) -> Iterator[Finding]:
+def check_torch_version(artifact: Artifact, torch: TorchFacts) -> Iterator[Finding]:
     """Symbols may all resolve in another release while its structures and dispatch keys have moved."""
-    if package.libraries and package.torch and series(package.torch) != series(torch.version):
-        message = f"{package.origin} is for torch {package.torch}, but the target has {torch.full_version}."
+    if artifact.binaries and artifact.torch and series(artifact.torch) != series(torch.version):
+        message = f"{artifact.origin} is for torch {artifact.torch}, but the target has {torch.full_version}."
         # A requirement in the metadata often outlives a build by hand against another torch.
-        yield Finding("torch-abi", "error" if package.record else "warning", message, _MATCH_TORCH)
+        yield Finding("torch-abi", "error" if artifact.record else "warning", message, _MATCH_TORCH)
 
 
 def check_python_version(library: Library, python: str) -> Iterator[Finding]:

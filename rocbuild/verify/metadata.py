@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice, permutations, product
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from rocbuild.base.versions import series
 from rocbuild.binary import Library
 from rocbuild.findings import Finding, Severity
-from rocbuild.verify.package import Package, pinned_torch
+from rocbuild.verify.artifact import Artifact
 from rocbuild.verify.wording import some
 
 _VERSIONED = re.compile(r"(.+)\.((?:cpython|pypy|graalpy)[^/.]*)\.so")
@@ -25,40 +25,44 @@ _PYTHONS = [f"3.{minor}.{micro}" for minor in range(6, 20) for micro in (0, 99)]
 _ONE_BUILD = "Use the wheels of one build together."
 
 
-def check_requirements(packages: Sequence[Package]) -> Iterator[Finding]:
-    named = [each for each in packages if each.name]
-    for package, other in permutations(named, 2):
-        wanted = _wanted(package, other.name)
+def check_requirements(artifacts: Sequence[Artifact]) -> Iterator[Finding]:
+    named = [each for each in artifacts if each.name]
+    for artifact, other in permutations(named, 2):
+        wanted = _wanted(artifact, other.name)
         if not _admits(wanted, other.version):
             message = (
-                f"{package.origin} requires {other.name}{wanted}, but {other.origin} is {other.version}."
+                f"{artifact.origin} requires {other.name}{wanted}, but {other.origin} is {other.version}."
             )
             yield Finding("version-conflict", "error", message, _ONE_BUILD)
     yield from islice(_torch_conflicts(named), 1)
     wheels = [each for each in named if each.tags]
     if not any(all(not _refusal(each, python) for each in wheels) for python in _PYTHONS):
-        claims = (f"{each.origin} ({_tags(each)}, Python {_supported(each) or 'any'})" for each in wheels)
+        claims = (f"{each.origin} ({_tags(each)}, Python {each.requires_python or 'any'})" for each in wheels)
         message = f"No CPython can install {' together with '.join(claims)}."
         yield Finding("python-abi", "error", message, "Correct the tag, or use the wheels of one build.")
 
 
-def _torch_conflicts(packages: Sequence[Package]) -> Iterator[Finding]:
-    for package, other in product(packages, repeat=2):
-        wanted, torch = _wanted(package, "torch"), pinned_torch(other.metadata) or other.torch
+def _torch_conflicts(artifacts: Sequence[Artifact]) -> Iterator[Finding]:
+    for artifact, other in product(artifacts, repeat=2):
+        wanted, torch = _wanted(artifact, "torch"), other.pinned_torch or other.torch
         # As with the installed torch, a pin alone may have outlived a build by hand.
-        severity: Severity = "error" if package.tags else "warning"
+        severity: Severity = "error" if artifact.tags else "warning"
         if torch and not _admits(_without_labels(wanted, torch), torch):
-            message = f"{package.origin} requires torch{wanted}, but {other.origin} is for torch {torch}."
+            message = f"{artifact.origin} requires torch{wanted}, but {other.origin} is for torch {torch}."
             yield Finding("version-conflict", severity, message, _ONE_BUILD)
-        elif package.torch and other.torch and series(package.torch) < series(other.torch):
-            message = f"{package.origin} is for torch {package.torch}, but {other.origin} for {other.torch}."
+        elif artifact.torch and other.torch and series(artifact.torch) < series(other.torch):
+            message = (
+                f"{artifact.origin} is for torch {artifact.torch}, but {other.origin} for {other.torch}."
+            )
             yield Finding("version-conflict", severity, message, _ONE_BUILD)
 
 
-def check_tags(package: Package, libraries: Sequence[Library], python: str) -> Iterator[Finding]:
+def check_tags(artifact: Artifact, libraries: Sequence[Library], python: str) -> Iterator[Finding]:
     """`python` is the target's version, if there is a target."""
-    if libraries and package.platforms and not any(map(_PLATFORM.fullmatch, package.platforms)):
-        message = f"{package.origin} is tagged {some(package.platforms)}, but holds code for Linux on x86-64."
+    if libraries and artifact.platforms and not any(map(_PLATFORM.fullmatch, artifact.platforms)):
+        message = (
+            f"{artifact.origin} is tagged {some(artifact.platforms)}, but holds code for Linux on x86-64."
+        )
         yield Finding("python-abi", "error", message, "Correct the wheel's platform tag.")
     modules = defaultdict(list)
     for library in libraries:
@@ -69,22 +73,22 @@ def check_tags(package: Package, libraries: Sequence[Library], python: str) -> I
     for files in modules.values():
         if all(suffix for _, suffix in files):
             served = {f"cp{found[1]}" for _, suffix in files if (found := _HERE.fullmatch(suffix or ""))}
-            yield from _check_served(package, files[0][0], served, several=len(files) > 1)
-    if python and (wanted := _refusal(package, python)):
-        message = f"{package.origin} is for {wanted}, but the target has Python {python}."
+            yield from _check_served(artifact, files[0][0], served, several=len(files) > 1)
+    if python and (wanted := _refusal(artifact, python)):
+        message = f"{artifact.origin} is for {wanted}, but the target has Python {python}."
         yield Finding("python-abi", "error", message, "Use a build for that Python.")
 
 
 def _check_served(
-    package: Package, library: Library, served: set[str], *, several: bool
+    artifact: Artifact, library: Library, served: set[str], *, several: bool
 ) -> Iterator[Finding]:
     """A module that only certain Pythons can import, against those that would install the wheel."""
     # A wheel with a file for each of several Pythons has no better tag than a general one.
     general = ("abi3", "none") if several else ()
-    if others := [f"{t.interpreter}-{t.abi}" for t in package.tags if t.abi not in (*served, *general)]:
+    if others := [f"{t.interpreter}-{t.abi}" for t in artifact.tags if t.abi not in (*served, *general)]:
         message = (
             f"{library.name} can be imported by {some(served) or 'no CPython on Linux'} alone, "
-            f"but {package.origin} is tagged {some(others)}."
+            f"but {artifact.origin} is tagged {some(others)}."
         )
         severity: Severity = "error" if library.ops or library.bundles else "warning"
         yield Finding(
@@ -92,36 +96,27 @@ def _check_served(
         )
 
 
-def supports(package: Package, python: str) -> bool:
-    return _admits(_supported(package), python)
-
-
-def _refusal(package: Package, python: str) -> str:
+def _refusal(artifact: Artifact, python: str) -> str:
     """What the package asks for instead, if that Python's installer would not take it."""
-    if not supports(package, python):
-        return f"Python {_supported(package)}"
+    if not _admits(artifact.requires_python, python):
+        return f"Python {artifact.requires_python}"
     version = tuple(map(int, series(python).split(".")))
     abis = [f"cp{version[0]}{version[1]}{flag}" for flag in ("", "t", "m")]
     taken = {*cpython_tags(version, abis, ["any"]), *compatible_tags(version, abis[0], ["any"])}
-    suits = not package.tags or any(Tag(each.interpreter, each.abi, "any") in taken for each in package.tags)
-    return "" if suits else _tags(package)
+    suits = not artifact.tags or any(
+        Tag(each.interpreter, each.abi, "any") in taken for each in artifact.tags
+    )
+    return "" if suits else _tags(artifact)
 
 
-def _tags(package: Package) -> str:
-    return some(f"{each.interpreter}-{each.abi}" for each in package.tags)
+def _tags(artifact: Artifact) -> str:
+    return some(f"{each.interpreter}-{each.abi}" for each in artifact.tags)
 
 
-def _supported(package: Package) -> SpecifierSet:
-    try:
-        return SpecifierSet(package.metadata.core.get("requires_python", ""))
-    except InvalidSpecifier:  # Installers pass over it.
-        return SpecifierSet()
-
-
-def _wanted(package: Package, name: str) -> SpecifierSet:
+def _wanted(artifact: Artifact, name: str) -> SpecifierSet:
     """All that the package asks of the named one, on this machine and with no extra."""
     wanted = SpecifierSet()
-    for need in package.metadata.requirements:
+    for need in artifact.requirements:
         with suppress(UndefinedComparison, UndefinedEnvironmentName):
             applies = not need.marker or need.marker.evaluate({"extra": ""})
             if applies and canonicalize_name(need.name) == canonicalize_name(name):

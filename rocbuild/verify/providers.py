@@ -9,7 +9,7 @@ from pathlib import Path
 from rocbuild.binary import FormatError, Linkage, read_linkage
 from rocbuild.binary.linkage import read_soname
 from rocbuild.host.python import PythonFacts
-from rocbuild.verify.package import is_library
+from rocbuild.verify.artifact import is_library
 from rocbuild.verify.symbols import library_owner
 
 _SYSTEM_FOLDERS = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/usr/lib")

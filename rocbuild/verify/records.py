@@ -12,19 +12,19 @@ from rocbuild.catalog.profile import OpsSettings
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.fallbacks import MODULE_NAME, SCHEMAS_FILE
 from rocbuild.findings import Finding
-from rocbuild.verify.package import Package, pinned_torch
+from rocbuild.verify.artifact import Artifact
 from rocbuild.verify.wording import some
 
 _REBUILD = "The wheel was changed after it was built, or is mixed with another build. Build it again."
 
 
-def shipped_fallbacks(package: Package) -> set[str]:
+def shipped_fallbacks(artifact: Artifact) -> set[str]:
     """The ops that a fallback module registers, provided that importing an extension would run it."""
     ops = set()
-    for library in package.libraries:
+    for library in artifact.binaries:
         folder, name = posixpath.split(library)
         parts = (SCHEMAS_FILE, f"{MODULE_NAME}.py", f"{name.partition('.')[0]}/__init__.py")
-        schemas, module, loader = (package.files.get(posixpath.join(folder, part)) for part in parts)
+        schemas, module, loader = (artifact.texts.get(posixpath.join(folder, part)) for part in parts)
         if schemas and module and loader and MODULE_NAME.encode() in loader():
             try:
                 ops |= set(json.loads(schemas()).keys())
@@ -33,23 +33,23 @@ def shipped_fallbacks(package: Package) -> set[str]:
     return ops
 
 
-def check_record(package: Package, libraries: Sequence[Library]) -> Iterator[Finding]:
-    record = package.record
+def check_record(artifact: Artifact, libraries: Sequence[Library]) -> Iterator[Finding]:
+    record = artifact.record
     if (
         record is None
-        or len(libraries) < len(package.libraries)
+        or len(libraries) < len(artifact.binaries)
         or not all(each.complete for each in libraries)
     ):
         return
     ops = {op for library in libraries for op in library.op_names}
-    yield from _compare(package, "ops", set(record.ops), ops)
+    yield from _compare(artifact, "ops", set(record.ops), ops)
     if archs := {arch for library in libraries for arch in library.archs}:
-        yield from _compare(package, "archs", set(record.archs), archs)
+        yield from _compare(artifact, "archs", set(record.archs), archs)
     if others := [
         each.name for each in libraries if each.cxx11_abi not in (None, record.toolchain.cxx11_abi)
     ]:
         message = (
-            f"The record of {package.origin} states another std::string ABI than that of {some(others)}."
+            f"The record of {artifact.origin} states another std::string ABI than that of {some(others)}."
         )
         yield Finding("record-mismatch", "error", message, _REBUILD)
 
@@ -64,18 +64,18 @@ def wrongly_absent(record: BuildRecord, ops: OpsSettings) -> set[str]:
 
 
 def check_build(
-    packages: Sequence[Package], record: BuildRecord, fallbacks: set[str], ops: OpsSettings
+    artifacts: Sequence[Artifact], record: BuildRecord, fallbacks: set[str], ops: OpsSettings
 ) -> Iterator[Finding]:
     """What the record says of the build as a whole, whichever of its wheels holds the parts."""
-    builds = {p.origin: p.record.model_dump(exclude={"ops"}) for p in packages if p.record}
+    builds = {p.origin: p.record.model_dump(exclude={"ops"}) for p in artifacts if p.record}
     first = next(iter(builds.values()))
     if differing := [key for build in builds.values() for key in build if build[key] != first[key]]:
         message = f"The records of {some(builds)} differ in {some(differing)}: they are not from one build."
         yield Finding("record-mismatch", "error", message, "Use the wheels of one build together.")
-    for package in packages:
-        pin = pinned_torch(package.metadata)
-        if package.record and pin and series(pin) != series(package.torch):
-            message = f"{package.origin} was built for torch {package.torch}, but requires torch {pin}."
+    for artifact in artifacts:
+        pin = artifact.pinned_torch
+        if artifact.record and pin and series(pin) != series(artifact.torch):
+            message = f"{artifact.origin} was built for torch {artifact.torch}, but requires torch {pin}."
             yield Finding("record-mismatch", "error", message, _REBUILD)
     if absent := set(record.fallback_ops) - fallbacks:
         message = f"The record promises fallbacks for {some(absent)}, but no shipped module registers them."
@@ -101,11 +101,11 @@ def _left_out(record: BuildRecord) -> Iterator[Finding]:
         yield Finding("left-out", "info", message)
 
 
-def _compare(package: Package, what: str, recorded: set[str], found: set[str]) -> Iterator[Finding]:
+def _compare(artifact: Artifact, what: str, recorded: set[str], found: set[str]) -> Iterator[Finding]:
     for items, problem in (
         (recorded - found, f"lists {what} that its libraries lack"),
         (found - recorded, f"omits {what} that its libraries hold"),
     ):
         if items:
-            message = f"The record of {package.origin} {problem}: {some(items)}."
+            message = f"The record of {artifact.origin} {problem}: {some(items)}."
             yield Finding("record-mismatch", "error", message, _REBUILD)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO, cast
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -26,37 +26,23 @@ from packaging.utils import (
 from rocbuild.base.files import errors_name
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
+from rocbuild.verify.artifact import Artifact, below, is_library, is_text
 from rocbuild.verify.file_hashes import check_listing, damaged
-from rocbuild.verify.package import MAX_FILES, Package, describe, is_library, is_text
 from rocbuild.verify.wording import some
-from rocbuild.wheels.distribution import read_member, wheel_errors
+from rocbuild.wheels.archive import installed_name, open_archive, wheel_errors
+from rocbuild.wheels.distribution import read_member
 
-MAX_UNPACKED_BYTES = 16 << 30
-MAX_RATIO = 100
-RATIO_APPLIES_FROM = 64 << 20
 _UNKNOWN_SCHEME = re.compile(r"[^/]+\.data/(?!(scripts|headers|data)/)")
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
-def check_archive(path: Path) -> None:
-    """Refuse a wheel that would unpack outside its folder, or past the limits."""
-    with wheel_errors(path), zipfile.ZipFile(path) as archive:
-        entries = archive.infolist()
-    for info in entries:
-        _installed_name(path, info.filename)
-    _check_limits(path, entries)
-
-
-def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
+def open_wheel(path: Path, site: Path, stack: ExitStack) -> Artifact:
     """Unpack the libraries below `site`, where those of wheels that are given together find each other."""
-    with wheel_errors(path):
-        archive = stack.enter_context(zipfile.ZipFile(path))
+    archive = stack.enter_context(open_archive(path))
     entries = [info for info in archive.infolist() if not info.filename.endswith("/")]
-    names = {info.filename: _installed_name(path, info.filename) for info in entries}
+    names = {info.filename: installed_name(info.filename) for info in entries}
     members = {names[info.filename]: info for info in entries}
     binaries = {name: info for name, info in members.items() if is_library(name) or name.endswith(".kpack")}
     texts = {name: info for name, info in members.items() if is_text(name)}
-    _check_limits(path, entries)
     folders = {name.partition("/")[0] for name in members}
     metadata = sorted(folder for folder in folders if folder.endswith(".dist-info"))
     if not metadata:
@@ -79,7 +65,7 @@ def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
 
     files = {name: partial(read_text, name) for name in texts}
     libraries = {name: site / name for name in binaries if is_library(name)}
-    package = describe(path.name, libraries, files, metadata[0])
+    artifact = Artifact(path.name, below(metadata[0], files), path, libraries, files)
 
     @contextmanager
     def open_member(member: str) -> Iterator[BinaryIO]:
@@ -94,38 +80,37 @@ def open_wheel(path: Path, site: Path, stack: ExitStack) -> Package:
             ):
                 yield cast(BinaryIO, file)
 
-    findings = [*_check_form(path, package, metadata, [names[info.filename] for info in entries])]
-    if record := package.metadata.text("RECORD"):
+    findings = [*_check_form(path, artifact, metadata, [names[info.filename] for info in entries])]
+    if record := artifact.text("RECORD"):
         findings += check_listing(path.name, record, open_member, names)
-    try:  # Installers go by the file's name, which is often changed after the build.
-        name, version, _, tags = parse_wheel_filename(path.name)
+    return replace(artifact, findings=(*findings, *_check_name(path, artifact)))
+
+
+def _check_name(wheel: Path, artifact: Artifact) -> Iterator[Finding]:
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel.name)
     except InvalidWheelFilename as error:
-        if path.suffix == ".whl":
+        if wheel.suffix == ".whl":
             message = f"Installers refuse a wheel of this name: {error}."
             fix = "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl again."
-            findings.append(Finding("wheel-damaged", "error", message, fix))
-        return replace(package, findings=tuple(findings))
-    if (name, canonicalize_version(version)) != (
-        canonicalize_name(package.name),
-        canonicalize_version(package.version),
-    ):
-        findings.append(damaged(f"{path.name} is named wrongly: it holds {package.name} {package.version}."))
-    return replace(package, tags=tags, findings=tuple(findings))
+            yield Finding("wheel-damaged", "error", message, fix)
+        return
+    if name != artifact.key or canonicalize_version(version) != canonicalize_version(artifact.version):
+        yield damaged(f"{wheel.name} is named wrongly: it holds {artifact.name} {artifact.version}.")
 
 
-def _check_form(wheel: Path, package: Package, metadata: list[str], names: list[str]) -> Iterator[Finding]:
+def _check_form(wheel: Path, artifact: Artifact, metadata: list[str], names: list[str]) -> Iterator[Finding]:
     """What makes installers refuse a wheel, or install something else than was checked."""
-    own = package.metadata
     if len(metadata) > 1:
         yield damaged(f"{wheel.name} has several metadata folders: {some(metadata)}.")
-    if absent := [name for name in ("METADATA", "WHEEL", "RECORD") if not own.text(name).strip()]:
+    if absent := [name for name in ("METADATA", "WHEEL", "RECORD") if not artifact.text(name).strip()]:
         yield damaged(f"{wheel.name} has no {some(absent)} in {metadata[0]}.")
-    elif not (package.name and package.version and "wheel-version: 1." in own.text("WHEEL").lower()):
+    elif not (artifact.name and artifact.version and "wheel-version: 1." in artifact.text("WHEEL").lower()):
         yield damaged(f"The metadata of {wheel.name} lacks its name, its version or a known Wheel-Version.")
-    elif not canonicalize_name(metadata[0]).startswith(canonicalize_name(package.name)):
-        yield damaged(f"{wheel.name} holds {package.name}, but keeps its metadata in {metadata[0]}.")
+    elif not canonicalize_name(metadata[0]).startswith(artifact.key):
+        yield damaged(f"{wheel.name} holds {artifact.name}, but keeps its metadata in {metadata[0]}.")
     try:
-        _ = [*map(Requirement, own.core.get("requires_dist", ())), own.entry_points]
+        _ = [*map(Requirement, artifact.core.get("requires_dist", ())), artifact.entry_points]
     except (InvalidRequirement, configparser.Error) as error:
         reason = " ".join(str(error).split("\n")[:2]).strip()
         yield damaged(f"A requirement or an entry point of {wheel.name} does not parse: {reason}")
@@ -134,31 +119,8 @@ def _check_form(wheel: Path, package: Package, metadata: list[str], names: list[
         yield damaged(f"{wheel.name} holds two files for one place: {some(repeated)}.")
     if astray := list(filter(_UNKNOWN_SCHEME.match, names)):
         yield damaged(f"{wheel.name} holds files for no place that installers know: {some(astray)}.")
-    if own.text("top_level.txt").strip() and all(".dist-info/" in name for name in names):
+    if artifact.text("top_level.txt").strip() and all(".dist-info/" in name for name in names):
         yield damaged(f"{wheel.name} holds nothing but its metadata.")
-
-
-def _installed_name(wheel: Path, name: str) -> str:
-    parts = PurePosixPath(name).parts
-    if name.startswith("/") or ".." in PurePosixPath(name.replace("\\", "/")).parts:
-        raise InputError(f"{wheel} holds a path that escapes the archive: {name}")
-    moved = len(parts) > 2 and parts[0].endswith(".data") and parts[1] in ("platlib", "purelib")
-    return "/".join(parts[2:] if moved else parts)
-
-
-def _check_limits(wheel: Path, entries: list[zipfile.ZipInfo]) -> None:
-    if len(entries) > MAX_FILES:
-        raise InputError(f"{wheel} holds more than the limit of {MAX_FILES:,} files.")
-    # zipfile stops at the size that an entry declares, so the declared sizes are true bounds.
-    size = sum(info.file_size for info in entries)
-    if size > min(MAX_UNPACKED_BYTES, max(RATIO_APPLIES_FROM, MAX_RATIO * wheel.stat().st_size)):
-        raise InputError(
-            f"{wheel} would expand to {size >> 20:,} MB, past the limit of "
-            f"{MAX_UNPACKED_BYTES >> 30} GB or {MAX_RATIO} times its size."
-        )
-    for info in entries:
-        if info.compress_type not in _METHODS or info.flag_bits & 1:
-            raise InputError(f"{wheel}: {info.filename} is encrypted, or neither stored nor deflated.")
 
 
 def _unpack(wheel: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo, destination: Path) -> None:

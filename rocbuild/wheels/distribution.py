@@ -2,12 +2,12 @@
 
 import configparser
 import csv
-import errno
 import json
+import posixpath
+import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from functools import cached_property, partial
@@ -15,16 +15,20 @@ from pathlib import Path, PurePosixPath
 
 from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import Tag, parse_tag
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from rocbuild.base.files import sha256_of
 from rocbuild.base.schema import validate
 from rocbuild.base.text import decode
 from rocbuild.catalog.record import RECORD_NAME, BuildRecord, parse_record
 from rocbuild.errors import InputError
+from rocbuild.wheels.archive import open_archive, wheel_errors
 from rocbuild.wheels.embedded_profile import PROFILE_NAME, EmbeddedProfile
 
 MAX_TEXT_BYTES = 16 << 20
-_WHEELS_FAULT = (errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT)
+_TAG = re.compile(r"\w+(\.\w+){0,15}(-\w+(\.\w+){0,15}){2}")
 
 Files = Mapping[str, Callable[[], bytes]]
 """Files by their relative names, each read on demand."""
@@ -51,11 +55,16 @@ class Distribution:
             with wheel_errors(wheel), zipfile.ZipFile(wheel) as archive:
                 return read_member(wheel, archive, archive.getinfo(name))
 
-        with wheel_errors(wheel), zipfile.ZipFile(wheel) as archive:
+        with open_archive(wheel) as archive:
             names = [name for name in archive.namelist() if name.partition("/")[0].endswith(".dist-info")]
         return Distribution(
             wheel.name, {name.partition("/")[2]: partial(read, name) for name in names}, wheel
         )
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the wheel."""
+        return sha256_of(self.path)
 
     def text(self, name: str) -> str:
         """Empty for a file that is absent."""
@@ -86,17 +95,33 @@ class Distribution:
                 yield Requirement(text)
 
     @property
-    def tags(self) -> list[str]:
-        return [str(tag).strip() for tag in HeaderParser().parsestr(self.text("WHEEL")).get_all("Tag", [])]
+    def requires_python(self) -> SpecifierSet:
+        try:
+            return SpecifierSet(self.core.get("requires_python", ""))
+        except InvalidSpecifier:  # Installers pass over it.
+            return SpecifierSet()
+
+    @cached_property
+    def tags(self) -> frozenset[Tag]:
+        """Installers go by a wheel's file name, which is often changed after the build."""
+        with suppress(InvalidWheelFilename):
+            return parse_wheel_filename(self.path.name)[3]
+        stated = (str(tag).strip() for tag in HeaderParser().parsestr(self.text("WHEEL")).get_all("Tag", []))
+        return frozenset(tag for text in stated if _TAG.fullmatch(text) for tag in parse_tag(text))
+
+    @property
+    def pythons(self) -> SpecifierSet:
+        """The Python versions that can install it."""
+        limits = self.requires_python
+        for tag in (tag for tag in self.tags if tag.interpreter.startswith("cp3")):
+            series = f"3.{tag.interpreter.removeprefix('cp3')}"
+            limits &= f">={series}" if tag.abi == "abi3" else f"=={series}.*"
+        return limits
 
     @property
     def listed(self) -> set[str]:
         """The files that its RECORD lists inside the site folder."""
-        try:
-            rows = list(csv.reader(self.text("RECORD").splitlines()))
-        except csv.Error as error:
-            raise InputError(f"{self.origin}: RECORD is damaged: {error}.") from error
-        return {row[0] for row in rows if row and not row[0].startswith(("/", "../"))}
+        return set(read_listing(self.text("RECORD"), self.origin))
 
     @property
     def libraries(self) -> list[str]:
@@ -127,6 +152,35 @@ class Distribution:
             raise InputError(f"{origin} is damaged: {error}.") from error
 
 
+def wheels_in(folder: Path) -> list[Path]:
+    # macOS puts a `._NAME` beside each file that it copies.
+    return sorted(path for path in folder.glob("*.whl") if not path.name.startswith("."))
+
+
+def refuse_repeats(distributions: Iterable[Distribution], fix: str) -> None:
+    """Two builds of one distribution would overwrite each other, or hide each other's gaps."""
+    seen: dict[str, Distribution] = {}
+    for each in distributions:
+        if each.name and (first := seen.setdefault(each.key, each)) is not each:
+            raise InputError(f"{first.origin} and {each.origin} are both {each.name}.", fix=fix)
+
+
+def read_listing(record: str, origin: str, site: str = "") -> dict[str, str]:
+    """A RECORD's files with their hashes. Its paths start from `site`; those that lead out are dropped."""
+    try:
+        rows = [row for row in csv.reader(record.splitlines()) if len(row) > 1 and not row[0].endswith("/")]
+    except csv.Error as error:
+        raise InputError(f"{origin}: RECORD is damaged: {error}.") from error
+    hashes = {posixpath.normpath(posixpath.join(site, row[0])): row[1].rstrip("=") for row in rows}
+    # Bytecode comes and goes.
+    kept = (path for path in hashes if not path.startswith(("/", "../")) and "__pycache__/" not in path)
+    return {path: hashes[path] for path in kept}
+
+
+def installed_in(site_dirs: Iterable[Path]) -> dict[str, Distribution]:
+    return {name: Distribution.in_folder(folder) for name, folder in metadata_folders(site_dirs).items()}
+
+
 def metadata_folders(site_dirs: Iterable[Path]) -> dict[str, Path]:
     """Each installed distribution's, by its canonical name. The first on the path counts."""
     found = [path for site in site_dirs for kind in ("dist", "egg") for path in site.glob(f"*.{kind}-info")]
@@ -145,19 +199,6 @@ def read_member(wheel: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) ->
     _check_size(f"{wheel}: {info.filename}", info.file_size)
     with wheel_errors(wheel), archive.open(info) as file:
         return file.read(info.file_size + 1)
-
-
-@contextmanager
-def wheel_errors(wheel: Path) -> Iterator[None]:
-    """Blame the wheel for what goes wrong in reading it."""
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise InputError(f"{wheel} is damaged, or is not a wheel: {error}.") from error
-    except OSError as error:
-        if error.errno not in _WHEELS_FAULT:
-            raise
-        raise InputError(f"Cannot read {wheel}: {error.strerror}.") from error
 
 
 def _check_size(name: str, size: int) -> None:

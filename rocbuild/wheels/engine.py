@@ -8,14 +8,14 @@ from typing import Protocol, Self
 
 from packaging.utils import canonicalize_name
 
+from rocbuild.base.arch import Arch, processors
 from rocbuild.base.text import did_you_mean
-from rocbuild.catalog.arches import processor
 from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import bundled_names, for_release, from_layers, load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
-from rocbuild.wheels.distribution import Distribution, metadata_folders
+from rocbuild.wheels.distribution import Distribution, installed_in
 from rocbuild.wheels.manifest import Manifest, read_manifest
 
 
@@ -53,14 +53,15 @@ class InstalledEngine:
     def profile(self) -> Profile:
         """With the settings for this release and these archs. An empty one if there is none."""
         if self.unmerged is None:
-            return Profile(name=self.record.profile if self.record else self.names[0])
+            return Profile(name=self.record.profile if self.record else "".join(self.names[:1]))
         return for_release(self.unmerged, self.version, self.archs) if self.version else self.unmerged
 
     @cached_property
     def record(self) -> BuildRecord | None:
-        """With only these archs. None for what rocbuild did not build."""
-        record = _record_of(self.distributions)
-        return record and record.model_copy(update={"archs": self.archs})
+        """With only these archs, and the ops of all its wheels. None for what rocbuild did not build."""
+        records = [each.record for each in self.distributions if each.record]
+        ops = tuple(sorted({op for record in records for op in record.ops}))
+        return records[0].model_copy(update={"archs": self.archs, "ops": ops}) if records else None
 
     @property
     def names(self) -> list[str]:
@@ -68,15 +69,16 @@ class InstalledEngine:
 
     def for_archs(self, archs: Sequence[str]) -> Self:
         """For some cards. A build's own spelling of an arch, such as `gfx90a:xnack-`, is kept."""
-        kept = [own for own in self.archs if processor(own) in map(processor, archs)]
-        others = [arch for arch in archs if processor(arch) not in map(processor, kept)]
+        kept = [own for own in self.archs if Arch(own).processor in processors(archs)]
+        others = [arch for arch in archs if Arch(arch).processor not in processors(kept)]
         return replace(self, archs=(*kept, *others))
 
 
 def engine_of(distributions: Iterable[Distribution], profile: Profile | None = None) -> InstalledEngine:
     """Of one engine's wheels. Without a profile: the one that they carry, or else a bundled one."""
     members = list(distributions)
-    record, findings, reference = _record_of(members), [], ""
+    record = next(filter(None, (each.record for each in members)), None)
+    findings, reference = [], ""
     embedded = next(filter(None, (each.profile for each in members)), None)
     if embedded and not profile:
         profile = from_layers(embedded.name, embedded.layers, f"The profile in {members[0].origin}")
@@ -96,9 +98,9 @@ def engine_of(distributions: Iterable[Distribution], profile: Profile | None = N
 
 def find_engine(python: Environment, name: str | None = None) -> InstalledEngine:
     """`name` is a distribution's, a profile's, or a profile's file. Without one, the foremost engine."""
-    installed = [Distribution.in_folder(path) for path in metadata_folders(python.site_dirs).values()]
+    installed = list(installed_in(python.site_dirs).values())
     manifest = read_manifest(python.prefix) if python.prefix else None
-    engines = [engine_of(members) for members in group_by_engine(installed)]
+    engines = engines_among(installed)
     if manifest:
         engines = _as_installed(engines, installed, manifest)
     if name is None:
@@ -122,14 +124,14 @@ def find_engine(python: Environment, name: str | None = None) -> InstalledEngine
     )
 
 
-def group_by_engine(distributions: Iterable[Distribution]) -> list[list[Distribution]]:
-    """Each engine's. Those that neither a bundled profile nor a build record names are left out."""
+def engines_among(distributions: Iterable[Distribution]) -> list[InstalledEngine]:
+    """Distributions that neither a bundled profile nor a build record names are left out."""
     groups: list[list[Distribution]] = []
     for each in sorted(distributions, key=lambda each: each.key):
         if labels := _labels(each):
             joined = [member for group in groups if labels & _labels(*group) for member in group]
             groups = [*(group for group in groups if not labels & _labels(*group)), [*joined, each]]
-    return groups
+    return [engine_of(group) for group in groups]
 
 
 def _as_installed(
@@ -158,7 +160,7 @@ def _narrowed(engine: InstalledEngine, manifest: Manifest | None) -> InstalledEn
     if manifest is None:
         return engine
     # Wheels for other cards may have been installed by hand since.
-    if not engine.archs or {*map(processor, manifest.archs)} <= {*map(processor, engine.archs)}:
+    if not engine.archs or {*processors(manifest.archs)} <= {*processors(engine.archs)}:
         engine = engine.for_archs(manifest.archs)
     return replace(engine, emulated=manifest.emulated)
 
@@ -219,9 +221,3 @@ def _reference(profile: Profile) -> str:
     if own:
         return str(own[-1].resolve())
     return profile.name if profile.name in bundled_names() else ""
-
-
-def _record_of(distributions: Iterable[Distribution]) -> BuildRecord | None:
-    """The records of one build differ only in their ops, which lie with the libraries."""
-    records = (each.record for each in distributions if each.record)
-    return max(records, key=lambda record: len(record.ops), default=None)

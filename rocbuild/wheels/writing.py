@@ -1,37 +1,83 @@
 """Writing a wheel, so that the same files always give the same bytes."""
 
-import csv
-import io
-import os
-import zipfile
-from collections.abc import Mapping
+import email.policy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
 
-from installer.utils import copyfileobj_with_hashing
+from packaging.requirements import Requirement
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from wheel.wheelfile import WheelFile
+
+from rocbuild.base.files import errors_name
+from rocbuild.wheels.distribution import Distribution
+
+Members = Mapping[str, Path | bytes]
+
+_AS_WRITTEN = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
 
 
-def pack(wheel: Path, metadata_folder: str, members: Mapping[str, Path | bytes]) -> Path:
-    """The RECORD is added."""
-    record = io.StringIO()
-    rows = csv.writer(record, lineterminator="\n")
-    with zipfile.ZipFile(wheel, "w") as archive:
+class _UndatedWheel(WheelFile):
+    def writestr(self, zinfo_or_arcname: Any, data: Any, mode: int = 0o644) -> None:  # type: ignore[override]
+        entry = ZipInfo(zinfo_or_arcname)  # dated 1980, whenever it is made
+        entry.external_attr, entry.compress_type = (0o100000 | mode) << 16, self.compression
+        super().writestr(entry, data)
+
+
+def stem_of(name: str, version: str) -> str:
+    """How a wheel's file name, its `.dist-info` and its `.data` begin."""
+    return f"{canonicalize_name(name).replace('-', '_')}-{Version(version)}"
+
+
+def write_wheel(
+    folder: Path,
+    stem: str,
+    tags: Iterable[Tag],
+    members: Members,
+    *,
+    pure: bool = False,
+    compress: bool = True,
+) -> Path:
+    """WHEEL and RECORD are added."""
+    names = sorted(map(str, tags))
+    parts = (".".join(sorted(set(part))) for part in zip(*(name.split("-") for name in names), strict=True))
+    wheel = folder / f"{stem}-{'-'.join(parts)}.whl"
+    lines = ["Wheel-Version: 1.0", "Generator: rocbuild", f"Root-Is-Purelib: {str(pure).lower()}"]
+    with errors_name(wheel), _UndatedWheel(wheel, "w", ZIP_DEFLATED if compress else ZIP_STORED) as archive:
         for name, content in members.items():
-            with (
-                content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source,
-                archive.open(_entry(name, content), "w") as target,
-            ):
-                digest, size = copyfileobj_with_hashing(source, target, "sha256")  # type: ignore[arg-type]
-            rows.writerow((name, f"sha256={digest}", size))
-        rows.writerow((f"{metadata_folder}/RECORD", "", ""))
-        text = record.getvalue().encode()
-        archive.writestr(_entry(f"{metadata_folder}/RECORD", text), text)
+            if isinstance(content, bytes):
+                archive.writestr(name, content, 0o755 if ".data/scripts/" in name else 0o644)
+            elif name not in (archive.record_path, f"{stem}.dist-info/WHEEL"):
+                archive.writestr(
+                    name, content.read_bytes(), 0o755 if content.stat().st_mode & 0o100 else 0o644
+                )
+        archive.writestr(f"{stem}.dist-info/WHEEL", "\n".join([*lines, *(f"Tag: {n}" for n in names), ""]))
     return wheel
 
 
-def _entry(name: str, content: Path | bytes) -> zipfile.ZipInfo:
-    entry = zipfile.ZipInfo(name)  # dated 1980, whenever it is made
-    is_program = os.access(content, os.X_OK) if isinstance(content, Path) else ".data/scripts/" in name
-    entry.external_attr = (0o100755 if is_program else 0o100644) << 16
-    entry.compress_type = zipfile.ZIP_DEFLATED
-    entry.file_size = content.stat().st_size if isinstance(content, Path) else len(content)
-    return entry
+def restated(
+    trees: Sequence[Path], version: str, drops: Callable[[Requirement], bool], added: Sequence[str] = ()
+) -> tuple[str, dict[str, Path | bytes]]:
+    """An unpacked wheel and the folders to lay over it, with another version and other requirements.
+
+    Returns the stem and the members.
+    """
+    own = Distribution.in_folder(next(trees[0].glob("*.dist-info")))
+    stem = stem_of(own.name, version)
+    members: dict[str, Path | bytes] = {}
+    for tree in trees:
+        for path in (each for each in tree.rglob("*") if each.is_file() and each.suffix != ".pyc"):
+            top, *rest = path.relative_to(tree).parts
+            if top in (own.path.name, f"{own.path.stem}.data"):
+                top = stem + Path(top).suffix
+            members["/".join([top, *rest])] = path
+    metadata = email.message_from_bytes(own.files["METADATA"](), policy=_AS_WRITTEN)
+    metadata.replace_header("Version", str(Version(version)))
+    del metadata["Requires-Dist"]
+    for need in (*(each for each in own.requirements if not drops(each)), *added):
+        metadata["Requires-Dist"] = str(need)
+    members[f"{stem}.dist-info/METADATA"] = metadata.as_bytes()
+    return stem, {name: members[name] for name in sorted(members, key=lambda n: (".dist-info/" in n, n))}

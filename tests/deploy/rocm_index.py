@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from rocbuild.emulator.host.repacking import publish
+
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import entry_name
-from rocbuild.deploy.engine import read_engine
 from rocbuild.deploy.torch_requirements import stack_of
+from rocbuild.deploy.wheel_set import read_wheels
 from rocbuild.emulator.host.cpu_torch import cpu_torch, libraries_in
-from rocbuild.emulator.host.repacking import publish
 from rocbuild.emulator.host.stubs import GPU_LIBRARY, write_stubs
 from rocbuild.index import Index
 from tests.toolchains import STORE, clang, managed_rocm
@@ -30,7 +31,7 @@ PYTHON = "{}.{}.{}".format(*sys.version_info)
 
 def rocm_index(wheels):
     """The folder of an index for that build's wheels."""
-    engine = read_engine(wheels)
+    engine = read_wheels(wheels)
     pair = stack_of(engine.record, engine.profile).pair
 
     def fill(index):
@@ -44,9 +45,7 @@ def rocm_index(wheels):
         for folder in (sites, index / "scratch"):
             shutil.rmtree(folder)
 
-    name = entry_name(
-        f"{engine.profile.name}-{engine.record.version}-rocm{pair.rocm}", (), pair.torch, PYTHON
-    )
+    name = entry_name(f"{engine.profile.name}-{engine.version}-rocm{pair.rocm}", (), pair.torch, PYTHON)
     return STORE.ensure("test-indexes", name, fill)
 
 

@@ -14,10 +14,10 @@ import pytest
 from rocbuild.base.files import sha256_of
 from rocbuild.deploy import users_packages
 from rocbuild.deploy.companions import Fit, remembered
-from rocbuild.deploy.engine import read_engine
 from rocbuild.deploy.folder import Folder
 from rocbuild.deploy.inventory import Inventory, audit
 from rocbuild.deploy.lock import Added, read_lock
+from rocbuild.deploy.wheel_set import read_wheels
 from rocbuild.errors import InputError
 from tests.deploy.standins import publish, wheel
 from tests.store.support import read_tree, write_tree
@@ -141,8 +141,8 @@ def test_a_remembered_package_is_built_again_only_for_another_stack(site, extra)
     (file,) = extra(name="mamba_ssm").glob("*.whl")
     lock = SimpleNamespace(wheels={"mamba-ssm": file})
     added = Added(name="mamba-ssm", profile="mamba-ssm", distributions=("mamba-ssm",))
-    engine = Fit.of(read_engine(site.build()))
-    assert [*remembered(added, lock, engine).wheels] == [file]
+    engine = Fit.of(read_wheels(site.build()))
+    assert [each.path for each in remembered(added, lock, engine).distributions] == [file]
     assert remembered(added, lock, replace(engine, torch="2.10.0")) == "mamba-ssm"
 
 

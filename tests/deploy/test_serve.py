@@ -13,6 +13,7 @@ from unittest.mock import ANY
 
 import platformdirs
 import pytest
+from rocbuild.selftest.engines import find_engine
 
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.catalog.record import BuildRecord
@@ -31,7 +32,6 @@ from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding
 from rocbuild.host.cards import Card
 from rocbuild.host.python import probe_python
-from rocbuild.selftest.engines import find_engine
 from rocbuild.store import Store
 from tests.deploy.sites import SERVER
 from tests.deploy.standins import Environment

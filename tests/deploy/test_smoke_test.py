@@ -9,8 +9,8 @@ import pytest
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy import smoke_test
-from rocbuild.deploy.engine import read_engine
 from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.deploy.wheel_set import read_wheels
 from rocbuild.findings import Finding
 from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_requirements
@@ -48,7 +48,7 @@ def prove(tmp_path, monkeypatch):
     def run(archs, known=()):
         candidates = ["engine.moved:attend", "engine.attention:attend"]
         profile = Profile(build={"needs_triton": "attention"}, serve={"attention": candidates})
-        engine = read_engine(engine_wheels(tmp_path / "dist", archs=archs), profile)
+        engine = read_wheels(engine_wheels(tmp_path / "dist", archs=archs), profile)
         supplies = Supplies("", (), findings=tuple(known))
         return smoke_test.prove(installed.python, engine, supplies, Store(tmp_path / "cache"), tmp_path)
 

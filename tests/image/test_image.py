@@ -27,6 +27,7 @@ from tests.publish.runner import WORKFLOW, Runner
 from tests.store.support import Server, write_tree
 from tests.toolchain.wheels import extract_library
 from tests.toolchains import managed_rocm
+from tests.verify.damage import members_of
 
 pytestmark = REAL_BUILDS
 
@@ -37,6 +38,11 @@ settings.loopback = { arguments = "--host 127.0.0.1", reason = "no password" }
 settings.quiet = { env = { "{prefix}_QUIET" = "a,b=c" }, arguments = ["--tags", 'a,"b"'], reason = "noise" }
 settings.key = { arguments = "--api-key s3cret", reason = "a key" }
 settings.dtype = { card = { bf16 = false }, arguments = "--dtype float16", reason = "no bfloat16" }
+
+[[releases]]
+versions = ">=1"
+archs = "gfx1100"
+serve.settings.radeon = { env = { TINY_RADEON = "1" }, reason = "only for this card" }
 """
 PROGRAM = """
 import json, os, sys
@@ -80,7 +86,7 @@ def lock(wheels):
     return Lock({"lock-version": "1.0", "created-by": "uv", "packages": packages}, origin)
 
 
-def install(built, root, *more, archs=("gfx906",)):
+def install(built, root, *more, archs=("gfx906",), has_profile=True):
     """As `rocbuild install` does, but without the dependencies."""
     folder = Folder(root)
     with folder.claimed(SILENT) as scratch:
@@ -94,7 +100,7 @@ def install(built, root, *more, archs=("gfx906",)):
         ):
             ran = uv.run(*command, env={"UV_LINK_MODE": "copy"})
             assert ran.ok, ran.output
-        manifest = Manifest(profile=str(built.profile), version="1.0.0", archs=archs)
+        manifest = Manifest(profile=str(built.profile) if has_profile else "", version="1.0.0", archs=archs)
         folder.switch_to(venv, manifest, lock(wheels).public(root, uv.secrets))
     return root
 
@@ -211,12 +217,26 @@ def test_a_large_package_has_a_layer_that_a_later_image_shares(image, built, tmp
 def test_a_setting_that_only_one_card_needs_is_named_and_left_out(image, built, tmp_path):
     both = install(built, tmp_path / "both", archs=("gfx906", "gfx1100"))
     made = succeeded(image("--json", root=both)).json
-    finding, _ = made["findings"]
+    finding, radeon, _ = made["findings"]
+    assert (radeon["arch"], "TINY_RADEON=1" in radeon["message"]) == ("gfx1100", True)
     assert "--dtype" not in made["entrypoint"]
     assert (finding["arch"], "--dtype float16" in finding["message"]) == ("gfx906", True)
     made = succeeded(image("--json", "--arch", "MI50", root=both)).json
     assert ("--dtype" in made["entrypoint"], len(made["findings"])) == (True, 1)
     assert "must be among the engine's archs" in image("--arch", "gfx908", root=both).err
+
+
+def test_a_stranger_verifies_and_serves_a_wheel_from_a_private_profile(cli, image, built, tmp_path):
+    assert not any(b"s3cret" in data for data in members_of(built.wheel()).values())
+    assert succeeded(cli("verify", built.wheel(), "--json")).json["engine"] == "small"
+    root = install(built, tmp_path / "theirs", archs=("gfx1100",), has_profile=False)
+    verified = cli("verify", "tiny-engine", "--python", root, "--json").json
+    assert (verified["engine"], verified["checked_archs"]) == ("small", ["gfx1100"])
+    served = succeeded(cli("serve", "model", "--python", root, "--no-check", "--dry-run", "--json")).json
+    assert (served["env"]["TINY_RADEON"], "--dtype" in served["command"]) == ("1", False)
+    assert "serve.settings.key" in served["findings"][0]["message"]
+    made = succeeded(image("--json", root=root)).json
+    assert "TINY_RADEON=1" in json.loads(crane("config", made["name"]))["config"]["Env"]
 
 
 def test_a_base_in_which_the_engine_would_not_load_is_refused(image, built, registry, tmp_path):

@@ -182,3 +182,13 @@ def test_an_op_that_was_asked_for_and_is_absent_calls_for_no_other_build(model, 
 
     assert any("--for-model" in each["fix"] for each in outcome())
     assert not any("--for-model" in each["fix"] for each in outcome("_C::gptq_gemm"))
+
+
+def test_a_releases_entry_for_one_arch_holds_on_that_card(model, check, wheel, tmp_path):
+    entry = 'versions = ">0"\narchs = "gfx908"\nops.cards."_C::gptq_gemm" = "gfx942"'
+    (profile := tmp_path / "mine.toml").write_text(f'extends = "vllm"\n[[releases]]\n{entry}')
+    needs = {"models": ["llama"], "ops": [], "dtypes": ["float16"]}
+    built = wheel(partial=True, for_models=needs, absent_ops=["_C::gptq_gemm"])
+    for arch, is_called in (("gfx908", False), ("gfx1201", True)):
+        problems = check(model(HALF, GPTQ), arch, f"{profile}==0.7.3", "--wheel", built).problems
+        assert any("--for-model" in each["fix"] for each in problems) == is_called

@@ -3,7 +3,8 @@
 import pytest
 
 from rocbuild.errors import InputError
-from rocbuild.selftest.engines import find_engine
+from rocbuild.selftest.subject import Subject
+from rocbuild.wheels.engine import NoEngineError, find_engine
 from tests.selftest.installed import add_distribution
 
 
@@ -12,7 +13,7 @@ def test_an_engine_of_two_distributions_is_one_engine(site, python):
     add_distribution(site, "aphrodite-kernels", "0.10.0", {"aphrodite_kernels/_C.abi3.so": ""})
     facts = python()
     for name in (None, "Aphrodite", "aphrodite_engine"):
-        engine = find_engine(facts, name)
+        engine = Subject(find_engine(facts, name))
         assert engine.versions == {"aphrodite-engine": "0.10.0", "aphrodite-kernels": "0.10.0"}
         assert "aphrodite_kernels" in engine.packages
         assert "_C::silu_and_mul" in engine.required
@@ -22,7 +23,7 @@ def test_a_build_record_marks_an_engine_that_has_no_bundled_profile(site, python
     record = {"profile": "fork", "ops": ["_C::rms_norm"], "fallback_ops": ["_C::gelu_new"]}
     files = dict.fromkeys(["inner/_C.abi3.so", "my_fork.libs/a.so", "scan_cuda.abi3.so"], "")
     add_distribution(site, "my-fork", files=files, record=record)
-    engine = find_engine(python(), None)
+    engine = Subject(find_engine(python(), None))
     assert engine.packages == ("inner", "scan_cuda")
     assert engine.required == {"_C::rms_norm", "_C::gelu_new"}
 
@@ -40,14 +41,15 @@ def test_a_build_record_marks_an_engine_that_has_no_bundled_profile(site, python
 )
 def test_the_cards_on_which_a_release_calls_an_op(site, python, version, op, arch, calls):
     add_distribution(site, "vllm", f"{version}+rocm63")
-    assert find_engine(python(), None).calls(op, arch) == calls
+    assert find_engine(python(), None).profile.ops.is_called(op, arch) == calls
 
 
 def test_an_editable_install_is_found_by_its_top_level_name(site, python):
     add_distribution(site, "my-fork", files={"my_fork-1.0.dist-info/top_level.txt": "inner\n"})
     facts = python()
-    assert find_engine(facts, None) is None
-    assert find_engine(facts, "my-fork").packages == ("inner",)
+    with pytest.raises(NoEngineError):
+        find_engine(facts)
+    assert Subject(find_engine(facts, "my-fork")).packages == ("inner",)
 
 
 def test_two_engines_need_a_name(site, python):
@@ -56,7 +58,7 @@ def test_two_engines_need_a_name(site, python):
     facts = python()
     with pytest.raises(InputError, match="more than one engine: aphrodite, vllm"):
         find_engine(facts, None)
-    assert find_engine(facts, "vllm").versions == {"vllm": "0.7.3+rocm63"}
+    assert Subject(find_engine(facts, "vllm")).versions == {"vllm": "0.7.3+rocm63"}
     with pytest.raises(InputError, match=r"vlm is not installed .* Did you mean vllm\?"):
         find_engine(facts, "vlm")
 
@@ -64,5 +66,5 @@ def test_two_engines_need_a_name(site, python):
 def test_a_record_cannot_excuse_an_op_that_every_model_needs(site, python):
     absent = ["_C::rms_norm", "_rocm_C::wvSplitK"]
     add_distribution(site, "vllm", "0.16.0", record={"profile": "vllm", "absent_ops": absent})
-    engine = find_engine(python(), None)
+    engine = Subject(find_engine(python(), None))
     assert ([engine.lacks(op) for op in absent], "_C::rms_norm" in engine.required) == ([False, True], True)

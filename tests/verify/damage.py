@@ -45,7 +45,7 @@ def _any_member(members, random):
 def _unneeded(name):
     if name == PACKAGE:
         return "the package's own file holds only a docstring"
-    if name.endswith(("/rocbuild.json", "/top_level.txt")):
+    if name.endswith(("/rocbuild.json", "/rocbuild-profile.json", "/top_level.txt")):
         return "neither an installer nor the engine needs that file"
     return None
 

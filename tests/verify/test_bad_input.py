@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 from rocbuild.errors import InputError
-from rocbuild.verify import verify, wheels
+from rocbuild.verify import verify
 from tests.binary.samples import write_wheel
 from tests.binary.test_damage import EDITS, damaged, seeded
 from tests.verify.support import faults, only, record
@@ -120,7 +120,7 @@ def test_a_wheel_that_expands_without_bound(tmp_path, refusal):
 def test_limits_on_files(samples, tmp_path, refusal, monkeypatch):
     wheel = write_wheel(tmp_path, {"demo/_C.so": samples.bare(), "demo/ops.py": "\n" * (17 << 20)})
     assert "limit of 16 MB" in refusal(wheel)
-    monkeypatch.setattr(wheels, "MAX_FILES", 3)
+    monkeypatch.setattr("rocbuild.wheels.archive.MAX_FILES", 3)
     assert "limit of 3 files" in refusal(wheel)
 
 

@@ -42,7 +42,7 @@ def test_by_name(demo, name):
 
 
 def test_a_mistyped_name(demo):
-    with pytest.raises(InputError, match="aphrodite is neither a path nor installed"):
+    with pytest.raises(InputError, match="No such wheel or folder exists, and aphrodite is not installed"):
         verify("aphrodite")
     with pytest.raises(InputError, match=r"Did you mean demo-engine\?"):
         verify("demo-engin")

@@ -10,6 +10,7 @@ from rocbuild.binary.names import readable
 from rocbuild.index import Index
 from rocbuild.verify import verify
 from rocbuild.verify.callsites import CallSites
+from rocbuild.wheels.python_index import PythonIndex
 from tests.binary.samples import newest, public_wheel
 from tests.downloads import STORE
 from tests.verify.support import faults, only, write
@@ -109,7 +110,7 @@ def engine_files():
 
 
 def test_the_ops_that_aphrodites_python_calls(engine_files):
-    sites = CallSites({name: text.encode for name, text in engine_files.items()}, (), ())
+    sites = CallSites(PythonIndex({name: text.encode for name, text in engine_files.items()}), (), ())
     assert (len(sites.absent), len(ROCM_OPS), len(sites.absent.keys() - ROCM_OPS)) == (77, 30, 47)
 
 

@@ -12,7 +12,7 @@ from rocbuild.base import process
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.errors import InputError
 from rocbuild.verify import verify
-from rocbuild.verify.imports import Modules
+from rocbuild.wheels.python_index import PythonIndex
 from tests.binary.samples import write_wheel
 from tests.builds import Site
 from tests.toolchains import managed
@@ -182,7 +182,9 @@ def test_python_that_cannot_reach_the_ops(check, members, changes, said):
     changed = {
         name: members.get(data, data) for name, data in (members | changes).items() if data is not None
     }
-    known, unknown = check(changed), check(changed, profile=None)
+    known = check(changed, profile=None)  # by the profile that the wheel carries
+    del changed[metadata(changed, "rocbuild-profile.json")]
+    unknown = check(changed, profile=None)
     assert BROKEN in faults(known)
     assert (unknown.ok, unknown.complete, faults(unknown)) == (False, False, [("unchecked", "warning")])
     assert all(any(said in each.message for each in report.findings) for report in (known, unknown))
@@ -333,9 +335,11 @@ def test_ten_times_the_input_is_searched_at_most_ten_times_as_often(check, membe
             if name.startswith("tiny_engine/")
         }
         sizes = []
-        monkeypatch.setattr(Modules, "text", lambda *given: sizes.append(len(found := text(*given))) or found)
+        monkeypatch.setattr(
+            PythonIndex, "text", lambda *given: sizes.append(len(found := text(*given))) or found
+        )
         check(members | packages)
         return sum(sizes)
 
-    text = Modules.text
+    text = PythonIndex.text
     assert 0 < bytes_searched(10) <= 10 * bytes_searched(1)

@@ -141,8 +141,8 @@ def _unlocked(inventory: Inventory, locked: Collection[str]) -> Iterator[Finding
 
 def _glibc_needed(package: Distribution) -> Version:
     """The installer chose each wheel for this machine's glibc, which may be newer than the base's."""
-    minors = re.findall(r"manylinux_2_(\d+)", " ".join(package.tags))
-    older_tag = re.search(r"manylinux\d", " ".join(package.tags))
+    minors = re.findall(r"manylinux_2_(\d+)", " ".join(map(str, package.tags)))
+    older_tag = re.search(r"manylinux\d", " ".join(map(str, package.tags)))
     return max(_MANAGED_GLIBC, Version(f"2.{0 if older_tag else min(map(int, minors), default=0)}"))
 
 

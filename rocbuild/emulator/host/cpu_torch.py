@@ -6,24 +6,28 @@ CPU half is the same code as a ROCm wheel's, and is a sixth of the download.
 
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 from packaging.version import Version
 
+from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import Progress
 from rocbuild.binary import Linkage, read_linkage
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.pins import entry_name
-from rocbuild.emulator.host.repacking import publish
 from rocbuild.emulator.host.stubs import GPU_LIBRARY, write_stub, write_stubs
 from rocbuild.errors import UnavailableError
 from rocbuild.index import Index, IndexFile
 from rocbuild.store import Store
 from rocbuild.toolchain.rocm import ensure_rocm
+from rocbuild.wheels.distribution import installed_in
+from rocbuild.wheels.writing import restated, write_wheel
 
 AREA = "emulator"
 _LAYOUT = "1"
 """Raise this when the entries' content changes."""
 
+_FOR_CUDA = re.compile(r"nvidia-|cuda-|triton$")
 _LEFT_OUT = re.compile(
     rf"torch/(test/.*|bin/(?!torch_shm_manager).*|lib/{GPU_LIBRARY.pattern})|.*/|.*\.dist-info/RECORD"
 )
@@ -39,7 +43,14 @@ def cpu_index(pair: Pair, python: str, store: Store, progress: Progress) -> Path
 
     def fill(index: Path) -> None:
         for site in _sites(pair, python, store, progress).iterdir():
-            publish(site, f"rocm{pair.rocm}", index)
+            own = installed_in([site])[site.name]
+            version = f"{own.version}+rocm{pair.rocm}"
+            stem, members = restated([site], version, lambda need: bool(_FOR_CUDA.match(need.name)))
+            (folder := index / site.name).mkdir()
+            # To compress it would take half a minute, for a file that stays on this disk.
+            wheel = write_wheel(folder, stem, own.tags, members, compress=False)
+            link = f'<a href="{quote(wheel.name)}#sha256={sha256_of(wheel)}">{wheel.name}</a>\n'
+            (folder / "index.html").write_text(link)
 
     return store.ensure(AREA, _entry(f"index-{pair.torch}-rocm{pair.rocm}", python), fill, progress)
 

@@ -6,23 +6,12 @@ other way.
 
 import ast
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
-from importlib.util import resolve_name
 
 from rocbuild.engines.vllm.source import EngineSource
+from rocbuild.wheels.python_module import OP_PATH, PythonModule
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_OPS = "torch.ops."
 _MAX_ATTRIBUTES = 8  # a cycle of re-exports would grow without end
-
-
-@dataclass(frozen=True)
-class _Module:
-    name: str
-    defined: dict[str, list[ast.AST]]
-    imported: dict[str, list[str]]
-    """Whichever branch or function does the importing."""
 
 
 class Reach:
@@ -31,7 +20,7 @@ class Reach:
         self._module = cache(self._read)
         self._seen: set[str] = set()
         self._pending: list[str] = []
-        self._modules: dict[str, _Module] = {}
+        self._modules: dict[str, PythonModule] = {}
         self._python_ops: set[str] = set()
         self._ops: set[str] = set()
 
@@ -51,33 +40,30 @@ class Reach:
                 f"{each.name}.{name}"
                 for each in self._modules.values()
                 for name in names
-                if name in each.defined
+                if name in each.definitions
             )
             self._pending += [path for path in found if path not in self._seen]
         return self._ops
 
     def _follow(self, path: str) -> None:
-        parts = path.split(".")
-        if path.startswith(_OPS) and len(parts) > 3:
-            is_python = parts[2].startswith(self._release.name)
-            (self._python_ops if is_python else self._ops).add(
-                parts[3] if is_python else "::".join(parts[2:4])
-            )
+        if op := OP_PATH.match(path):
+            if op[1].startswith(self._release.name):
+                self._python_ops.add(op[2])
+            else:
+                self._ops.add(f"{op[1]}::{op[2]}")
             return
+        parts = path.split(".")
         for length in range(len(parts) - 1, 0, -1):
             if module := self._module(".".join(parts[:length])):
                 name, *rest = parts[length:]
                 self._modules[module.name] = module
-                starred = (origin.replace("*", name) for origin in module.imported.get("*", ()))
                 if len(rest) < _MAX_ATTRIBUTES:
-                    self._pending += [
-                        ".".join([each, *rest]) for each in (*module.imported.get(name, ()), *starred)
-                    ]
-                for node in module.defined.get(name, ()):
+                    self._pending += [".".join([origin, *rest]) for origin in module.origins(name)]
+                for node in module.definitions.get(name, ()):
                     self._pending += self._within(module, node, f"{module.name}.{name}", rest[:1])
                 return
 
-    def _within(self, module: _Module, node: ast.AST, path: str, member: list[str]) -> Iterator[str]:
+    def _within(self, module: PythonModule, node: ast.AST, path: str, member: list[str]) -> Iterator[str]:
         """Naming a class runs none of it: the walk has listed those that are made."""
         if not isinstance(node, ast.ClassDef):
             yield from (f"{module.name}.{name}" for name in _names(node))
@@ -89,36 +75,10 @@ class Reach:
                         owner, _, attribute = name.partition(".")
                         yield f"{path}.{attribute}" if owner in ("self", "cls") else f"{module.name}.{name}"
 
-    def _read(self, name: str) -> _Module | None:
+    def _read(self, name: str) -> PythonModule | None:
         # The engine's kernels may have a package of their own, such as aphrodite_kernels.
-        if not (name.startswith(self._release.name) and (parsed := self._release.parsed(name))):
-            return None
-        file, tree = parsed[0], ast.Module(parsed[1], [])
-        package = name if file.endswith("/__init__.py") else name.rpartition(".")[0]
-        module = _Module(name, {}, {})
-        for node in ast.walk(tree):
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-                if isinstance(node, ast.ImportFrom):
-                    origin = f"{resolve_name('.' * node.level + (node.module or ''), package)}.{alias.name}"
-                else:
-                    origin = alias.name if alias.asname else alias.name.partition(".")[0]
-                module.imported.setdefault(alias.asname or origin.rpartition(".")[2], []).append(origin)
-        for bound, node in _definitions(tree.body):
-            module.defined.setdefault(bound, []).append(node)
-        return module
-
-
-def _definitions(body: Iterable[ast.AST]) -> Iterator[tuple[str, ast.AST]]:
-    for node in body:
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            yield node.name, node
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            yield from (
-                (each.id, node.value) for each in targets if isinstance(each, ast.Name) and node.value
-            )
-        else:
-            yield from _definitions(ast.iter_child_nodes(node))
+        parsed = name.startswith(self._release.name) and self._release.parsed(name)
+        return PythonModule(name, *parsed) if parsed else None
 
 
 def _names(node: ast.AST) -> Iterator[str]:

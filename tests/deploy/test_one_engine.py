@@ -1,0 +1,32 @@
+"""`install` and `serve` agree on the engine: its archs, and the profile that goes with them."""
+
+import pytest
+
+from tests.deploy.sites import PROFILE
+
+SETTINGS = """
+settings.dtype = { card = { bf16 = false }, arguments = "--dtype float16", reason = "no bfloat16" }
+
+[[releases]]
+versions = "==1.0"
+archs = "gfx1100"
+serve.settings.radeon = { arguments = "--radeon", reason = "only for this card" }
+"""
+
+
+@pytest.fixture
+def serve(cli, site):
+    site.profile.write_text(PROFILE + SETTINGS)
+    site.build(archs=("gfx906", "gfx1100"))
+    outcome = cli(*site.arguments("--arch", "gfx1100"))
+    assert outcome.code == 0, outcome.err
+    return lambda *more: cli("serve", "model", "--python", site.into, "--no-check", "--dry-run", *more)
+
+
+def test_wheels_for_two_archs_are_served_for_the_one_that_was_installed(serve, site):
+    assert serve("--json").json["command"][2:] == ["serve", "model", "--radeon"]
+    assert serve("--arch", "gfx906").code == 1
+
+    moved = site.profile.rename(site.profile.with_name("moved.toml"))
+    assert "is gone" in serve().err
+    assert serve("--json", "--engine", moved).json["command"][-1] == "--radeon"

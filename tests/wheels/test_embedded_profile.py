@@ -1,0 +1,82 @@
+"""What a wheel carries of a profile of the user's own."""
+
+import pytest
+
+from rocbuild.catalog.profiles import for_release, from_layers, load_profile, overridden
+from rocbuild.errors import InputError
+from rocbuild.wheels.embedded_profile import EmbeddedProfile, embed
+
+FORK = """
+name = "fork"
+extends = "vllm"
+source = { git = "https://git.corp.test/fork" }
+build = { variable_prefix = "FORK", env = { SDK = "/home/me/sdk" }, patches = "/home/me/own.patch" }
+ops.required._C = "_C::own"
+serve.attention = "fork:attention"
+
+[[releases]]
+versions = ">=0.16"
+archs = "gfx1100"
+serve.settings.radeon = { arguments = "--max-num-batched-tokens 9 --host 127.0.0.1", reason = "small" }
+"""
+
+
+@pytest.fixture
+def carried(tmp_path):
+    """The text in the wheel of a build for two archs, and the profile that a stranger gets from it."""
+
+    def run(text):
+        (tmp_path / "mine.toml").write_text(text)
+        planned = for_release(load_profile(tmp_path / "mine.toml"), "0.19", ["gfx906", "gfx1100"])
+        stored = embed(planned).model_dump_json()
+        read = EmbeddedProfile.model_validate_json(stored)
+        return stored, read, from_layers(read.name, read.layers, "wheel")
+
+    return run
+
+
+@pytest.mark.parametrize("archs", [["gfx1100"], ["gfx906"], ["gfx906", "gfx1100"]])
+def test_a_stranger_gets_the_builders_settings(carried, tmp_path, archs):
+    stored, read, profile = carried(FORK)
+    own, strangers = (for_release(p, "0.19", archs) for p in (load_profile(tmp_path / "mine.toml"), profile))
+    for key in ("name", "distributions", "ops", "libraries", "install", "serve"):
+        assert getattr(strangers, key) == getattr(own, key)
+    assert (strangers.build.variable_prefix, strangers.source.package) == ("FORK", "")
+    assert ("radeon" in strangers.serve.settings, read.withheld) == (archs == ["gfx1100"], ())
+    assert [word for word in ("/home/me", "corp", str(tmp_path)) if word in stored] == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "name"),
+    [
+        *(
+            (f"serve.settings.x = {{ {setting}, reason = 'r' }}", "serve.settings.x")
+            for setting in (
+                "arguments = '--api-key PRIVATE'",
+                "arguments = '--api_k=PRIVATE'",
+                "arguments = ['--extra', '{\"access_token\": \"PRIVATE\"}']",
+                "arguments = '--chat-template /home/PRIVATE/chat.jinja'",
+                "arguments = '--host 10.1.2.3 --served-model-name PRIVATE'",
+                "env.HF_TOKEN = 'PRIVATE'",
+                "env.MY_AUTH = 'PRIVATE'",
+                "env.HF_HOME = '~/PRIVATE'",
+                "env.HTTPS_PROXY = 'http://PRIVATE:3128'",
+            )
+        ),
+        ("serve.command = 'vllm serve --api-key PRIVATE'", "serve.command"),
+        ("install.override.'extra @ file:///PRIVATE/extra.whl' = 'r'", "install.override.extra"),
+    ],
+)
+def test_secrets_paths_and_addresses_stay_behind(carried, entry, name):
+    stored, read, _ = carried(f"extends = 'vllm'\n[[releases]]\nversions = '>0'\n{entry}")
+    assert ("PRIVATE" in stored, read.withheld) == (False, (name,))
+
+
+def test_a_bundled_profile_is_not_carried():
+    assert embed(overridden(load_profile("aphrodite"), "--env", env={"A": "b"})) is None
+
+
+def test_a_wheel_cannot_name_a_file_to_read(tmp_path):
+    (tmp_path / "mine.toml").write_text(FORK)
+    with pytest.raises(InputError, match="not bundled"):
+        from_layers("fork", [str(tmp_path / "mine.toml")], "wheel")
