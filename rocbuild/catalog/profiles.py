@@ -74,12 +74,6 @@ def profile_for_distribution(name: str) -> Profile | None:
     return None
 
 
-def foremost(profiles: Sequence[Profile]) -> list[str]:
-    """The names of those that are meant where an environment holds several: the ones that yield least."""
-    least = min((each.yields for each in profiles), default=0)
-    return [each.name for each in profiles if each.yields == least]
-
-
 def split_patches(patches: Sequence[str]) -> tuple[tuple[str, ...], tuple[Path, ...]]:
     """A profile's `patches`, as bundled ids and as files."""
     return tuple(p for p in patches if not _is_file(p)), tuple(Path(p) for p in patches if _is_file(p))

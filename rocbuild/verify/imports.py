@@ -29,6 +29,10 @@ def importers(index: PythonIndex, stems: Collection[str]) -> Iterator[tuple[str,
     for name in index.mentioning("|".join(unlike_ops)):
         module = index.module(name)
         named = [module.absolute(each.decode()) for each in quoted.findall(index.text(name))]
+        if module.error:  # Its syntax may be a newer Python's, so its text must do.
+            named += (
+                path for path in index.extensions if path.rpartition(".")[2].encode() in index.text(name)
+            )
         for each in (*module.imports, *(Import(path, place=Location(module.file)) for path in named)):
             for path in (each.module, each.path):
                 if path.rpartition(".")[2] in stems and index.has(path.partition(".")[0]):

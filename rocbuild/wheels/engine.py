@@ -18,6 +18,8 @@ from rocbuild.findings import Finding
 from rocbuild.wheels.distribution import Distribution, installed_in
 from rocbuild.wheels.manifest import Manifest, read_manifest
 
+_NAME_IT = "Name the engine's environment with --python."
+
 
 class NoEngineError(InputError):
     """The environment holds no engine, or not the one that was named."""
@@ -101,27 +103,21 @@ def find_engine(python: Environment, name: str | None = None) -> InstalledEngine
     installed = list(installed_in(python.site_dirs).values())
     manifest = read_manifest(python.prefix) if python.prefix else None
     engines = engines_among(installed)
-    if manifest:
-        engines = _as_installed(engines, installed, manifest)
+    own = _as_installed(manifest, engines, installed) if manifest else None
     if name is None:
-        return _foremost(engines, manifest, python)
-
-    wanted = canonicalize_name(name)
-    if name.lower().endswith(".toml") or "/" in name:
-        profile = load_profile(name)
-        if members := _described_by(profile, installed):
-            return _narrowed(engine_of(members, profile), manifest)
-    else:
-        for engine in engines:
-            if wanted in engine.names or wanted in _labels(*engine.distributions) | {_label(engine.profile)}:
-                return engine
-        if members := tuple(each for each in installed if each.key == wanted):
-            return engine_of(members)
-    hint = did_you_mean(name, [*(each.profile.name for each in engines), *(each.key for each in installed)])
-    raise NoEngineError(
-        f"{name} is not installed for {python.executable}. {hint}".rstrip(),
-        fix="Name the engine's environment with --python.",
-    )
+        engine = own or _foremost(engines, python)
+    elif not (engine := _named(name, [own, *engines] if own else engines, installed)):
+        known = [*(each.profile.name for each in engines), *(each.key for each in installed)]
+        message = f"{name} is not installed for {python.executable}. {did_you_mean(name, known)}"
+        raise NoEngineError(message.rstrip(), fix=_NAME_IT)
+    if engine is None:
+        raise NoEngineError(f"{python.executable} has no engine installed.", fix=_NAME_IT)
+    if manifest is None:
+        return engine
+    # Wheels for other cards may have been installed by hand since.
+    if not engine.archs or {*processors(manifest.archs)} <= {*processors(engine.archs)}:
+        engine = engine.for_archs(manifest.archs)
+    return replace(engine, emulated=manifest.emulated)
 
 
 def engines_among(distributions: Iterable[Distribution]) -> list[InstalledEngine]:
@@ -135,46 +131,26 @@ def engines_among(distributions: Iterable[Distribution]) -> list[InstalledEngine
 
 
 def _as_installed(
-    engines: list[InstalledEngine], installed: Sequence[Distribution], manifest: Manifest
-) -> list[InstalledEngine]:
-    """With the profile and the archs that `install` was given."""
-    members = next((each.distributions for each in engines if each.version == manifest.version), ())
-    main = None
+    manifest: Manifest, engines: Sequence[InstalledEngine], installed: Sequence[Distribution]
+) -> InstalledEngine | None:
+    """The engine that `install` was given, with the profile that it was given."""
+    alike = [each for each in engines if each.version == manifest.version]
+    engine = min(alike, key=lambda each: (each.profile.yields, not each.profile.serve.command), default=None)
     if manifest.profile in bundled_names() or Path(manifest.profile).is_file():
         profile = load_profile(manifest.profile)
-        members = _described_by(profile, installed) or members
-        main = engine_of(members, profile) if members else None
-    elif members and manifest.profile:
-        main = engine_of(members)
+        members = _described_by(profile, installed) or (engine and engine.distributions)
+        return engine_of(members, profile) if members else None
+    if engine and manifest.profile:
         message = f"{manifest.profile}, the profile that the engine was installed with, is gone."
         fix = "Put it back, or name its new place with --engine."
-        is_embedded = any(each.profile for each in members)
+        is_embedded = any(each.profile for each in engine.distributions)
         lost = Finding("setting-needed", "warning" if is_embedded else "error", message, fix)
-        main = replace(main, findings=(lost, *main.findings))
-    if main:
-        engines = [main, *(each for each in engines if {*each.names}.isdisjoint(main.names))]
-    return [_narrowed(each, manifest) for each in engines]
+        return replace(engine, findings=(lost, *engine.findings))
+    return engine
 
 
-def _narrowed(engine: InstalledEngine, manifest: Manifest | None) -> InstalledEngine:
-    if manifest is None:
-        return engine
-    # Wheels for other cards may have been installed by hand since.
-    if not engine.archs or {*processors(manifest.archs)} <= {*processors(engine.archs)}:
-        engine = engine.for_archs(manifest.archs)
-    return replace(engine, emulated=manifest.emulated)
-
-
-def _foremost(
-    engines: list[InstalledEngine], manifest: Manifest | None, python: Environment
-) -> InstalledEngine:
-    if not engines:
-        raise NoEngineError(
-            f"{python.executable} has no engine installed.",
-            fix="Name the engine's environment with --python, or name its distribution.",
-        )
-    engines = [each for each in engines if manifest and each.version == manifest.version] or engines
-    least = min(each.profile.yields for each in engines)
+def _foremost(engines: Sequence[InstalledEngine], python: Environment) -> InstalledEngine | None:
+    least = min((each.profile.yields for each in engines), default=0)
     engines = [each for each in engines if each.profile.yields == least]
     if len(engines) > 1:
         names = ", ".join(sorted(each.profile.name for each in engines))
@@ -182,7 +158,20 @@ def _foremost(
             f"{python.executable} has more than one engine: {names}.",
             fix="Name one: with --engine, or as the argument of selftest.",
         )
-    return engines[0]
+    return next(iter(engines), None)
+
+
+def _named(
+    name: str, engines: Sequence[InstalledEngine], installed: Sequence[Distribution]
+) -> InstalledEngine | None:
+    if name.lower().endswith(".toml") or "/" in name:
+        members = _described_by(profile := load_profile(name), installed)
+        return engine_of(members, profile) if members else None
+    wanted = canonicalize_name(name)
+    for engine in engines:
+        if wanted in (*engine.names, *_labels(*engine.distributions), _label(engine.profile)):
+            return engine
+    return next((engine_of([each]) for each in installed if each.key == wanted), None)
 
 
 def _described_by(profile: Profile, installed: Sequence[Distribution]) -> tuple[Distribution, ...]:
