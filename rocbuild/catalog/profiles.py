@@ -22,10 +22,6 @@ _APPENDING = {("releases",), ("ops", "optional"), ("ops", "aborting"), ("build",
 _PATCH_SUFFIXES = (".toml", ".patch", ".diff")
 
 
-def bundled_names() -> tuple[str, ...]:
-    return profile_names()
-
-
 def load_profile(name_or_path: str | Path) -> Profile:
     """A bundled profile by name, or a file. Its parents are merged in; its releases are not yet."""
     path = _locate(os.fspath(name_or_path), None)
@@ -52,7 +48,7 @@ def from_layers(name: str, parts: Sequence[str | Mapping[str, Any]], origin: str
         if not isinstance(part, str):
             data = validate(Profile, part, origin).model_dump(exclude_unset=True, exclude={"extends"})
             layers[Path(str(number))] = Layer(Path(origin), False, data)
-        elif part in bundled_names():
+        elif part in profile_names():
             _read_layers(_locate(part, None), (), layers)
         else:
             raise InputError(f"{origin} extends `{part}`, which is not bundled.", fix="Upgrade rocbuild.")
@@ -68,7 +64,7 @@ def overridden(profile: Profile, flag: str, **build: object) -> Profile:
 
 def profile_for_distribution(name: str) -> Profile | None:
     """The bundled profile of the engine that a distribution belongs to."""
-    for profile in map(load_profile, bundled_names()):
+    for profile in map(load_profile, profile_names()):
         if canonicalize_name(name) in map(canonicalize_name, profile.distributions):
             return profile
     return None
@@ -97,7 +93,7 @@ def refuse_untried(name: str) -> None:
 
 
 def _locate(reference: str, parent: Path | None) -> Path:
-    if reference.lower() in bundled_names():
+    if reference.lower() in profile_names():
         return bundled("profiles") / f"{reference.lower()}.toml"
     path = _beside(parent, reference) if parent else Path(reference)
     if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 (Path.exists raises for an overlong name)
@@ -107,8 +103,8 @@ def _locate(reference: str, parent: Path | None) -> Path:
         raise InputError(f"{where}There is no profile file at {path}.")
     refuse_untried(reference)
     raise InputError(
-        f"{where}Unknown profile `{reference}`. {did_you_mean(reference, bundled_names())}".rstrip(),
-        fix=f"Name one of {', '.join(bundled_names())}, or a TOML file.",
+        f"{where}Unknown profile `{reference}`. {did_you_mean(reference, profile_names())}".rstrip(),
+        fix=f"Name one of {', '.join(profile_names())}, or a TOML file.",
     )
 
 

@@ -5,8 +5,9 @@ from typing import Annotated
 import tomli_w
 import typer
 
+from rocbuild.base.resources import profile_names
 from rocbuild.base.versions import parse_version
-from rocbuild.catalog.profiles import bundled_names, for_release, load_profile
+from rocbuild.catalog.profiles import for_release, load_profile
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_profile
 from rocbuild.errors import InputError
@@ -50,7 +51,7 @@ def _list(as_json: bool) -> None:
             "releases": profile.source.versions,
             "description": profile.description,
         }
-        for name, profile in zip(bundled_names(), map(load_profile, bundled_names()), strict=True)
+        for name, profile in zip(profile_names(), map(load_profile, profile_names()), strict=True)
     ]
     if as_json:
         output.json_object({"profiles": rows})

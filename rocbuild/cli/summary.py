@@ -93,8 +93,5 @@ def _show_install(outcome: Outcome) -> None:
     wheel, profile = outcome.wheels[0], outcome.plan.profile
     # Among other builds' wheels, one wheel stands for its own.
     target = wheel.parent if {*wheel.parent.glob("*.whl")} == {*outcome.wheels} else wheel
-    # An option such as --env is a layer too, but no file.
-    last = [layer for layer in profile.layers if layer.path.is_file()][-1]
-    own = [] if last.bundled else ["--engine", str(last.path)]
-    words = shlex.join([str(target) if target.is_absolute() else f"./{target}", *own])
+    words = shlex.quote(str(target) if target.is_absolute() else f"./{target}")
     output.line(f"  rocbuild install {words} --into {shlex.quote(f'{profile.name}-env')}")

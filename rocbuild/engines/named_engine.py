@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rocbuild.base.resources import profile_names
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import bundled_names, load_profile, profile_for_distribution
+from rocbuild.catalog.profiles import load_profile, profile_for_distribution
 from rocbuild.errors import InputError
 from rocbuild.host.python import PythonFacts
 from rocbuild.wheels.distribution import Distribution, wheels_in
@@ -52,4 +53,4 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
 
 def _profile(name: str) -> Profile:
     """`name` is a profile, bundled or a file, or one of an engine's distributions."""
-    return (name not in bundled_names() and profile_for_distribution(name)) or load_profile(name)
+    return (name not in profile_names() and profile_for_distribution(name)) or load_profile(name)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from rocbuild.base.resources import profile_names
 from rocbuild.base.schema import Model
 from rocbuild.base.text import redact
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import bundled_names, load_profile
+from rocbuild.catalog.profiles import load_profile
 
 PROFILE_NAME = "rocbuild-profile.json"
 """Its name in the wheel's `.dist-info` folder."""
@@ -33,7 +34,7 @@ class EmbeddedProfile(Model):
 
 def embed(profile: Profile) -> EmbeddedProfile | None:
     """None if the profile is a bundled one, which every rocbuild has."""
-    bundled = {name: load_profile(name).layers for name in bundled_names()}
+    bundled = {name: load_profile(name).layers for name in profile_names()}
     used = {layer.path for layer in profile.layers}
     names = {layers[-1].path: name for name, layers in bundled.items() if layers[-1].path in used}
     parents = {layer.path for name in names.values() for layer in bundled[name]}

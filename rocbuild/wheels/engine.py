@@ -9,9 +9,10 @@ from typing import Protocol, Self
 from packaging.utils import canonicalize_name
 
 from rocbuild.base.arch import Arch, processors
+from rocbuild.base.resources import profile_names
 from rocbuild.base.text import did_you_mean
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import bundled_names, for_release, from_layers, load_profile
+from rocbuild.catalog.profiles import for_release, from_layers, load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
@@ -136,7 +137,7 @@ def _as_installed(
     """The engine that `install` was given, with the profile that it was given."""
     alike = [each for each in engines if each.version == manifest.version]
     engine = min(alike, key=lambda each: (each.profile.yields, not each.profile.serve.command), default=None)
-    if manifest.profile in bundled_names() or Path(manifest.profile).is_file():
+    if manifest.profile in profile_names() or Path(manifest.profile).is_file():
         profile = load_profile(manifest.profile)
         members = _described_by(profile, installed) or (engine and engine.distributions)
         return engine_of(members, profile) if members else None
@@ -196,7 +197,7 @@ def _names_in(profile: Profile | None) -> list[str]:
 
 @cache
 def _bundled_profiles() -> list[Profile]:
-    return [load_profile(name) for name in bundled_names()]
+    return [load_profile(name) for name in profile_names()]
 
 
 def _bundled_profile(members: Sequence[Distribution]) -> Profile | None:
@@ -209,4 +210,4 @@ def _reference(profile: Profile) -> str:
     own = [layer.path for layer in profile.layers if not layer.bundled and layer.path.is_file()]
     if own:
         return str(own[-1].resolve())
-    return profile.name if profile.name in bundled_names() else ""
+    return profile.name if profile.name in profile_names() else ""

@@ -91,7 +91,7 @@ def test_a_spare_file_that_needs_cuda_is_dropped_unasked_and_the_build_repeats(s
     again = succeeded(site.build("--env", "A=1")).out
     assert "up to date" in again
     assert "`cudaLaunchConfig_t`" in again
-    assert f"--engine {site.profile} --into" in again
+    assert f"rocbuild install {site.dist} --into" in again
 
     shutil.rmtree(site.store.home / "builds")
     succeeded(site.build("--locked", site.wheel(), "-o", site.dist / "again"))

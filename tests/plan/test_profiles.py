@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from rocbuild.base.resources import profile_names
 from rocbuild.catalog.profiles import (
-    bundled_names,
     for_release,
     load_profile,
     profile_for_distribution,
+    profile_names,
     split_patches,
 )
 from rocbuild.errors import InputError
@@ -168,7 +169,7 @@ def test_distributions_find_their_profile():
 
 
 def test_the_command_lists_profiles_and_prints_one_as_toml(cli):
-    assert [row["name"] for row in cli("profiles", "--json").json["profiles"]] == list(bundled_names())
+    assert [row["name"] for row in cli("profiles", "--json").json["profiles"]] == list(profile_names())
     printed = tomllib.loads(cli("profiles", "vllm", "--version", "0.6.3.post1").out)
     assert printed["serve"]["module"] == "vllm.entrypoints.openai.api_server"
     assert cli("profiles", "vlm").code == 2
