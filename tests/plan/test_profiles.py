@@ -8,7 +8,6 @@ from rocbuild.catalog.profiles import (
     for_release,
     load_profile,
     profile_for_distribution,
-    profile_names,
     split_patches,
 )
 from rocbuild.errors import InputError
