@@ -18,7 +18,7 @@ import tomli_w
 
 from rocbuild.base.progress import SILENT
 from rocbuild.binary.elf import Elf, Span
-from rocbuild.binary.encodings import Layout, family_of, layouts
+from rocbuild.binary.encodings import Encoding, family_of, layouts
 from rocbuild.store import Store
 from rocbuild.toolchain.rocm import ensure_rocm
 
@@ -62,7 +62,7 @@ class Disassembler:
         effects = (effect for effect, pattern in EFFECTS.items() if words and re.match(pattern, text))
         return next(((effect, words) for effect in effects), None)
 
-    def registers_filled(self, layout: Layout, bits: int) -> int:
+    def registers_filled(self, layout: Encoding, bits: int) -> int:
         """Zero if the destination's field names none: it may be unused, or hold half of a register."""
         if not layout.destinations:
             return 0
@@ -78,7 +78,7 @@ class Disassembler:
         return self._text.value.decode().strip(), size // 4
 
 
-def operands(layout: Layout) -> list[int]:
+def operands(layout: Encoding) -> list[int]:
     """None set, each run of set bits that may stand for "off", and a seeded sample."""
     bits, choose = 32 * layout.words, random.Random(0).getrandbits
     runs = [run << shift for run in (1, 0x7C, 0x7D, 0x7F) for shift in range(bits)]
@@ -94,7 +94,7 @@ def operands(layout: Layout) -> list[int]:
     ]
 
 
-def opcodes(layout: Layout, others: list[Layout], disassemblers: list[Disassembler]) -> dict[str, str]:
+def opcodes(layout: Encoding, others: list[Encoding], disassemblers: list[Disassembler]) -> dict[str, str]:
     found = defaultdict(list)
     tries = VECTOR_SOURCES if layout.any_opcode else operands(layout)
     for opcode in range(1 << layout.opcode.width):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -158,12 +159,9 @@ class Elf:
     @cached_property
     def dynamic(self) -> list[tuple[int, int]]:
         section = self.of_type(SectionType.DYNAMIC)
-        entries = []
-        for tag, value in self.contents(section).table("<qQ") if section else ():
-            if tag == Tag.NULL:
-                break
-            entries.append((tag, value))
-        return entries
+        if section is None:
+            return []
+        return list(takewhile(lambda entry: entry[0] != Tag.NULL, self.contents(section).table("<qQ")))
 
     def tag(self, wanted: Tag) -> int:
         return next((value for tag, value in self.dynamic if tag == wanted), 0)

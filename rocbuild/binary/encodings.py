@@ -20,7 +20,7 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Encoding:
     """Bits are counted through the whole instruction, from the lowest of its first word."""
 
     words: int
@@ -43,12 +43,12 @@ def family_of(processor: str) -> str | None:
     )
 
 
-def layouts(family: str) -> dict[str, Layout]:
+def layouts(family: str) -> dict[str, Encoding]:
     table = _table()[family]
     return {name: _layout(words, table["adds"]) for name, words in table["layouts"].items()}
 
 
-def _layout(words: list[str], adds: dict[str, dict[str, int]]) -> Layout:
+def _layout(words: list[str], adds: dict[str, dict[str, int]]) -> Encoding:
     mask = fixed = 0
     opcode = Field(0, 0)
     additions, destinations = [], []
@@ -66,7 +66,7 @@ def _layout(words: list[str], adds: dict[str, dict[str, int]]) -> Layout:
             else:
                 additions += [(field, int(value), more) for value, more in adds.get(text[0], {}).items()]
     letters = "".join(words)
-    return Layout(
+    return Encoding(
         words=len(words),
         mask=mask,
         fixed=fixed,

@@ -15,7 +15,7 @@ from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 from rocbuild.base.resources import data_file
-from rocbuild.binary.encodings import Field, Layout, layouts
+from rocbuild.binary.encodings import Encoding, Field, layouts
 
 Effect = Literal["write", "branch", "jump", "locate", "call", "leave", "trap", "end", "invalid"]
 """`branch` has a condition and `jump` has none. `locate` reads the PC. `leave` goes to a computed address."""
@@ -92,7 +92,7 @@ def _columns(family: str) -> list[_Column]:
     return sorted({_column(layout, field) for layout in every for field in layout.destinations})
 
 
-def _column(layout: Layout, destination: Field) -> _Column:
+def _column(layout: Encoding, destination: Field) -> _Column:
     return _Column(destination.shift % 32, layout.is_scalar)
 
 
@@ -126,7 +126,7 @@ def _scanner(family: str) -> re.Pattern[bytes]:
     return re.compile(f"(?s)(?:{plain}){{0,256}}(?:{'|'.join(notable)}|(?={plain})|(.+)|)".encode("latin-1"))
 
 
-def _room(layout: Layout, columns: Sequence[_Column], filled: int) -> list[list[frozenset[int]]]:
+def _room(layout: Encoding, columns: Sequence[_Column], filled: int) -> list[list[frozenset[int]]]:
     """What the bytes after each of the first two words must be, for so many registers to fit."""
     room = [[_ANY_BYTE] * len(columns) for _ in range(2)]
     for field in layout.destinations:
@@ -135,7 +135,7 @@ def _room(layout: Layout, columns: Sequence[_Column], filled: int) -> list[list[
 
 
 def _encodings(
-    layout: Layout, opcodes: Sequence[int], words: int
+    layout: Encoding, opcodes: Sequence[int], words: int
 ) -> Iterator[tuple[tuple[frozenset[int], ...], int]]:
     """The bytes of two words, and the length in words. The longer first: the first that fits is taken."""
     # An instruction has one constant at most, however many operands name it.

@@ -49,7 +49,9 @@ def _code_objects(data: Span, owner: str) -> Iterator[tuple[str, CodeObject]]:
         blobs = [data.part(blob["offset"], blob["size"]) for blob in index["blobs"]]
     for key, targets in index["toc"].items():
         # Each source file of the library has its own key: the library's name, `#` and a number.
-        for target, entry in targets.items() if key.partition("#")[0] == owner else ():
+        if key.partition("#")[0] != owner:
+            continue
+        for target, entry in targets.items():
             blob = blobs[entry["ordinal"]]
             code = Span.of(expand_zstd(blob, entry["original_size"])) if compressed else blob
             yield key, read_code_object(target, code)

@@ -76,10 +76,6 @@ def known_gpus() -> Mapping[str, Gpu]:
     return _load(data_file("arches.toml"))
 
 
-def processor(target_id: str) -> str:
-    return Arch(target_id).processor
-
-
 def gpu(arch: str) -> Gpu:
     name = Arch(arch).processor
     if name not in known_gpus():

@@ -111,11 +111,6 @@ class BuildRecord(Model):
         words += ["--ref", source.digest] if source.kind == "git" else []
         return f"{shlex.join(words)} (and any --patch or --env that this build had)"
 
-    def as_json(self) -> str:
-        """Without the newest keys while they say nothing, since an older rocbuild refuses an unknown key."""
-        unused = {key for key in ("for_models", "absent_ops", "absent_dtypes") if not getattr(self, key)}
-        return self.model_dump_json(indent=2, exclude=unused) + "\n"
-
 
 def parse_record(text: str, origin: str) -> BuildRecord:
     try:

@@ -25,8 +25,8 @@ from rocbuild.cli.planning import plan_for
 from rocbuild.cli.progress import duration, reporting
 from rocbuild.deploy.builds import Builds
 from rocbuild.deploy.companions import require_torch
-from rocbuild.deploy.environment import Installed, Options
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.environment import Installed, InstallOptions
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.lock import today
 from rocbuild.deploy.wheel_set import WheelSet, find_wheels, read_wheels
 from rocbuild.errors import InputError, RocbuildError
@@ -87,14 +87,14 @@ def command(
     """
     started = time.monotonic()
     dropped = frozenset(canonicalize_name(name) for name in without or ())
-    options = Options(
+    options = InstallOptions(
         into.expanduser(), request.python, lock_only, _index(torch_index), _date(as_of), emulate, dropped
     )
     if both := dropped.intersection(map(canonicalize_name, added or ())):
         raise InputError(f"{min(both)} is named by both --with and --without.")
     if emulate and torch_index:
         raise InputError("--emulate brings its own torch, so --torch-index does not apply.")
-    Folder(options.into).check()
+    InstallFolder(options.into).check()
     others = [_given(Request(name), None) or name for name in added or ()]
     for profile in (load_profile(other) for other in others if isinstance(other, str)):
         require_torch(profile.name, profile.build.needs_torch)
@@ -189,8 +189,11 @@ def _fields(installed: Installed) -> dict[str, object]:
 
 
 def _show(engine: WheelSet, installed: Installed, emulated: bool, seconds: float, verbose: bool) -> None:
-    record, lock, folder = engine.record, installed.lock, installed.folder
-    title = f"{engine.profile.name} {record.version} for {', '.join(record.archs)}{', emulated,' * emulated}"
+    lock, folder = installed.lock, installed.folder
+    title = f"{engine.profile.name} {engine.version} for {', '.join(engine.archs)}"
+    serve = "rocbuild serve MODEL"
+    if emulated:
+        title, serve = f"{title}, emulated,", f"{serve} --emulate"
     output.line()
     output.line(f"{'Installed' if installed.proof else 'Locked'} {title} in {duration(seconds)}", bold=True)
     main = [f"{name} {version}" for name, version in lock.packages.items() if _SHOWN.fullmatch(name)]
@@ -212,6 +215,4 @@ def _show(engine: WheelSet, installed: Installed, emulated: bool, seconds: float
     output.remarks(installed.findings, verbose)
     if installed.proof and engine.profile.serve.command:
         output.heading("Serve with")
-        output.line(
-            f"  rocbuild serve MODEL{' --emulate' * emulated} --python {shlex.quote(str(folder.root))}"
-        )
+        output.line(f"  {serve} --python {shlex.quote(str(folder.root))}")

@@ -14,7 +14,7 @@ from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import has_errors
 from rocbuild.host.python import probe_python
 from rocbuild.plan.model import Plan
-from rocbuild.selftest import DEFAULT_TIMEOUT, EMULATED_TIMEOUT, Outcome, Report, emulate, selftest
+from rocbuild.selftest import DEFAULT_TIMEOUT, EMULATED_TIMEOUT, OpResult, SelftestReport, emulate, selftest
 from rocbuild.store import Store
 
 _MAX_TIMEOUT = 86400
@@ -86,7 +86,9 @@ def command(
         raise typer.Exit(CheckError.exit_code if _could_run(report) else UnavailableError.exit_code)
 
 
-def selftest_build(wheels: Sequence[Path], plan: Plan, store: Store, report: Report | None) -> Report:
+def selftest_build(
+    wheels: Sequence[Path], plan: Plan, store: Store, report: SelftestReport | None
+) -> SelftestReport:
     """`rocbuild PROFILE --selftest`, given the build's own `report`. What could not be checked only warns."""
     if not (report and report.outcomes):
         report = emulate(plan.toolchain.target, store, wheels=wheels, profile=plan.profile, progress=_Lines())
@@ -133,12 +135,12 @@ class _Lines(Progress):
             self.note(f"[{done + 1}/{total}] {label}")
 
 
-def _could_run(report: Report) -> bool:
+def _could_run(report: SelftestReport) -> bool:
     tried = any(finding.arch for finding in report.obstacles if has_errors([finding]))
     return report.on_card or (report.emulated and (bool(report.outcomes) or tried))
 
 
-def report_fields(report: Report) -> dict[str, object]:
+def report_fields(report: SelftestReport) -> dict[str, object]:
     keys = ("op", "arch", "status", "fallback", "error", "launches")
     return {
         "ok": report.ok,
@@ -155,7 +157,7 @@ def report_fields(report: Report) -> dict[str, object]:
     }
 
 
-def _render(report: Report) -> None:
+def _render(report: SelftestReport) -> None:
     output.table(report.setup.items())
     output.line()
     if report.outcomes:
@@ -168,7 +170,7 @@ def _render(report: Report) -> None:
     output.line(_verdict(report), bold=True)
 
 
-def _row(outcome: Outcome) -> tuple[str, str, str, str]:
+def _row(outcome: OpResult) -> tuple[str, str, str, str]:
     details = (
         "" if outcome.error is None else f"error {outcome.error:.1e}",
         f"{outcome.launches} launches" if outcome.launches else "",
@@ -179,7 +181,7 @@ def _row(outcome: Outcome) -> tuple[str, str, str, str]:
     return outcome.arch, outcome.op, outcome.status, ", ".join(filter(None, details))
 
 
-def _verdict(report: Report) -> str:
+def _verdict(report: SelftestReport) -> str:
     title = "selftest, emulated," if report.emulated else "selftest"
     if not report.outcomes:
         return f"{title} could not run: no op was checked."

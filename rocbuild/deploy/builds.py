@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rocbuild.base.progress import Progress
-from rocbuild.deploy.companions import Fit, check_together, remembered, require_torch
-from rocbuild.deploy.environment import Installed, Options, check_before_compiling, install
-from rocbuild.deploy.folder import Folder
-from rocbuild.deploy.previous_install import Earlier
+from rocbuild.deploy.companions import BuildStack, check_together, remembered, require_torch
+from rocbuild.deploy.environment import Installed, InstallOptions, check_before_compiling, install
+from rocbuild.deploy.folder import InstallFolder
+from rocbuild.deploy.previous_install import PreviousInstall
 from rocbuild.deploy.stack_fallback import is_unserved, next_stack
 from rocbuild.deploy.torch_archs import LACKING
 from rocbuild.deploy.torch_index import for_rocm
@@ -32,9 +32,9 @@ class Builds:
     store: Store
     progress: Progress
 
-    def install(self, given: WheelSet | None, options: Options) -> tuple[WheelSet, Installed]:
+    def install(self, given: WheelSet | None, options: InstallOptions) -> tuple[WheelSet, Installed]:
         """Where the installed torch belies the tables, the engine is built again for the next stack."""
-        earlier = Earlier(Folder(options.into.resolve()), options.without)
+        earlier = PreviousInstall(InstallFolder(options.into.resolve()), options.without)
         # A torch that is named along with its index may be another build than the one that failed.
         is_named = options.torch_index and (self.request.torch or self.request.rocm)
         if earlier.latest and not is_named:
@@ -61,7 +61,7 @@ class Builds:
                         raise
                     options = replace(options, unserved=(*options.unserved, *lacking))
 
-    def _move_on(self, failed: Plan, options: Options) -> tuple[Plan, Options]:
+    def _move_on(self, failed: Plan, options: InstallOptions) -> tuple[Plan, InstallOptions]:
         found = next_stack(self.request, failed, options.unserved, self.plan)
         old, new = failed.toolchain, found.toolchain
         self.progress.note(
@@ -72,28 +72,33 @@ class Builds:
         return found, replace(options, torch_index=mirror)
 
     def _make(
-        self, first: WheelSet | Plan, request: Request, earlier: Earlier, options: Options, folder: Path
+        self,
+        first: WheelSet | Plan,
+        request: Request,
+        earlier: PreviousInstall,
+        options: InstallOptions,
+        folder: Path,
     ) -> WheelSet:
         """All are planned and compared before the first is compiled."""
-        fit = Fit.of(first)
+        fit = BuildStack.of(first)
         earlier.check_engine(fit.name, fit.distributions)
         if self.others:
             require_torch(fit.name, bool(fit.torch))
         if not fit.torch:
             require_runtime(fit.rocm)
         builds = [(request, first), *(self._beside(fit, other) for other in self.others)]
-        named = {name for _, each in builds for name in Fit.of(each).distributions}
+        named = {name for _, each in builds for name in BuildStack.of(each).distributions}
         for added in earlier.added:
             if earlier.latest and named.isdisjoint(added.distributions):
                 self.progress.note(f"Keeping {added.name}, which an earlier --with added")
                 builds.append(self._beside(fit, remembered(added, earlier.latest, fit)))
-        check_together(fit, [Fit.of(each) for _, each in builds[1:]])
+        check_together(fit, [BuildStack.of(each) for _, each in builds[1:]])
         if plans := [each for _, each in builds if isinstance(each, Plan)]:
             check_before_compiling(plans[0].stack, options, folder, self.store)
         engine, *rest = (self._built(asked, each, folder) for asked, each in builds)
         return replace(engine, added=tuple(each.narrowed(fit.archs) for each in rest))
 
-    def _beside(self, fit: Fit, other: WheelSet | str) -> tuple[Request, WheelSet | Plan]:
+    def _beside(self, fit: BuildStack, other: WheelSet | str) -> tuple[Request, WheelSet | Plan]:
         own = self.request
         same = Request(
             str(other), fit.archs, torch=fit.torch, rocm=fit.rocm, command=("install", *own.command[-2:])

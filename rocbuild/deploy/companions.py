@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocbuild.catalog.arches import processor
+from rocbuild.base.arch import processors
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy.lock import Added, Lock
 from rocbuild.deploy.wheel_set import WheelSet, read_wheels
@@ -15,7 +15,7 @@ from rocbuild.plan.model import Plan
 
 
 @dataclass(frozen=True)
-class Fit:
+class BuildStack:
     """What a build, made or planned, is for."""
 
     name: str
@@ -26,16 +26,20 @@ class Fit:
     archs: tuple[str, ...]
 
     @staticmethod
-    def of(build: WheelSet | Plan) -> "Fit":
+    def of(build: WheelSet | Plan) -> "BuildStack":
         if isinstance(build, Plan):
             names = frozenset(canonicalize_name(project.name) for project in build.layout.projects)
             choice = build.toolchain
-            return Fit(build.profile.name, names, choice.torch, choice.rocm, choice.cxx11_abi, build.archs)
+            return BuildStack(
+                build.profile.name, names, choice.torch, choice.rocm, choice.cxx11_abi, build.archs
+            )
         used, archs = build.record.toolchain, build.archs
-        return Fit(build.profile.name, frozenset(build.names), used.torch, used.rocm, used.cxx11_abi, archs)
+        return BuildStack(
+            build.profile.name, frozenset(build.names), used.torch, used.rocm, used.cxx11_abi, archs
+        )
 
 
-def remembered(added: Added, lock: Lock, engine: Fit) -> WheelSet | str:
+def remembered(added: Added, lock: Lock, engine: BuildStack) -> WheelSet | str:
     """What an earlier `--with` gave: its wheels while they fit the engine, or else its profile."""
     wheels = [lock.wheels.get(name, Path()) for name in added.distributions]
     try:
@@ -44,9 +48,9 @@ def remembered(added: Added, lock: Lock, engine: Fit) -> WheelSet | str:
             return added.profile
         build = read_wheels(wheels, profile)
         is_rebuildable = profile and engine.torch and build.record.source.kind == "index"
-        if is_rebuildable and not _fits(engine, Fit.of(build)):
+        if is_rebuildable and not _fits(engine, BuildStack.of(build)):
             return added.profile
-        check_together(engine, [Fit.of(build)])
+        check_together(engine, [BuildStack.of(build)])
     except InputError as error:
         raise InputError(
             f"An earlier --with added {added.name}, which cannot be kept. {error.message}",
@@ -55,7 +59,7 @@ def remembered(added: Added, lock: Lock, engine: Fit) -> WheelSet | str:
     return build
 
 
-def _fits(engine: Fit, other: Fit) -> bool:
+def _fits(engine: BuildStack, other: BuildStack) -> bool:
     try:
         check_together(engine, [other])
     except InputError:
@@ -68,7 +72,7 @@ def require_torch(name: str, has_torch: bool) -> None:
         raise InputError(f"--with adds packages that share a torch, and {name} uses none.")
 
 
-def check_together(engine: Fit, others: Sequence[Fit]) -> None:
+def check_together(engine: BuildStack, others: Sequence[BuildStack]) -> None:
     taken = set(engine.distributions)
     for other in others:
         fix = f"Pass --with {other.name}, which builds it to match."
@@ -80,6 +84,6 @@ def check_together(engine: Fit, others: Sequence[Fit]) -> None:
                 f"and those of {engine.name} for torch {engine.torch} and ROCm {engine.rocm}.",
                 fix=fix,
             )
-        if lacking := {*map(processor, engine.archs)} - {*map(processor, other.archs)}:
+        if lacking := {*processors(engine.archs)} - {*processors(other.archs)}:
             raise InputError(f"The wheels of {other.name} are not for {', '.join(sorted(lacking))}.", fix=fix)
         taken |= other.distributions

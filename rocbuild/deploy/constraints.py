@@ -16,7 +16,7 @@ NO_SOLUTION = "No solution found"
 
 
 @dataclass
-class Limits:
+class Constraints:
     excludes: list[str]
     overrides: list[str]
     constraints: list[str]
@@ -25,7 +25,9 @@ class Limits:
     """What the user loses by them."""
 
     @classmethod
-    def of(cls, profile: InstallSettings, excluded: Iterable[str], pinned: Iterable[str] = ()) -> "Limits":
+    def of(
+        cls, profile: InstallSettings, excluded: Iterable[str], pinned: Iterable[str] = ()
+    ) -> "Constraints":
         return cls(
             [*excluded, *profile.exclude],
             [*profile.override],

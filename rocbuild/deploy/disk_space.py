@@ -11,6 +11,7 @@ from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.torch_index import unpacked_size
 from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
+from rocbuild.store.units import format_size
 
 
 def size_beside_torch(lock: Lock, old: Inventory | None) -> int:
@@ -49,7 +50,7 @@ def require_room(into: Path, torch: str, rest: int, old: Inventory | None, run: 
             beside = " The earlier environment stays until the new one is proven." if old else ""
             raise UnavailableError(
                 f"There is not enough room on the disk of {place}: the install needs at least "
-                f"{_in_words(by_disk[disk])}, and {_in_words(free)} is free.{beside}",
+                f"{format_size(by_disk[disk])}, and {format_size(free)} is free.{beside}",
                 fix="Free some space, or name another disk with --into or, for the downloads, UV_CACHE_DIR.",
             )
 
@@ -63,7 +64,3 @@ def _unpacked(wheel: Path) -> int:
 def _size_of(installed: Inventory, package: str) -> int:
     files = (installed.venv / path for path in installed.records[package])
     return sum(file.stat().st_size for file in files if file.is_file())
-
-
-def _in_words(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

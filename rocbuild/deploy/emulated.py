@@ -9,19 +9,19 @@ from rocbuild.base.progress import Progress
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.catalog.stack import Part, Stack
-from rocbuild.deploy.torch_requirements import Supplies, find_supplies
-from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
+from rocbuild.deploy.torch_requirements import StackPackages, find_supplies
+from rocbuild.emulator.host.card import SITE, card_variables, pair_of
 from rocbuild.emulator.host.cpu_torch import cpu_index
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.host.python import PythonFacts
 from rocbuild.store import Store
-from rocbuild.wheels.distribution import Distribution, metadata_folders
+from rocbuild.wheels.distribution import installed_in
 
 
 def emulated_supplies(
     stack: Stack, record: BuildRecord, python: str, store: Store, progress: Progress
-) -> Supplies:
+) -> StackPackages:
     """The stack's own, but for torch's CPU half, stock Triton of the same release, and no rocBLAS."""
 
     def without_card(part: Part) -> Part:
@@ -50,17 +50,9 @@ def emulator_variables(
     python: PythonFacts, record: BuildRecord, arch: str, progress: Progress
 ) -> dict[str, str]:
     """For the libraries of all that rocbuild built: the engine, and the packages added to it."""
-    libraries = [
-        folder.parent / file
-        for folder in metadata_folders(python.site_dirs).values()
-        if (distribution := Distribution.in_folder(folder)).record
-        for file in distribution.libraries
-    ]
-    if not record.toolchain.torch:
-        return preloading(record.toolchain.rocm, arch, libraries, Store.default(), progress)
-    host = prepare_host(pair_of(record), python.version, libraries, Store.default(), progress)
-    return {
-        **host.environment(arch),
-        "PYTHONPATH": os.pathsep.join(filter(None, (str(SITE), os.environ.get("PYTHONPATH")))),
-        "TRITON_LIBHIP_PATH": str(host.runtime.folder / "libamdhip64.so"),
-    }
+    built = (each for each in installed_in(python.site_dirs).values() if each.record)
+    libraries = [each.path.parent / file for each in built for file in each.libraries]
+    variables = card_variables(record, python.version, libraries, arch, Store.default(), progress)
+    if record.toolchain.torch:
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(SITE), os.environ.get("PYTHONPATH"))))
+    return variables

@@ -16,13 +16,13 @@ from rocbuild.deploy import bundled_tools, torch_index, users_files, users_packa
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.disk_space import require_room, size_beside_torch
 from rocbuild.deploy.emulated import emulated_supplies
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Added, Lock, today
-from rocbuild.deploy.previous_install import Earlier
+from rocbuild.deploy.previous_install import PreviousInstall
 from rocbuild.deploy.resolution import Wanted, release_date, resolve, with_fresh_links
-from rocbuild.deploy.smoke_test import Proof, prove
-from rocbuild.deploy.torch_requirements import Supplies, find_supplies, runtime_supplies, stack_of
+from rocbuild.deploy.smoke_test import SmokeTest, run_smoke_test
+from rocbuild.deploy.torch_requirements import StackPackages, find_supplies, runtime_supplies, stack_of
 from rocbuild.deploy.venv import Venv, as_published
 from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.errors import CheckError, InputError
@@ -37,7 +37,7 @@ from rocbuild.wheels.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Options:
+class InstallOptions:
     into: Path
     python: Path | None = None
     """The interpreter to base the environment on; by default the active one if it suits."""
@@ -57,13 +57,13 @@ class Options:
 
 @dataclass(frozen=True)
 class Installed:
-    folder: Folder
+    folder: InstallFolder
     lock: Lock
     lock_file: Path
     findings: tuple[Finding, ...]
     before: Mapping[str, str]
     """The packages of the earlier environment."""
-    proof: Proof | None = None
+    proof: SmokeTest | None = None
     """None when only the lock was asked for."""
 
 
@@ -74,9 +74,9 @@ class _Base:
     lent: bool
 
 
-def check_before_compiling(stack: Stack, options: Options, scratch: Path, store: Store) -> None:
+def check_before_compiling(stack: Stack, options: InstallOptions, scratch: Path, store: Store) -> None:
     """A full disk or a wrong password should not have to wait for a build."""
-    earlier, torch = Earlier(Folder(options.into.resolve())), ""
+    earlier, torch = PreviousInstall(InstallFolder(options.into.resolve())), ""
     run = uv.Uv(load_settings(), scratch, store.offline)
     if stack.torch and not options.emulate:
         index = _mirror(stack, options, earlier) or (stack.pair.index_url if stack.pair else "")
@@ -90,9 +90,9 @@ def check_before_compiling(stack: Stack, options: Options, scratch: Path, store:
         require_room(options.into, torch, rest, earlier.inventory, run)
 
 
-def install(engine: WheelSet, options: Options, store: Store, progress: Progress) -> Installed:
+def install(engine: WheelSet, options: InstallOptions, store: Store, progress: Progress) -> Installed:
     """The folder's earlier environment and lock stay as they are until the new ones are proven."""
-    folder = Folder(options.into.resolve())
+    folder = InstallFolder(options.into.resolve())
     if not engine.record.toolchain.torch:  # The emulator can take the place of its HIP runtime.
         options = replace(options, emulate=False)
     with folder.claimed(progress) as scratch:
@@ -106,15 +106,15 @@ class _Install:
     def __init__(
         self,
         engine: WheelSet,
-        options: Options,
-        folder: Folder,
+        options: InstallOptions,
+        folder: InstallFolder,
         scratch: Path,
         store: Store,
         progress: Progress,
     ) -> None:
         self.engine, self.options, self.folder, self.scratch = engine, options, folder, scratch
         self.store, self.progress = store, progress
-        self.earlier = Earlier(folder, options.without)
+        self.earlier = PreviousInstall(folder, options.without)
         self.stack = stack_of(engine.record, engine.needs)
         self.pythons = engine.python & (self.stack.pair.python if self.stack.pair else "")
         self.has_compiler = options.lock_only or not self.stack.torch or bundled_tools.has_compiler(scratch)
@@ -155,7 +155,7 @@ class _Install:
             findings += self._fill(venv, lock, base, supplies)
             carried = users_files.carry(old, self.earlier.installed_lock, Inventory(venv)) if old else []
         with self.progress.stage("Proving the install"):
-            proof = prove(venv / "bin/python", engine, supplies, self.store, self.scratch)
+            proof = run_smoke_test(venv / "bin/python", engine, supplies, self.store, self.scratch)
         if has_errors(proof.findings):
             own = [*lock.origin.by_hand, *carried]
             raise CheckError(
@@ -179,7 +179,7 @@ class _Install:
         if self.uses_mirror:  # Otherwise only its public form is at hand.
             torch_index.remember(self.folder, self.mirror)
 
-    def _supplies(self) -> Supplies:
+    def _supplies(self) -> StackPackages:
         if not self.stack.torch:
             return runtime_supplies(self.stack, self.engine.library_folder, self.store, self.progress)
         if self.options.emulate:
@@ -204,7 +204,7 @@ class _Install:
         as_of = chosen or release_date(self.engine, Index(self.store, self.progress)) or today()
         return resolve(wanted, base.python, base.series, as_of, self.uv), base
 
-    def _with_memory(self, lock: Lock, supplies: Supplies) -> Lock:
+    def _with_memory(self, lock: Lock, supplies: StackPackages) -> Lock:
         """With what the user has added by hand, and all that the next install must know."""
         wheels = users_packages.packages_to_keep(self.earlier, lock, supplies.excluded, self.scratch)
         kept = {name: self.folder.keep_wheel(wheel) for name, wheel in wheels.items()}
@@ -215,7 +215,7 @@ class _Install:
         mirror = "" if torch_index.is_pytorchs(self.mirror) else torch_index.public_form(self.mirror)
         return lock.with_by_hand(kept).noting(added=added, mirror=mirror, unserved=self.options.unserved)
 
-    def _fill(self, path: Path, lock: Lock, base: _Base, supplies: Supplies) -> Sequence[Finding]:
+    def _fill(self, path: Path, lock: Lock, base: _Base, supplies: StackPackages) -> Sequence[Finding]:
         store, progress, rocm = self.store, self.progress, self.engine.record.toolchain.rocm
         python = base.python
         if base.lent:
@@ -232,11 +232,11 @@ class _Install:
         return as_published(misrecorded)
 
 
-def _mirror(stack: Stack, options: Options, earlier: Earlier) -> str:
+def _mirror(stack: Stack, options: InstallOptions, earlier: PreviousInstall) -> str:
     return options.torch_index or earlier.torch_index(stack.pair.rocm if stack.pair else stack.rocm)
 
 
-def _is_reusable(lock: Lock, wanted: Wanted, options: Options) -> bool:
+def _is_reusable(lock: Lock, wanted: Wanted, options: InstallOptions) -> bool:
     """An option that is left out agrees with any lock."""
     if lock.origin.inputs != wanted.digest or options.as_of not in (None, lock.origin.as_of):
         return False
@@ -245,7 +245,7 @@ def _is_reusable(lock: Lock, wanted: Wanted, options: Options) -> bool:
 
 
 def _choose_base(
-    options: Options, suitable: SpecifierSet, has_compiler: bool, store: Store, progress: Progress
+    options: InstallOptions, suitable: SpecifierSet, has_compiler: bool, store: Store, progress: Progress
 ) -> _Base:
     named, own = options.python, options.base or probe_python(options.python)
     suits = suitable.contains(own.version, prereleases=True)
@@ -263,7 +263,7 @@ def _choose_base(
     return _Base(managed, managed.name.removeprefix("python"), lent=True)
 
 
-def _age(lock: Lock, options: Options) -> Iterator[Finding]:
+def _age(lock: Lock, options: InstallOptions) -> Iterator[Finding]:
     if lock.origin.as_of < today():
         message = f"The dependencies are as of {lock.origin.as_of}, which also holds back security fixes."
         yield Finding("lock-dated", "info", message, "--as-of now takes the newest, which may not work.")

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
 from rocbuild.deploy import uv
-from rocbuild.deploy.constraints import Limits
+from rocbuild.deploy.constraints import Constraints
 from rocbuild.deploy.wheel_set import WheelSet, read_wheels
 from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import Finding
@@ -59,7 +59,7 @@ def install(wheels: Sequence[Path], plan: Plan, progress: Progress = SILENT) -> 
     check_target(replace(plan.toolchain, target=before))
     engine = read_wheels(wheels, plan.profile)
     torch = _installed_torch(engine, before)
-    limits = Limits.of(engine.profile.install, LEFT_ALONE, [f"torch=={torch.version}"])
+    limits = Constraints.of(engine.profile.install, LEFT_ALONE, [f"torch=={torch.version}"])
     with progress.stage("Installing"), TemporaryDirectory(prefix="rocbuild-install-") as scratch:
         _add(engine, before, torch, limits, Path(scratch))
 
@@ -86,7 +86,9 @@ def _installed_torch(engine: WheelSet, target: PythonFacts) -> Distribution:
     return torch
 
 
-def _add(engine: WheelSet, target: PythonFacts, torch: Distribution, limits: Limits, scratch: Path) -> None:
+def _add(
+    engine: WheelSet, target: PythonFacts, torch: Distribution, limits: Constraints, scratch: Path
+) -> None:
     # A rebuild keeps its version, and must still replace what is there.
     options = ["--python", str(target.executable), *(f"--reinstall-package={name}" for name in engine.names)]
     prefix, site = target.prefix or Path(), torch.path.parent

@@ -30,7 +30,7 @@ _MARK = re.compile(rb"rocbuild install folder ([0-9a-f]{32})\n")
 
 
 @dataclass(frozen=True)
-class Folder:
+class InstallFolder:
     root: Path
 
     @property

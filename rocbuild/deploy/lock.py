@@ -27,7 +27,7 @@ class Added(schema.Model):
     distributions: tuple[str, ...]
 
 
-class Origin(schema.Model):
+class LockOrigin(schema.Model):
     """The table `[tool.rocbuild]`."""
 
     inputs: str
@@ -51,7 +51,7 @@ class Origin(schema.Model):
 class Lock:
     data: dict[str, Any]
     """With absolute paths."""
-    origin: Origin
+    origin: LockOrigin
 
     @property
     def packages(self) -> dict[str, str]:
@@ -110,7 +110,7 @@ def read_lock(path: Path, folder: Path | None = None) -> Lock | None:
     try:
         data = schema.read_toml(path)
         Pylock.from_dict(data)
-        origin = schema.validate(Origin, data.pop("tool", {}).get("rocbuild"), "[tool.rocbuild]")
+        origin = schema.validate(LockOrigin, data.pop("tool", {}).get("rocbuild"), "[tool.rocbuild]")
         return Lock(with_absolute_paths(data, folder or path.parent), origin)
     except (InputError, PylockValidationError) as error:
         raise InputError(f"The lock {path} is damaged: {error}", fix="Delete it to resolve anew.") from error

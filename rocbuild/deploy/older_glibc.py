@@ -11,10 +11,11 @@ from rocbuild.base import process
 from rocbuild.binary.elf import Elf, SectionType, Span
 from rocbuild.binary.linkage import read_linkage
 from rocbuild.errors import UnavailableError
+from rocbuild.verify.baseline import too_new
 
-PLATFORM = "manylinux_2_34_x86_64"
+_GLIBC_MINOR = 34
+PLATFORM = f"manylinux_2_{_GLIBC_MINOR}_x86_64"
 
-_NEWEST = {"GLIBC": (2, 34), "GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13)}
 _C23 = "__isoc23_"
 """With this prefix, `strtol` and `scanf` also read binary literals."""
 _REVISED = ("fmod", "fmodf", "cfgetispeed", "cfgetospeed", "cfsetispeed", "cfsetospeed")
@@ -48,10 +49,11 @@ class Patchelf:
 
 def for_older_glibc(library: Path, patchelf: Patchelf, *, never_runs: bool = False) -> None:
     """No edit touches code. A library that `never_runs` need only load."""
-    too_new = sorted({symbol.name for symbol in read_linkage(library).imports if _is_too_new(symbol.version)})
-    older = {name: _equivalent(name, never_runs) for name in too_new}
-    if too_new:
-        patchelf.run(library, *(word for name in too_new for word in ("--clear-symbol-version", name)))
+    imports = read_linkage(library).imports
+    names = sorted({symbol.name for symbol in imports if too_new([symbol.version], _GLIBC_MINOR)})
+    older = {name: _equivalent(name, never_runs) for name in names}
+    if older:
+        patchelf.run(library, *(word for name in older for word in ("--clear-symbol-version", name)))
         patchelf.rename(library, {name: other for name, other in older.items() if other != name})
     library.write_bytes(_without_new_versions(library.read_bytes()))
 
@@ -82,15 +84,11 @@ def _without_new_versions(library: bytes) -> bytes:
     for _ in range(needs.info):
         count, first, following = elf.data.unpack("<2xH4xII", at)
         places = [at + first + 16 * number for number in range(count)]
-        new = [place for place in places if _is_too_new(elf.string(names, *elf.data.unpack("<I", place + 8)))]
+        versions = {place: elf.string(names, *elf.data.unpack("<I", place + 8)) for place in places}
+        new = [place for place in places if too_new([versions[place]], _GLIBC_MINOR)]
         for place in new:
             old = next(other for other in places if other not in new)
             for field in (0, 8):  # the name's hash, and the name
                 edited[place + field : place + field + 4] = library[old + field : old + field + 4]
         at += following
     return bytes(edited)
-
-
-def _is_too_new(version: str) -> bool:
-    family, _, number = version.partition("_")
-    return family in _NEWEST and tuple(map(int, filter(str.isdecimal, number.split(".")))) > _NEWEST[family]

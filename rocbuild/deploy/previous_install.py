@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from rocbuild.deploy import torch_index
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Added, Lock, read_lock
 from rocbuild.errors import InputError
@@ -20,14 +20,14 @@ from rocbuild.wheels.manifest import MANIFEST, Manifest
 
 
 @dataclass(frozen=True)
-class Earlier:
-    folder: Folder
+class PreviousInstall:
+    folder: InstallFolder
     dropped: frozenset[str] = frozenset()
     """The canonical names that `--without` gave."""
 
     @cached_property
     def manifest(self) -> Manifest | None:
-        return Folder(self.folder.venv).manifest()  # even if the link `lib` was deleted
+        return InstallFolder(self.folder.venv).manifest()  # even if the link `lib` was deleted
 
     @cached_property
     def inventory(self) -> Inventory | None:

@@ -17,10 +17,10 @@ from rocbuild.base.resources import data_file
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog import stack
 from rocbuild.deploy import torch_index, uv
-from rocbuild.deploy.constraints import NO_SOLUTION, Limits
-from rocbuild.deploy.lock import Lock, Origin, today, with_absolute_paths
+from rocbuild.deploy.constraints import NO_SOLUTION, Constraints
+from rocbuild.deploy.lock import Lock, LockOrigin, today, with_absolute_paths
 from rocbuild.deploy.network_facing import network_facing
-from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.deploy.torch_requirements import StackPackages
 from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.errors import UnavailableError
 from rocbuild.findings import Finding
@@ -33,12 +33,12 @@ _REFUSED = "could not be queried"
 @dataclass(frozen=True)
 class Wanted:
     engine: WheelSet
-    supplies: Supplies
+    supplies: StackPackages
     wheels: Sequence[Path]
     """The copies of the engine's wheels and the data wheels. Their paths hold their hashes."""
 
-    def limits(self) -> Limits:
-        limits = Limits.of(self.engine.install, self.supplies.excluded)
+    def limits(self) -> Constraints:
+        limits = Constraints.of(self.engine.install, self.supplies.excluded)
         limits.constraints += network_facing().ceilings_for(self.engine)
         return limits
 
@@ -98,7 +98,7 @@ def resolve(
         limits.findings.append(Finding("package-left-out", "info", message))
 
     data = with_absolute_paths(data, output.parent)
-    origin = Origin(
+    origin = LockOrigin(
         inputs=wanted.digest,
         python=series,
         as_of=as_of,

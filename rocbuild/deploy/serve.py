@@ -11,7 +11,7 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.deploy.access import access_settings, check_access, guard_variables, policy_of
 from rocbuild.deploy.devices import Devices, find_devices, require_rccl
 from rocbuild.deploy.emulated import emulated_arch, emulator_variables
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.settings import card_settings, require_profile
 from rocbuild.engines.adapters import adapter_for
 from rocbuild.engines.command_line import Setting, arguments_of, variables_of
@@ -54,11 +54,11 @@ class Launch:
 def holding(request: ServeRequest) -> Iterator[ServeRequest]:
     """The request for an installed environment by its real place, which no install replaces meanwhile."""
     prefix = probe_python(request.python).prefix
-    if prefix is None or request.dry_run or not Folder(prefix).manifest():
+    if prefix is None or request.dry_run or not InstallFolder(prefix).manifest():
         yield request
         return
     root = prefix.parents[1] if prefix.parent.name == ".rocbuild" else prefix
-    with Folder(root).held() as venv:
+    with InstallFolder(root).held() as venv:
         yield replace(request, python=venv / "bin/python")
 
 

@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from rocbuild.base import process
+from rocbuild.base.arch import processors
 from rocbuild.base.progress import SILENT
 from rocbuild.base.text import count
-from rocbuild.catalog.arches import gpu, known_gpus, processor
+from rocbuild.catalog.arches import gpu, known_gpus
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy.emulated import emulator_variables
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.scripts.probe import MARK
 from rocbuild.deploy.settings import private_variables
 from rocbuild.deploy.torch_archs import LACKING, check_archs
-from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.deploy.torch_requirements import StackPackages
 from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.explain import known_faults
@@ -38,21 +39,23 @@ _SHARED_MEMORY = 64 << 10  # of one workgroup, on every card but CDNA 4, which h
 
 
 @dataclass(frozen=True)
-class Proof:
+class SmokeTest:
     passed: tuple[str, ...]
     """What was shown, each in a few words."""
     findings: tuple[Finding, ...]
     with_card: bool = False
 
 
-def prove(python: Path, engine: WheelSet, supplies: Supplies, store: Store, scratch: Path) -> Proof:
+def run_smoke_test(
+    python: Path, engine: WheelSet, supplies: StackPackages, store: Store, scratch: Path
+) -> SmokeTest:
     """The user has been told of the gaps of the stack, so those need no second proof."""
     profile, needs = engine.profile, engine.needs
     modules = ["torch"] if engine.record.toolchain.torch else []
     modules += needs.needs_packages
     modules += (m for build in engine.builds for m in _main_modules(build.profile))
-    archs = {processor(arch) for arch in engine.archs}
-    archs -= {processor(gap.arch or "") for gap in supplies.findings if gap.kind == "triton-target"}
+    archs = {*processors(engine.archs)}
+    archs -= {*processors(gap.arch or "" for gap in supplies.findings if gap.kind == "triton-target")}
     jobs = [("imports", *modules), *([("compiler",)] if needs.needs_triton else [])]
     for kernels in filter(None, (build.profile.serve.attention for build in engine.builds)):
         jobs += [("attention", arch, str(gpu(arch).wave), *kernels) for arch in sorted(archs)]
@@ -74,7 +77,7 @@ def prove(python: Path, engine: WheelSet, supplies: Supplies, store: Store, scra
     # An engine puts off loading its libraries, but a kernel package loads them when it is imported.
     card = {}
     if supplies.emulated and any(build.record.extensions for build in engine.added):
-        arch = next((each for each in map(processor, engine.archs) if each in ARCHS), ARCHS[0])
+        arch = next((each for each in processors(engine.archs) if each in ARCHS), ARCHS[0])
         card = emulator_variables(probe_python(python, env), engine.record, arch, SILENT)
 
     def check(build: WheelSet) -> Report:
@@ -108,10 +111,10 @@ def prove(python: Path, engine: WheelSet, supplies: Supplies, store: Store, scra
     if engine.record.toolchain.torch and not supplies.emulated:
         torch, (_, imported) = read_torch(site / "torch"), judged[0]
         told = {gap.arch for gap in supplies.findings if gap.kind == LACKING}
-        for arch in sorted({*map(processor, engine.archs)} - told):
+        for arch in sorted({*processors(engine.archs)} - told):
             outcomes += check_archs(torch, imported.get("archs", ()), arch, profile.name)
     findings = dict.fromkeys(each for each in outcomes if isinstance(each, Finding))
-    return Proof(
+    return SmokeTest(
         tuple(each for each in outcomes if isinstance(each, str)),
         tuple(found for found in findings if found.severity != "info"),  # The build has listed the rest.
         with_card=can_ask,
@@ -119,7 +122,7 @@ def prove(python: Path, engine: WheelSet, supplies: Supplies, store: Store, scra
 
 
 def _cards_for(engine: WheelSet) -> list[Card]:
-    built = {*map(processor, engine.archs)}
+    built = {*processors(engine.archs)}
     runs_as = {name: each.runs_as for name, each in known_gpus().items()}
     return [card for card in offered_cards(MACHINE) if built & {card.arch, runs_as.get(card.arch)}]
 

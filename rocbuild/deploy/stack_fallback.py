@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from rocbuild.base.arch import processors
 from rocbuild.base.versions import series
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import processor
 from rocbuild.catalog.stack import Stack, stack_for
 from rocbuild.errors import CheckError
 from rocbuild.plan.model import Plan, Request
@@ -21,7 +21,7 @@ def is_unserved(stack: Stack, archs: Sequence[str], unserved: Unserved) -> bool:
     """A minor release of torch keeps its list of archs."""
     marks = {(series(torch), series(rocm), card) for torch, rocm, card in unserved}
     return bool(stack.torch) and any(
-        (series(stack.torch), series(stack.rocm), processor(arch)) in marks for arch in archs
+        (series(stack.torch), series(stack.rocm), arch) in marks for arch in processors(archs)
     )
 
 

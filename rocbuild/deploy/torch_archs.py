@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.versions import in_range
 from rocbuild.binary.bundles import bundled_targets
 from rocbuild.binary.elf import FormatError, open_library
 from rocbuild.binary.targets import runs_on
 from rocbuild.catalog import pairs
-from rocbuild.catalog.arches import gpu, processor
+from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.stack import cannot_multiply
 from rocbuild.findings import Finding
 from rocbuild.host.python import TorchFacts
@@ -57,7 +58,7 @@ def has_kernels(torch: TorchFacts, arch: str) -> bool | None:
 
 
 def has_rocblas(torch: TorchFacts, arch: str) -> bool | None:
-    return processor(arch) in torch.rocblas_archs if torch.rocblas_archs else None
+    return Arch(arch).processor in torch.rocblas_archs if torch.rocblas_archs else None
 
 
 def has_rccl(torch: TorchFacts, arch: str) -> bool | None:
@@ -82,5 +83,5 @@ def _has_code(folder: Path, pattern: str, arch: str) -> bool | None:
             section = elf.by_name.get(".hip_fatbin")
             targets = set(bundled_targets(elf.contents(section))) if section else set()
             if targets:
-                return any(runs_on(target, processor(arch)) for target in targets)
+                return any(runs_on(target, Arch(arch).processor) for target in targets)
     return None

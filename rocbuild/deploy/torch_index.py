@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.base.files import atomic_write
 from rocbuild.catalog import pairs
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
 from rocbuild.index.listing import IndexFile, read_local
@@ -40,7 +40,7 @@ def public_form(index: str) -> str:
     return Secrets([index]).hidden(index) + (f"?{HIDDEN}" if has_query else "")
 
 
-def remember(folder: Folder, index: str) -> None:
+def remember(folder: InstallFolder, index: str) -> None:
     """With the user's own state, since the folder gets copied, shared and packed into images."""
     file = _memory(folder, public_form(index))
     with suppress(OSError):  # The next install then asks for it.
@@ -52,7 +52,7 @@ def remember(folder: Folder, index: str) -> None:
             file.unlink(missing_ok=True)
 
 
-def recall(folder: Folder, public: str) -> str:
+def recall(folder: InstallFolder, public: str) -> str:
     with suppress(OSError):
         return _memory(folder, public).read_text(encoding="utf-8")
     return public
@@ -123,6 +123,6 @@ def _settings(run: Uv) -> NetworkSettings:
     return replace(run.settings, indexes=(run.torch_index,), retries=0)
 
 
-def _memory(folder: Folder, public: str) -> Path:
+def _memory(folder: InstallFolder, public: str) -> Path:
     name = hashlib.sha256(f"{folder.identity} {public}".encode()).hexdigest()[:32]
     return platformdirs.user_state_path("rocbuild") / "torch-indexes" / name

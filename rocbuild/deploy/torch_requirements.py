@@ -16,7 +16,7 @@ from rocbuild.store import Store
 
 
 @dataclass(frozen=True)
-class Supplies:
+class StackPackages:
     torch_index: str
     from_torch_index: tuple[str, ...]
     from_package_index: tuple[str, ...] = ()
@@ -43,9 +43,9 @@ def require_runtime(rocm: str) -> None:
         )
 
 
-def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress) -> Supplies:
+def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress) -> StackPackages:
     """For an engine without torch, whose libraries lie in the folder `beside`."""
-    return Supplies(
+    return StackPackages(
         torch_index="",
         from_torch_index=(),
         wheels=make_data_wheels(stack, store, progress, beside),
@@ -57,14 +57,14 @@ def _findings(stack: Stack) -> tuple[Finding, ...]:
     return (*stack.gaps, *stack.findings())
 
 
-def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> Supplies:
+def find_supplies(stack: Stack, torch_index: str | None, store: Store, progress: Progress) -> StackPackages:
     index = torch_index or (stack.pair and stack.pair.index_url)
     if not index:
         raise UnavailableError(
             f"PyTorch publishes no {stack.parts[0].requirement}, which the wheels need.",
             fix="Name an index that has it with --torch-index, or build for another --torch and --rocm.",
         )
-    return Supplies(
+    return StackPackages(
         torch_index=index,
         from_torch_index=stack.requirements("torch-index"),
         from_package_index=stack.requirements("package-index"),

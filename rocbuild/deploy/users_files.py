@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rocbuild.base.files import remove
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.users_packages import irreplaceable, repack
@@ -32,7 +32,7 @@ def carry(old: Inventory, lock: Lock | None, new: Inventory) -> list[str]:
     return carried
 
 
-def retire_earlier(folder: Folder) -> Iterator[Finding]:
+def retire_earlier(folder: InstallFolder) -> Iterator[Finding]:
     """Delete each environment that nothing runs from, once the user's part of it is safe."""
     for venv, is_unused in folder.earlier_environments():
         if is_unused:

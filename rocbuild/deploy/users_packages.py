@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from rocbuild.base.versions import parse_version
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
-from rocbuild.deploy.previous_install import Earlier
+from rocbuild.deploy.previous_install import PreviousInstall
 from rocbuild.deploy.resolution import is_cuda_only
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
@@ -23,7 +23,9 @@ _CODE = re.compile(r"(?!(tests?|docs?|examples?)/).*\.(py|so)")
 _STARTS_PYTHON = re.compile(rb"\A(#!/bin/sh\n'''exec' .*\n' '''|#!.*/python[\d.]*)\n")
 
 
-def packages_to_keep(earlier: Earlier, lock: Lock, excluded: Collection[str], into: Path) -> dict[str, Path]:
+def packages_to_keep(
+    earlier: PreviousInstall, lock: Lock, excluded: Collection[str], into: Path
+) -> dict[str, Path]:
     """A wheel for each package that was added by hand, and for what those need and the new lock lacks."""
     old, last = earlier.inventory, earlier.installed_lock
     if not old:  # a lock that was copied here

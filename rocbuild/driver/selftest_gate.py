@@ -13,7 +13,7 @@ from rocbuild.driver.workspace import digest
 from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.plan.model import Plan
-from rocbuild.selftest import Report, emulate
+from rocbuild.selftest import SelftestReport, emulate
 from rocbuild.store import Store, atomic_write, sha256_of
 
 
@@ -21,7 +21,7 @@ from rocbuild.store import Store, atomic_write, sha256_of
 class Verdict:
     patches: tuple[str, ...]
     """The repairs that called for the test."""
-    report: Report
+    report: SelftestReport
 
     @property
     def passed(self) -> list[str]:
@@ -68,8 +68,8 @@ def check_repairs(wheels: Sequence[Path], plan: Plan, store: Store, progress: Pr
     return Verdict(patches, report)
 
 
-def _report(wheels: Sequence[Path], plan: Plan, store: Store, progress: Progress) -> Report:
-    def run() -> Report:
+def _report(wheels: Sequence[Path], plan: Plan, store: Store, progress: Progress) -> SelftestReport:
+    def run() -> SelftestReport:
         with progress.stage("Testing the repaired kernels"):
             return emulate(
                 plan.toolchain.target, store, wheels=wheels, profile=plan.profile, progress=progress
@@ -80,4 +80,4 @@ def _report(wheels: Sequence[Path], plan: Plan, store: Store, progress: Progress
         return remembered(wheels[0].with_name(f"{key}.selftest"), run)
     except (UnavailableError, InputError) as error:  # Not remembered, so the next build tries again.
         obstacle = Finding("op-unchecked", "warning", f"The emulator cannot run: {error.message}", error.fix)
-        return Report({}, on_card=False, emulated=True, obstacles=(obstacle,))
+        return SelftestReport({}, on_card=False, emulated=True, obstacles=(obstacle,))

@@ -58,9 +58,9 @@ def write_wheels(
         stem, members = restated(trees, plan.wheel_version, is_replaced, pinned)
         libraries = [read_library(path) for tree in trees[1:] for path in sorted(tree.rglob("*.so"))]
         ops = tuple(sorted({op for library in libraries for op in library.op_names}))
-        members[f"{stem}.dist-info/{RECORD_NAME}"] = record.model_copy(update={"ops": ops}).as_json().encode()
-        if embedded:
-            members[f"{stem}.dist-info/{PROFILE_NAME}"] = embedded.model_dump_json(indent=2).encode()
+        for name, note in ((RECORD_NAME, record.model_copy(update={"ops": ops})), (PROFILE_NAME, embedded)):
+            if note:
+                members[f"{stem}.dist-info/{name}"] = f"{note.model_dump_json(indent=2)}\n".encode()
         tag = _tag(libraries, units, plan, python) if libraries else "py3-none-any"
         write_wheel(out, stem, parse_tag(tag), members, pure=not part.native)
 

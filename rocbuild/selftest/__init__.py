@@ -2,6 +2,6 @@
 
 from rocbuild.selftest.emulated import EMULATED_TIMEOUT, emulate
 from rocbuild.selftest.on_card import DEFAULT_TIMEOUT, selftest
-from rocbuild.selftest.report import Outcome, Report
+from rocbuild.selftest.report import OpResult, SelftestReport
 
-__all__ = ["DEFAULT_TIMEOUT", "EMULATED_TIMEOUT", "Outcome", "Report", "emulate", "selftest"]
+__all__ = ["DEFAULT_TIMEOUT", "EMULATED_TIMEOUT", "OpResult", "SelftestReport", "emulate", "selftest"]

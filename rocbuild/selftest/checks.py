@@ -5,14 +5,14 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from rocbuild.base.arch import Arch
 from rocbuild.base.progress import Progress
 from rocbuild.base.text import did_you_mean
-from rocbuild.catalog.arches import processor
 from rocbuild.errors import InputError
 from rocbuild.fallbacks import MODULE_NAME
 from rocbuild.findings import Finding
-from rocbuild.selftest.report import Outcome, Report
-from rocbuild.selftest.runner import Answer, Worker
+from rocbuild.selftest.report import OpResult, SelftestReport
+from rocbuild.selftest.runner import Worker, WorkerReply
 from rocbuild.selftest.subject import Subject
 
 _STAGES = {
@@ -31,15 +31,15 @@ _REPORT_IT = "Do not serve models that use this op. Paste this report into a bug
 
 def check_ops(
     worker: Worker, subject: Subject, only: Sequence[str], progress: Progress
-) -> tuple[Report, dict[str, Any]]:
+) -> tuple[SelftestReport, dict[str, Any]]:
     """A report that lacks its setup, and what the worker found out about the card."""
     answer = worker.survey(fallbacks=MODULE_NAME)
     survey = answer.facts
-    report = Report({}, on_card=False, required=subject.required)
+    report = SelftestReport({}, on_card=False, required=subject.required)
     if obstacle := _survey_obstacle(worker, answer, subject):
         return replace(report, obstacles=(obstacle,)), survey
 
-    arch = processor(survey.get("arch", ""))
+    arch = Arch(survey.get("arch", "")).processor
     # Another package's checks are not this engine's to lack.
     spaces = {op.partition("::")[0] for op in survey["present"]}
     own = [
@@ -50,9 +50,9 @@ def check_ops(
     ops = _select(own, only)
     present = [op for op in ops if op in survey["present"]]
     outcomes = {op: _absent(subject, op) for op in ops if op not in present}
-    outcomes |= {op: Outcome(op, "absent") for op in present if subject.lacks(op)}
+    outcomes |= {op: OpResult(op, "absent") for op in present if subject.lacks(op)}
     outcomes |= {
-        op: Outcome(op, "unused")
+        op: OpResult(op, "unused")
         for op in present
         if not only and not subject.engine.profile.ops.is_called(op, arch)
     }
@@ -61,7 +61,7 @@ def check_ops(
     return replace(report, outcomes=tuple(in_order)), survey
 
 
-def _survey_obstacle(worker: Worker, survey: Answer, subject: Subject) -> Finding | None:
+def _survey_obstacle(worker: Worker, survey: WorkerReply, subject: Subject) -> Finding | None:
     stage = survey.facts.get("stage", "")
     if stage == "card" and survey.result.ok:
         who = "torch" if subject.suite == "torch_ops" else subject.suite
@@ -94,14 +94,16 @@ def _select(ops: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [op for op in ops if op in chosen or not patterns]
 
 
-def _absent(subject: Subject, op: str) -> Outcome:
+def _absent(subject: Subject, op: str) -> OpResult:
     if op not in subject.promised:
-        return Outcome(op, "absent")
+        return OpResult(op, "absent")
     message = f"{op} is not registered, though this engine should have it."
-    return Outcome(op, "failed", finding=Finding("op-missing", "error", message, _FIXES["op-missing"], op=op))
+    return OpResult(
+        op, "failed", finding=Finding("op-missing", "error", message, _FIXES["op-missing"], op=op)
+    )
 
 
-def _run(worker: Worker, ops: Sequence[str], progress: Progress) -> Iterator[Outcome]:
+def _run(worker: Worker, ops: Sequence[str], progress: Progress) -> Iterator[OpResult]:
     """A process ends at the first op that does not pass, and a fresh one takes the rest."""
     done = 0
     while done < len(ops):
@@ -110,10 +112,10 @@ def _run(worker: Worker, ops: Sequence[str], progress: Progress) -> Iterator[Out
             done += 1
 
 
-def _outcome(worker: Worker, op: str, answer: Answer) -> Outcome:
+def _outcome(worker: Worker, op: str, answer: WorkerReply) -> OpResult:
     facts = answer.facts
     if "error" in facts:
-        return Outcome(op, "passed", error=facts["error"], launches=facts["launches"])
+        return OpResult(op, "passed", error=facts["error"], launches=facts["launches"])
     subject = f"{op} ({facts['case']})" if "case" in facts else op
     if kind := facts.get("kind"):
         finding = Finding(
@@ -123,5 +125,5 @@ def _outcome(worker: Worker, op: str, answer: Answer) -> Outcome:
         finding = replace(worker.diagnose(answer.result, subject), op=op)
     # The emulator stops an endless kernel itself, so there a timeout only says that it is slow.
     if finding.kind == "op-unchecked" or (worker.emulated and finding.kind == "op-timeout"):
-        return Outcome(op, "unchecked", finding=replace(finding, severity="warning"))
-    return Outcome(op, "failed", finding=finding, wrong=facts.get("wrong", False))
+        return OpResult(op, "unchecked", finding=replace(finding, severity="warning"))
+    return OpResult(op, "failed", finding=finding, wrong=facts.get("wrong", False))

@@ -13,13 +13,14 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.pairs import Pair
 from rocbuild.catalog.profile import Profile
-from rocbuild.emulator.host.card import SITE, pair_of, preloading, prepare_host
+from rocbuild.emulator.host.card import SITE, card_variables, pair_of
+from rocbuild.emulator.host.cpu_torch import cpu_torch
 from rocbuild.emulator.runtime import ARCHS
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts, probe_python
 from rocbuild.selftest.checks import check_ops
-from rocbuild.selftest.report import Outcome, Report
+from rocbuild.selftest.report import OpResult, SelftestReport
 from rocbuild.selftest.runner import start_worker
 from rocbuild.selftest.subject import Subject, no_engine
 from rocbuild.store import Store
@@ -46,7 +47,7 @@ def emulate(
     only: Sequence[str] = (),
     timeout: float = EMULATED_TIMEOUT,
     progress: Progress = SILENT,
-) -> Report:
+) -> SelftestReport:
     """Test the wheels, or else the installed engine. With no `archs`, on all that it was built for."""
     with ExitStack() as stack:
         stack.enter_context(store.in_use())
@@ -58,7 +59,7 @@ def emulate(
             if name:
                 raise
             if not wheels:
-                return Report({}, on_card=False, emulated=True, obstacles=(no_engine(error),))
+                return SelftestReport({}, on_card=False, emulated=True, obstacles=(no_engine(error),))
             engine = engine_of(map(Distribution.in_wheel, wheels))
         subject = Subject(engine_of(engine.distributions, profile) if profile else engine)
         if engine.record is None:
@@ -67,7 +68,7 @@ def emulate(
                 fix="Only what rocbuild built can be emulated.",
             )
         wanted = processors(archs or engine.archs)
-        report = Report({}, on_card=False, emulated=True, required=subject.required)
+        report = SelftestReport({}, on_card=False, emulated=True, required=subject.required)
         try:
             pair = pair_of(engine.record) if engine.record.toolchain.torch else None
         except UnavailableError as error:
@@ -79,13 +80,12 @@ def emulate(
 
         for arch in (arch for arch in wanted if arch in ARCHS):
             with progress.stage(f"Emulating {arch}"):
+                path = sites
                 if pair:
-                    host = prepare_host(pair, python.version, subject.libraries, store, progress)
                     needs, _ = ensure_requirements(python.executable, _TORCH_NEEDS, store, progress)
-                    env = _environment(host.environment(arch), (SITE, host.torch, *sites, needs))
-                else:
-                    rocm = engine.record.toolchain.rocm
-                    env = _environment(preloading(rocm, arch, subject.libraries, store, progress), sites)
+                    path = [SITE, cpu_torch(pair, python.version, store, progress), *sites, needs]
+                card = card_variables(engine.record, python.version, subject.libraries, arch, store, progress)
+                env = _environment(card, path)
                 setting = {"packages": subject.packages, "suite": subject.suite}
                 with start_worker(python.executable, env, timeout, emulated=True, **setting) as worker:
                     report = _joined(report, check_ops(worker, subject, only, progress)[0], arch)
@@ -124,8 +124,8 @@ def _not_emulated(archs: Sequence[str]) -> Iterator[Finding]:
             )
 
 
-def _joined(report: Report, part: Report, arch: str) -> Report:
-    def placed(outcome: Outcome) -> Outcome:
+def _joined(report: SelftestReport, part: SelftestReport, arch: str) -> SelftestReport:
+    def placed(outcome: OpResult) -> OpResult:
         return replace(outcome, finding=outcome.finding and replace(outcome.finding, arch=arch))
 
     return replace(

@@ -11,7 +11,7 @@ from rocbuild.base.progress import SILENT, Progress
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
 from rocbuild.selftest.checks import check_ops
-from rocbuild.selftest.report import Report
+from rocbuild.selftest.report import SelftestReport
 from rocbuild.selftest.runner import start_worker
 from rocbuild.selftest.subject import Subject, no_engine
 from rocbuild.wheels.engine import NoEngineError, find_engine
@@ -34,7 +34,7 @@ def selftest(
     device: str = "cuda:0",
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = SILENT,
-) -> Report:
+) -> SelftestReport:
     """On the device `cpu` the checks run, but the report is not ok."""
     try:
         subject, missing = Subject(find_engine(python, name)), []
@@ -44,7 +44,7 @@ def selftest(
         subject, missing = None, [no_engine(error)]
     obstacles = (*_no_card(python, subject, device), *missing)
     if obstacles or subject is None:
-        return Report(_setup(python, subject, {}), on_card=False, obstacles=obstacles)
+        return SelftestReport(_setup(python, subject, {}), on_card=False, obstacles=obstacles)
     with start_worker(
         python.executable, os.environ, timeout, device=device, packages=subject.packages, suite=subject.suite
     ) as worker:

@@ -9,7 +9,7 @@ Status = Literal["passed", "failed", "unchecked", "absent", "unused"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OpResult:
     op: str
     status: Status
     """`absent` is an op that this release does not have, and `unused` one that it never calls on this card.
@@ -32,11 +32,11 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Report:
+class SelftestReport:
     setup: dict[str, str]
     """What a reader of a bug report needs to know: the versions, the card, the variables that matter."""
     on_card: bool
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[OpResult, ...] = ()
     obstacles: tuple[Finding, ...] = ()
     """Why no op could be tried, at all or for one arch."""
     emulated: bool = False

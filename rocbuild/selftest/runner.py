@@ -23,7 +23,7 @@ _QUOTE_LENGTH = 300
 
 
 @dataclass(frozen=True)
-class Answer:
+class WorkerReply:
     facts: dict[str, Any]
     """What the worker told before it ended."""
     result: process.Result
@@ -42,11 +42,11 @@ class Worker:
     suite: str = "torch_ops"
     """The worker's module that has the checks."""
 
-    def survey(self, **request: object) -> Answer:
+    def survey(self, **request: object) -> WorkerReply:
         facts, result = self._ask(request, self.timeout, lambda _: None)
-        return Answer({key: value for told in facts for key, value in told.items()}, result)
+        return WorkerReply({key: value for told in facts for key, value in told.items()}, result)
 
-    def check(self, ops: Sequence[str], on_op: Callable[[str], None]) -> list[Answer]:
+    def check(self, ops: Sequence[str], on_op: Callable[[str], None]) -> list[WorkerReply]:
         """The answers for the first of the ops, and for as many more as one fresh process got through."""
         facts, result = self._ask({"ops": ops}, self.timeout * (len(ops) + 1), on_op)
         by_op: dict[str, dict[str, Any]] = {ops[0]: {}}
@@ -54,7 +54,7 @@ class Worker:
             by_op.setdefault(told["op"], {}).update(told)
         timed_out = result.timed_out or result.code == -signal.SIGALRM
         result = replace(result, output=result.output.rpartition(_MARK)[2], timed_out=timed_out)
-        return [Answer(each, result) for each in by_op.values()]
+        return [WorkerReply(each, result) for each in by_op.values()]
 
     def _ask(
         self, request: Mapping[str, object], timeout: float, on_op: Callable[[str], None]

@@ -40,12 +40,14 @@ def check_tag(artifact: Artifact, libraries: Sequence[Linkage], severity: Severi
         yield Finding("glibcxx", severity, message, fix)
 
 
-def _beyond(libraries: Sequence[Linkage], minor: int) -> list[str]:
-    allowed = newest(
-        [f"GLIBC_2.{minor}", *(v for since, each in _policies() if since <= minor for v in each)]
-    )
-    needed = newest(version for library in libraries for _, version in library.needed_versions)
+def too_new(versions: Iterable[str], minor: int) -> list[str]:
+    """Of each family of symbol versions the newest, if manylinux with glibc 2.`minor` lacks it."""
+    allowed, needed = _allowed(minor), newest(versions)
     return [spell(family, numbers) for family, numbers in needed.items() if numbers > allowed.get(family, ())]
+
+
+def _beyond(libraries: Sequence[Linkage], minor: int) -> list[str]:
+    return too_new((version for library in libraries for _, version in library.needed_versions), minor)
 
 
 def _glibc_minor(tag: str) -> int | None:
@@ -58,6 +60,7 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 
 @cache
-def _policies() -> list[tuple[int, list[str]]]:
+def _allowed(minor: int) -> dict[str, tuple[int, ...]]:
     table = tomllib.loads(data_file("manylinux.toml").read_text(encoding="utf-8"))
-    return [(int(tag.rpartition("_")[2]), versions) for tag, versions in table.items()]
+    older = (versions for tag, versions in table.items() if int(tag.rpartition("_")[2]) <= minor)
+    return newest([f"GLIBC_2.{minor}", *(version for versions in older for version in versions)])

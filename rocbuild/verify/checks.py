@@ -18,7 +18,7 @@ from rocbuild.verify.expected import Expectations, check_ops
 from rocbuild.verify.gpu import check_gpu_code, common_archs
 from rocbuild.verify.libraries import check_libraries
 from rocbuild.verify.python_part import check_python, check_python_alone
-from rocbuild.verify.reading import Reading, read_targets
+from rocbuild.verify.reading import ReadLibraries, read_targets
 from rocbuild.verify.records import check_build, check_record, shipped_fallbacks
 from rocbuild.verify.report import Report
 from rocbuild.verify.targets import Targets, open_targets
@@ -55,7 +55,7 @@ def verify(
 
 def _judge(
     targets: Targets,
-    reading: Reading,
+    reading: ReadLibraries,
     archs: tuple[str, ...],
     demanded: tuple[str, ...],
     chosen: Profile | None,

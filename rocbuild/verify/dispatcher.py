@@ -22,13 +22,13 @@ _NOT_KEYS = {"name", "schema", "debug"}
 
 
 @dataclass(frozen=True)
-class Answer:
+class Loaded:
     libraries: dict[Path, Library]
     """Those that loaded, with the ops that the dispatcher saw."""
     findings: tuple[Finding, ...]
 
 
-def ask_dispatcher(python: Path, libraries: Mapping[Path, Library]) -> Answer:
+def ask_dispatcher(python: Path, libraries: Mapping[Path, Library]) -> Loaded:
     with tempfile.TemporaryDirectory(prefix="rocbuild-probe-") as folder:
         answers = Path(folder, "answers.json")
         result = process.run(
@@ -48,9 +48,9 @@ def ask_dispatcher(python: Path, libraries: Mapping[Path, Library]) -> Answer:
         if not result.ok or not answers.exists():
             said = "it timed out" if result.timed_out else _last_line(result.output) or f"exit {result.code}"
             message = f"torch cannot be imported by {python}, so its dispatcher was not asked: {said}"
-            return Answer({}, (Finding("load-failed", "error", message, "Reinstall torch there."),))
+            return Loaded({}, (Finding("load-failed", "error", message, "Reinstall torch there."),))
         outcomes = dict(zip(libraries, json.loads(answers.read_text()), strict=True))
-    return Answer(
+    return Loaded(
         {path: _confirmed(libraries[path], each["ops"]) for path, each in outcomes.items() if "ops" in each},
         tuple(_failure(libraries[path], each) for path, each in outcomes.items() if "ops" not in each),
     )

@@ -95,8 +95,9 @@ def check_kernels(
     ops = sorted({op.name for op in library.ops if op.keys} & {*named, *expect.required} - {*expect.absent})
     tied = {op: kernels_of(op, named, [library]) for op in ops}
     # A library may implement an op with the kernels of a helper library.
-    bare = [op for op in ops if op in named and not tied[op] and not kernels_of(op, named, shipped)]
-    for op in sorted(expect.required.intersection(bare)) if library.complete else ():
+    for op in sorted(expect.required.intersection(ops, named)):
+        if not library.complete or tied[op] or kernels_of(op, named, shipped):
+            continue
         message = f"{op} is required, but {library.name} has none of its kernels ({some(named[op])})."
         fix = f"{_GUARD} If the kernel has another name in this release, correct the profile's ops.kernels."
         yield Finding("kernel-missing", "error", message, fix, op, file=library.name)
@@ -122,15 +123,14 @@ def check_named_kernels(library: Library, patterns: Sequence[str], archs: Sequen
         yield Finding("no-kernel-image", "error", f"{library.name} holds no GPU code.", file=library.name)
     for arch in archs:
         code, card = library.code_for(arch), _Card.of([library], arch)
-        for pattern in patterns if code and all(each.decoded for each in code) else ():
+        if not code or not all(each.decoded for each in code):
+            continue
+        for pattern in patterns:
             kernels = frozenset(matching(card.built, pattern))
             if not card.working(kernels):
-                stubs = kernels & card.flaws.keys()
-                kind, why = (
-                    ("kernel-stub", f"its {_flawed(card, stubs)}")
-                    if stubs
-                    else ("kernel-missing", "it is absent")
-                )
+                kind, why = "kernel-missing", "it is absent"
+                if stubs := kernels & card.flaws.keys():
+                    kind, why = "kernel-stub", f"its {_flawed(card, stubs)}"
                 message = f"On {arch}, {library.name} needs the kernel {pattern}, but {why}."
                 yield Finding(kind, "error", message, _GUARD, arch=arch, file=library.name)
 

@@ -38,8 +38,10 @@ class Providers:
     @cached_property
     def bundled(self) -> dict[str, Path]:
         """The libraries in torch's own folder, by SONAME."""
+        if not (self.python and self.python.torch):
+            return {}
         found = {}
-        for path in sorted(self.python.torch.root.glob("lib/*")) if self.python and self.python.torch else ():
+        for path in sorted(self.python.torch.root.glob("lib/*")):
             if is_library(path.name):
                 with contextlib.suppress(FormatError):
                     found[read_soname(path) or path.name] = path

@@ -20,7 +20,7 @@ from rocbuild.verify.wording import some
 
 
 @dataclass
-class Reading:
+class ReadLibraries:
     libraries: dict[Path, Library] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     unreadable: bool = False
@@ -41,8 +41,8 @@ class Reading:
         return [self.libraries[path] for path in artifact.binaries.values() if path in self.libraries]
 
 
-def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: bool) -> Reading:
-    reading = Reading()
+def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: bool) -> ReadLibraries:
+    reading = ReadLibraries()
     for artifact in targets.artifacts:
         reading.findings += artifact.findings
         for name, path in artifact.binaries.items():
@@ -71,7 +71,7 @@ def read_targets(targets: Targets, hip_runtime: Linkage | None, *, run_code: boo
 
 
 def _check_loading(
-    artifact: Artifact, reading: Reading, providers: Providers, hip_runtime: Linkage | None
+    artifact: Artifact, reading: ReadLibraries, providers: Providers, hip_runtime: Linkage | None
 ) -> Iterator[Finding]:
     # What rocbuild built must be portable; other wheels often are not, and still work where they are.
     portability: Severity = "error" if artifact.record else "warning"
@@ -96,7 +96,7 @@ def _check_loading(
             yield from loading.check_environment(library, path, shipped, providers, torch)
 
 
-def _needs_torch(reading: Reading, artifacts: Sequence[Artifact]) -> bool:
+def _needs_torch(reading: ReadLibraries, artifacts: Sequence[Artifact]) -> bool:
     libraries = reading.libraries.values()
     requirements = (need for artifact in artifacts for need in artifact.requirements)
     return (
@@ -107,7 +107,7 @@ def _needs_torch(reading: Reading, artifacts: Sequence[Artifact]) -> bool:
 
 
 def _consult_torch(
-    reading: Reading, artifacts: Sequence[Artifact], python: Path, torch: TorchFacts, run_code: bool
+    reading: ReadLibraries, artifacts: Sequence[Artifact], python: Path, torch: TorchFacts, run_code: bool
 ) -> None:
     # A library that cannot load already has its finding, with a better reason than the loader gives.
     failing = {finding.file for finding in reading.findings if finding.severity == "error"}

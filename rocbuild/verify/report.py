@@ -47,6 +47,6 @@ class Report:
         for op in self.ops:
             owners = [each for each in self.libraries if any(o.name == op and o.keys for o in each.ops)]
             table[op] = {arch: op_state(op, owners, self.op_kernels, arch) for arch in archs}
-        for op in self.record.absent_ops if self.record else ():
-            table[op] = dict.fromkeys(archs, "none")
+        if self.record:
+            table |= {op: dict.fromkeys(archs, "none") for op in self.record.absent_ops}
         return dict(sorted(table.items()))

@@ -9,7 +9,7 @@ import pytest
 
 from rocbuild.base.progress import SILENT
 from rocbuild.deploy import builds, smoke_test
-from rocbuild.deploy.environment import Options
+from rocbuild.deploy.environment import InstallOptions
 from rocbuild.deploy.stack_fallback import next_stack
 from rocbuild.deploy.torch_archs import LACKING, check_archs
 from rocbuild.errors import CheckError
@@ -177,7 +177,7 @@ def test_a_torch_that_belies_the_tables_gives_way_to_the_next_stack(tmp_path, mo
     monkeypatch.setattr(builds, "install", install)
     monkeypatch.setattr(builds.Builds, "_make", lambda _, first, *__: SimpleNamespace(record=first))
     request = Request("aphrodite", ("gfx1100",))
-    asked = Options(tmp_path, torch_index="https://h.test/rocm6.4")
+    asked = InstallOptions(tmp_path, torch_index="https://h.test/rocm6.4")
 
     built, used = builds.Builds(request, (), planned, planned, None, SILENT).install(None, asked)
 

@@ -1,6 +1,6 @@
 """An installed environment against its lock and its RECORDs."""
 
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.inventory import audit
 from rocbuild.deploy.lock import read_lock
 from tests.deploy.standins import wheel
@@ -8,7 +8,7 @@ from tests.deploy.standins import wheel
 
 def test_an_audit_finds_each_kind_of_damage_and_lists_only_the_locked_files(cli, site):
     assert cli(*site.arguments()).code == 0
-    folder = Folder(site.into)
+    folder = InstallFolder(site.into)
     locked = read_lock(folder.lock).packages
     (site.into / "bin/mine").write_text("a token")
 
@@ -33,7 +33,7 @@ def test_an_audit_finds_each_kind_of_damage_and_lists_only_the_locked_files(cli,
 
 def test_a_package_outside_the_lock_cannot_vouch_for_a_locked_file(cli, site, tmp_path):
     assert cli(*site.arguments()).code == 0
-    folder = Folder(site.into)
+    folder = InstallFolder(site.into)
     fork, data = wheel("triton_fork", "1.0", files={"triton/__init__.py": "ROCM = 'fork'"})
     (tmp_path / fork).write_bytes(data)
     site.add_by_hand(tmp_path / fork)

@@ -13,8 +13,8 @@ import pytest
 
 from rocbuild.base.files import sha256_of
 from rocbuild.deploy import users_packages
-from rocbuild.deploy.companions import Fit, remembered
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.companions import BuildStack, remembered
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.inventory import Inventory, audit
 from rocbuild.deploy.lock import Added, read_lock
 from rocbuild.deploy.wheel_set import read_wheels
@@ -26,7 +26,7 @@ TOKEN = "Xq7f3kT9bZ2mW8cV"
 
 
 def assert_lock_is_true(site):
-    folder = Folder(site.into)
+    folder = InstallFolder(site.into)
     lock, packages = read_lock(folder.lock), Inventory(folder.venv).packages
     assert (lock.packages.keys(), audit(folder.venv, lock.packages).findings) == (packages.keys(), ())
     for name, file in lock.wheels.items():
@@ -107,7 +107,7 @@ def test_a_package_added_by_hand_that_cannot_work_is_not_called_sound(cli, site,
     site.add_by_hand(tmp_path / name)
     lock = SimpleNamespace(packages={"torch": "2.10.0+rocm7.0"})
     with pytest.raises(InputError, match=r"compiled for torch 2\.9\.1"):
-        users_packages._require_torch("mine", Inventory(Folder(site.into).venv), lock)
+        users_packages._require_torch("mine", Inventory(InstallFolder(site.into).venv), lock)
 
     next(site.into.glob("lib/*/site-packages/mine/b.py")).unlink()
     refused = cli(*site.arguments())
@@ -141,7 +141,7 @@ def test_a_remembered_package_is_built_again_only_for_another_stack(site, extra)
     (file,) = extra(name="mamba_ssm").glob("*.whl")
     lock = SimpleNamespace(wheels={"mamba-ssm": file})
     added = Added(name="mamba-ssm", profile="mamba-ssm", distributions=("mamba-ssm",))
-    engine = Fit.of(read_wheels(site.build()))
+    engine = BuildStack.of(read_wheels(site.build()))
     assert [each.path for each in remembered(added, lock, engine).distributions] == [file]
     assert remembered(added, lock, replace(engine, torch="2.10.0")) == "mamba-ssm"
 
@@ -190,14 +190,14 @@ def test_lock_only_leaves_the_installed_lock_and_the_next_install_takes_its_own(
 
 @pytest.mark.usefixtures("installed")
 def test_the_lock_is_true_wherever_the_switch_is_cut_short(cli, site, monkeypatch):
-    link, steps = Folder._link, []
+    link, steps = InstallFolder._link, []
 
     def checked(folder, place, target):
         link(folder, place, target)
         assert_lock_is_true(site)
         steps.append(site.evaluate("engine.BUILD"))
 
-    monkeypatch.setattr(Folder, "_link", checked)
+    monkeypatch.setattr(InstallFolder, "_link", checked)
     site.build(name="second")
     assert (cli(*site.arguments()).code, {*steps}) == (0, {"first", "second"})
 
@@ -211,9 +211,9 @@ def test_a_running_program_keeps_its_environment_until_it_ends(cli, site):
         running.stdout.readline()
         assert "environment-in-use" in cli(*site.arguments()).out
         assert (running.communicate("\n")[0], site.evaluate("engine.BUILD")) == ("first\n", "second")
-    with Folder(site.into).held() as held:
+    with InstallFolder(site.into).held() as held:
         assert cli(*site.arguments()).code == 0
-        assert {*site.environments()} == {held, Folder(site.into).venv}
+        assert {*site.environments()} == {held, InstallFolder(site.into).venv}
 
 
 @pytest.fixture
@@ -256,7 +256,7 @@ def test_a_folder_of_an_earlier_rocbuild_is_served_and_upgraded_with_nothing_los
     write_tree(site.into, {"bin/start.sh": "mine", "bin/activate": "export MINE=1"})
     site.build(name="second")
 
-    with subprocess.Popen([Folder(site.into).venv / "bin/python"], stdin=subprocess.PIPE):
+    with subprocess.Popen([InstallFolder(site.into).venv / "bin/python"], stdin=subprocess.PIPE):
         answer = cli(*site.arguments("--json")).json
         assert len(site.environments()) == 2
     assert cli(*site.arguments()).code == 0

@@ -19,7 +19,7 @@ from rocbuild.catalog.profiles import load_profile
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import serve as serve_command
 from rocbuild.deploy.access import SITE, guard_variables
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.serve import Launch, ServeRequest, prepare
 from rocbuild.deploy.site.rocbuild_guard.policy import Policy
 from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
@@ -264,7 +264,7 @@ def test_a_server_keeps_its_environment_through_a_second_install(cli, site):
     late = "def main():\n    print(flush=True)\n    input()\n    import importlib, engine\n"
     site.build(code=f"{late}    print(importlib.reload(engine).BUILD)\n")
     succeeded(cli(*site.arguments()))
-    first = Folder(site.into).venv
+    first = InstallFolder(site.into).venv
     command = [*ROCBUILD, "serve", "org/model", "--python", site.into, "--arch", "gfx1100", "--no-check"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         server.stdout.readline()

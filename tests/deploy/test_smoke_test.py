@@ -9,7 +9,7 @@ import pytest
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.profile import Profile
 from rocbuild.deploy import smoke_test
-from rocbuild.deploy.torch_requirements import Supplies
+from rocbuild.deploy.torch_requirements import StackPackages
 from rocbuild.deploy.wheel_set import read_wheels
 from rocbuild.findings import Finding
 from rocbuild.store import Store
@@ -36,7 +36,7 @@ def attend(q, k, out, optional=None):
 
 
 @pytest.fixture
-def prove(tmp_path, monkeypatch):
+def run_smoke_test(tmp_path, monkeypatch):
     installed = Environment(tmp_path / "env", "pip")
     triton, _ = ensure_requirements(Path(sys.executable), ["triton==3.8.0"], STORE, SILENT)
     (installed.site / "more.pth").write_text(f"{triton}\n{sysconfig.get_path('purelib')}\n")
@@ -49,15 +49,17 @@ def prove(tmp_path, monkeypatch):
         candidates = ["engine.moved:attend", "engine.attention:attend"]
         profile = Profile(build={"needs_triton": "attention"}, serve={"attention": candidates})
         engine = read_wheels(engine_wheels(tmp_path / "dist", archs=archs), profile)
-        supplies = Supplies("", (), findings=tuple(known))
-        return smoke_test.prove(installed.python, engine, supplies, Store(tmp_path / "cache"), tmp_path)
+        supplies = StackPackages("", (), findings=tuple(known))
+        return smoke_test.run_smoke_test(
+            installed.python, engine, supplies, Store(tmp_path / "cache"), tmp_path
+        )
 
     return run
 
 
-def test_triton_compiles_for_the_cards_that_it_serves_with_the_lent_compiler(prove, monkeypatch):
+def test_triton_compiles_for_the_cards_that_it_serves_with_the_lent_compiler(run_smoke_test, monkeypatch):
     monkeypatch.setenv("CC", str(managed_rocm("6.3") / "llvm/bin/clang"))
-    found = prove(("gfx900", "gfx906"))
+    found = run_smoke_test(("gfx900", "gfx906"))
     assert "Triton built and loaded a C extension" in found.passed
     assert found.passed[-1].startswith("Triton compiled scores for gfx906, in ")
     assert [(each.kind, each.severity, each.arch) for each in found.findings] == [
@@ -65,9 +67,9 @@ def test_triton_compiles_for_the_cards_that_it_serves_with_the_lent_compiler(pro
     ]
 
 
-def test_a_broken_compiler_fails_and_a_known_gap_is_not_tried(prove, monkeypatch):
+def test_a_broken_compiler_fails_and_a_known_gap_is_not_tried(run_smoke_test, monkeypatch):
     monkeypatch.setenv("CC", "false")
-    found = prove(("gfx900",), [Finding("triton-target", "warning", "", arch="gfx900")])
+    found = run_smoke_test(("gfx900",), [Finding("triton-target", "warning", "", arch="gfx900")])
     assert [(each.kind, each.severity) for each in found.findings] == [("python-headers", "error")]
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from rocbuild.catalog.stack import stack_for
-from rocbuild.deploy.environment import Options, check_before_compiling
+from rocbuild.deploy.environment import InstallOptions, check_before_compiling
 from rocbuild.deploy.torch_index import for_rocm
 from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
@@ -69,7 +69,7 @@ def test_too_little_room_and_a_wrong_index_are_found_before_compiling(
     cli, site, index, tmp_path, monkeypatch
 ):
     def check(name):
-        options = Options(site.into, torch_index=f"{index.url}/{name}")
+        options = InstallOptions(site.into, torch_index=f"{index.url}/{name}")
         check_before_compiling(stack_for("2.9.0", "6.3", ["gfx906"]), options, tmp_path, Store.default())
 
     def leave_free(size):
@@ -81,7 +81,7 @@ def test_too_little_room_and_a_wrong_index_are_found_before_compiling(
     leave_free(7_000_000)
     check("rocm")
     leave_free(5_000_000)  # for the environment, but not for uv's cache as well
-    with pytest.raises(UnavailableError, match="needs at least 6 MB, and 5 MB is free"):
+    with pytest.raises(UnavailableError, match=r"needs at least 6\.\d MB, and 5\.\d MB is free"):
         check("rocm")
     assert not site.into.exists()
 

@@ -13,9 +13,9 @@ from packaging.utils import parse_wheel_filename
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.binary import read_linkage
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.image import contents
-from rocbuild.deploy.lock import Lock, Origin, today
+from rocbuild.deploy.lock import Lock, LockOrigin, today
 from rocbuild.deploy.uv import Uv
 from rocbuild.store.settings import load_settings
 from rocbuild.wheels.manifest import Manifest
@@ -82,13 +82,13 @@ def lock(wheels):
         }
         for wheel in wheels
     ]
-    origin = Origin(inputs="", python="3", as_of=today(), torch_index="")
+    origin = LockOrigin(inputs="", python="3", as_of=today(), torch_index="")
     return Lock({"lock-version": "1.0", "created-by": "uv", "packages": packages}, origin)
 
 
 def install(built, root, *more, archs=("gfx906",), has_profile=True):
     """As `rocbuild install` does, but without the dependencies."""
-    folder = Folder(root)
+    folder = InstallFolder(root)
     with folder.claimed(SILENT) as scratch:
         uv, venv = Uv(load_settings(), scratch), folder.new_venv()
         files = {"program-1.0.data/scripts/tiny": PROGRAM, "old/syntax.py": "print 'python 2'"}
@@ -182,7 +182,7 @@ def test_another_install_on_another_day_gives_the_same_digest_and_one_more_packa
     first = succeeded(image("--json")).json["digest"]
     other = install(built, tmp_path / "other")
     write_tree(other, {f"{SITE}/tiny_engine/__pycache__/left.cpython-311.pyc": "by a run"})
-    for path in Folder(other).venv.rglob("*"):
+    for path in InstallFolder(other).venv.rglob("*"):
         if not path.is_symlink():
             os.utime(path, (10**9, 10**9))
             path.chmod(path.stat().st_mode & 0o700)

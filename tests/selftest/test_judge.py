@@ -6,7 +6,7 @@ import torch
 from rocbuild.fallbacks.shipped.ops import IMPLEMENTATIONS
 from rocbuild.fallbacks.signatures import SIGNATURES
 from rocbuild.selftest.worker import gptq, judge
-from rocbuild.selftest.worker.cases import Target
+from rocbuild.selftest.worker.cases import OpContext
 from tests.fallbacks.releases import RELEASES, schemas_of
 from tests.selftest import cpu_ops
 
@@ -78,12 +78,12 @@ def test_every_case_knows_each_releases_arguments(define, release):
     for name in known:
         define(name, lambda *_: None, schemas[name])
     for op in (OPS[name] for name in known - {"gptq_shuffle"}):
-        judge.bind(op, next(judge.CHECKS[op](judge.target_of(op, "cpu"))).arguments)
+        judge.bind(op, next(judge.CHECKS[op](judge.context_of(op, "cpu"))).arguments)
     assert len(known) >= 28
 
 
 def test_gptq_is_tried_at_every_row_count():
-    cases = gptq.CHECKS["_C::gptq_gemm"](Target({}))
+    cases = gptq.CHECKS["_C::gptq_gemm"](OpContext({}))
     assert [len(case.arguments["a"]) for case in cases if case.arguments["bit"] == 4] == list(range(1, 65))
 
 

@@ -12,7 +12,7 @@ from rocbuild.base.process import Result
 from rocbuild.cli import selftest as command
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
-from rocbuild.selftest import Outcome, Report, selftest
+from rocbuild.selftest import OpResult, SelftestReport, selftest
 from rocbuild.selftest.runner import Worker
 from tests.selftest.installed import add_distribution
 
@@ -115,9 +115,9 @@ def test_bad_options(cli, option):
     assert cli("selftest", *option).code == 2
 
 
-PASSED = Outcome("_C::silu_and_mul", "passed", fallback=True, error=0.002)
-FAILED = Outcome("_C::gptq_gemm", "failed", finding=Finding("nan-output", "error", "NaN\x1b[2J"))
-ABSENT = Outcome("_C::gelu_new", "absent")
+PASSED = OpResult("_C::silu_and_mul", "passed", fallback=True, error=0.002)
+FAILED = OpResult("_C::gptq_gemm", "failed", finding=Finding("nan-output", "error", "NaN\x1b[2J"))
+ABSENT = OpResult("_C::gelu_new", "absent")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ ABSENT = Outcome("_C::gelu_new", "absent")
         (True, (ABSENT,), 1, "selftest did not pass: 1 absent."),
         (
             True,
-            (PASSED, Outcome("_C::LLMM1", "unchecked")),
+            (PASSED, OpResult("_C::LLMM1", "unchecked")),
             0,
             "selftest is incomplete: 1 passed, 1 unchecked.",
         ),
@@ -136,7 +136,9 @@ ABSENT = Outcome("_C::gelu_new", "absent")
     ],
 )
 def test_the_verdict_and_the_exit_code(cli, monkeypatch, on_card, outcomes, code, verdict):
-    monkeypatch.setattr(command, "selftest", lambda *_, **__: Report({"arch": "gfx906"}, on_card, outcomes))
+    monkeypatch.setattr(
+        command, "selftest", lambda *_, **__: SelftestReport({"arch": "gfx906"}, on_card, outcomes)
+    )
     shown = cli("selftest")
     assert (shown.code, shown.out.splitlines()[-1]) == (code, verdict)
     assert shown.out.startswith("arch  gfx906\n")

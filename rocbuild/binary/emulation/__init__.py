@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rocbuild.binary.elf import Elf
 from rocbuild.binary.emulation import libc, libstdcxx
 from rocbuild.binary.emulation.loader import load
-from rocbuild.binary.emulation.machine import EmulationError, LimitError, Machine, Model
+from rocbuild.binary.emulation.machine import Cpu, EmulationError, LimitError, Model
 from rocbuild.binary.emulation.registry import Registry, can_register
 from rocbuild.binary.emulation.strings import abi_of
 from rocbuild.binary.names import readable
@@ -34,7 +34,7 @@ def emulate(elf: Elf) -> Emulation:
         known = registry.model(name) or libc.model(name) or libstdcxx.model(name)
         return known or (lambda _: unknown.setdefault(name))
 
-    machine = Machine()
+    machine = Cpu()
     faults = []
     try:
         for address in load(elf, machine, model_for):

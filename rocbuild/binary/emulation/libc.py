@@ -3,7 +3,7 @@
 import math
 import re
 
-from rocbuild.binary.emulation.machine import EmulationError, Machine, Model, bounded, ignore
+from rocbuild.binary.emulation.machine import Cpu, EmulationError, Model, bounded, ignore
 
 _LONG_DOUBLE_BIAS = 16383
 _NO_BEARING = re.compile(
@@ -31,67 +31,67 @@ def order(left: bytes, right: bytes) -> int:
     return (left > right) - (left < right)
 
 
-def _fail(_machine: Machine) -> None:
+def _fail(_machine: Cpu) -> None:
     raise EmulationError("throws an exception or aborts")
 
 
-def _malloc(machine: Machine) -> int:
+def _malloc(machine: Cpu) -> int:
     return machine.allocate(machine.argument(0))
 
 
-def _realloc(machine: Machine) -> int:
+def _realloc(machine: Cpu) -> int:
     old, size = machine.arguments(2)
     new = machine.allocate(size)
     machine.write(new, machine.read(old, min(size, machine.block_sizes.get(old, 0))))
     return new
 
 
-def _memmove(machine: Machine) -> int:
+def _memmove(machine: Cpu) -> int:
     destination, source, size = machine.arguments(3)
     machine.write(destination, machine.read(source, size))
     return destination
 
 
-def _memset(machine: Machine) -> int:
+def _memset(machine: Cpu) -> int:
     destination, value, size = machine.arguments(3)
     machine.write(destination, bytes([value & 0xFF]) * bounded(size))
     return destination
 
 
-def _memcmp(machine: Machine) -> int:
+def _memcmp(machine: Cpu) -> int:
     left, right, size = machine.arguments(3)
     return order(machine.read(left, size), machine.read(right, size))
 
 
-def _memchr(machine: Machine) -> int:
+def _memchr(machine: Cpu) -> int:
     start, value, size = machine.arguments(3)
     return _pointer(start, machine.read(start, size).find(value & 0xFF))
 
 
-def _strchr(machine: Machine) -> int:
+def _strchr(machine: Cpu) -> int:
     start, value = machine.arguments(2)
     return _pointer(start, (machine.c_string(start) + b"\0").find(value & 0xFF))
 
 
-def _strncmp(machine: Machine) -> int:
+def _strncmp(machine: Cpu) -> int:
     left, right, size = machine.arguments(3)
     return order(machine.c_string(left)[:size], machine.c_string(right)[:size])
 
 
-def _strcpy(machine: Machine) -> int:
+def _strcpy(machine: Cpu) -> int:
     destination, source = machine.arguments(2)
     machine.write(destination, machine.c_string(source) + b"\0")
     return destination
 
 
-def _strdup(machine: Machine) -> int:
+def _strdup(machine: Cpu) -> int:
     text = machine.c_string(machine.argument(0))
     copy = machine.allocate(len(text) + 1)
     machine.write(copy, text)
     return copy
 
 
-def _once(machine: Machine) -> None:
+def _once(machine: Cpu) -> None:
     flag, function = machine.arguments(2)
     if machine.read(flag, 1) == b"\0":
         machine.write(flag, b"\2")
@@ -102,7 +102,7 @@ def _ceil(value: float) -> float:
     return float(math.ceil(value)) if math.isfinite(value) else value
 
 
-def _ceil_long(machine: Machine) -> None:
+def _ceil_long(machine: Cpu) -> None:
     """Hash tables size themselves with this, so only small counts are followed."""
     mantissa, exponent = machine.stack_argument(0), machine.stack_argument(1) & 0xFFFF
     shift = _LONG_DOUBLE_BIAS + 63 - exponent

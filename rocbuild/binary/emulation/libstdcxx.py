@@ -6,8 +6,8 @@ import zlib
 from rocbuild.binary.emulation import strings
 from rocbuild.binary.emulation.machine import (
     MAX_CALLS,
+    Cpu,
     EmulationError,
-    Machine,
     Model,
     first_argument,
     ignore,
@@ -33,7 +33,7 @@ def model(name: str) -> Model | None:
     return _MODELS.get(re.sub(r"PK?St18_Rb_tree_node_base.*", "", name)) or strings.model(name)
 
 
-def _insert(machine: Machine) -> None:
+def _insert(machine: Cpu) -> None:
     """Link a node into a `std::map`. An unbalanced tree gives the same answers, so none is rotated."""
     on_left, node, parent, header = machine.arguments(4)
     machine.write_words(node, _BLACK, parent, 0, 0)
@@ -46,7 +46,7 @@ def _insert(machine: Machine) -> None:
         machine.write_words(header + side, node)
 
 
-def _step(machine: Machine, forward: int, back: int) -> int:
+def _step(machine: Cpu, forward: int, back: int) -> int:
     """The next node in one direction. The tree's header, which is its end, is the only red node."""
     node = machine.argument(0)
     if _is_header(machine, node):
@@ -65,11 +65,11 @@ def _step(machine: Machine, forward: int, back: int) -> int:
     raise EmulationError("walks a tree that has no end")
 
 
-def _is_header(machine: Machine, node: int) -> bool:
+def _is_header(machine: Cpu, node: int) -> bool:
     return machine.read(node, 1)[0] != _BLACK
 
 
-def _hook(machine: Machine) -> None:
+def _hook(machine: Cpu) -> None:
     node, successor = machine.arguments(2)
     predecessor = machine.word(successor + 8)
     machine.write_words(node, successor, predecessor)

@@ -6,7 +6,7 @@ from functools import cache
 from unicorn import UcError
 
 from rocbuild.binary.elf import Elf, FormatError, Segment, Tag
-from rocbuild.binary.emulation.machine import Machine, Model
+from rocbuild.binary.emulation.machine import Cpu, Model
 
 BASE = 0x1000_0000_0000
 MAX_IMAGE_BYTES = 8 << 30
@@ -18,7 +18,7 @@ _GPU_SECTIONS = (".hip_fatbin", ".nv_fatbin")
 _EMPTY_STRING = "_ZNSs4_Rep20_S_empty_rep_storageE"
 
 
-def load(elf: Elf, machine: Machine, model_for: Callable[[str], Model]) -> list[int]:
+def load(elf: Elf, machine: Cpu, model_for: Callable[[str], Model]) -> list[int]:
     """Returns the addresses to call, in order."""
     size = max((segment.address + segment.memory_size for segment in elf.loadable), default=0)
     if not 0 < size <= MAX_IMAGE_BYTES or len(elf.loadable) > MAX_SEGMENTS:
@@ -36,7 +36,7 @@ def load(elf: Elf, machine: Machine, model_for: Callable[[str], Model]) -> list[
     return [BASE + elf.tag(Tag.INIT), *listed] if elf.tag(Tag.INIT) else listed
 
 
-def _copy(elf: Elf, segment: Segment, machine: Machine) -> None:
+def _copy(elf: Elf, segment: Segment, machine: Cpu) -> None:
     """Copy all but the GPU code, which is most of the file and which no initialiser reads."""
     contents = elf.data.part(segment.offset, segment.file_size)
     holes = sorted(
@@ -53,7 +53,7 @@ def _copy(elf: Elf, segment: Segment, machine: Machine) -> None:
         position = start + size
 
 
-def _relocate(elf: Elf, machine: Machine, model_for: Callable[[str], Model]) -> None:
+def _relocate(elf: Elf, machine: Cpu, model_for: Callable[[str], Model]) -> None:
     storage_size = _set_up_thread(elf, machine)
 
     @cache
@@ -89,7 +89,7 @@ def _relocate(elf: Elf, machine: Machine, model_for: Callable[[str], Model]) -> 
         machine.write_words(BASE + place, BASE + machine.word(BASE + place))
 
 
-def _set_up_thread(elf: Elf, machine: Machine) -> int:
+def _set_up_thread(elf: Elf, machine: Cpu) -> int:
     tls = next((segment for segment in elf.segments if segment.type == _TLS_SEGMENT), None)
     size = (tls.memory_size + 63) & ~63 if tls else 0
     machine.set_thread_storage(elf.data.part(tls.offset, tls.file_size).read() if tls else b"", size)

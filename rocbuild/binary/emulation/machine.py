@@ -27,8 +27,8 @@ _ARGUMENT_REGISTERS = [
     getattr(x86_const, f"UC_X86_REG_{r}") for r in ("RDI", "RSI", "RDX", "RCX", "R8", "R9")
 ]
 
-Model = Callable[["Machine"], int | None]
-"""Stands in for an imported function: reads its arguments from the machine and returns its result."""
+Model = Callable[["Cpu"], int | None]
+"""Takes the place of an imported function: reads its arguments from the machine and returns its result."""
 
 
 class EmulationError(Exception):
@@ -39,7 +39,7 @@ class LimitError(Exception):
     """Emulation was given up. The text continues "its initialisers ..."."""
 
 
-class Machine:
+class Cpu:
     def __init__(self) -> None:
         self._cpu = Uc(UC_ARCH_X86, UC_MODE_64)
         self._cpu.ctl_set_tcg_buffer_size(64 << 20)
@@ -187,9 +187,9 @@ def bounded(size: int) -> int:
     return size
 
 
-def ignore(_machine: Machine) -> None:
+def ignore(_machine: Cpu) -> None:
     """The model of a function that has no bearing on what is registered, and returns zero."""
 
 
-def first_argument(machine: Machine) -> int:
+def first_argument(machine: Cpu) -> int:
     return machine.argument(0)

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from rocbuild.binary.emulation.classes import Classes
-from rocbuild.binary.emulation.machine import EmulationError, Machine, Model, first_argument, ignore
+from rocbuild.binary.emulation.machine import Cpu, EmulationError, Model, first_argument, ignore
 from rocbuild.binary.emulation.schemas import schema_size, write_schema
 from rocbuild.binary.emulation.strings import StringAbi
 
@@ -64,7 +64,7 @@ class Registry:
         found = next((method for prefix, method in by_prefix.items() if name.startswith(prefix)), None)
         return found or self.classes.model(name)
 
-    def _construct(self, machine: Machine) -> None:
+    def _construct(self, machine: Cpu) -> None:
         """Fill in a real `torch::Library`, since inline code may move or destroy it."""
         this, kind, namespace, key = machine.arguments(4)
         machine.write(this, bytes(self.abi.size + 88))
@@ -72,43 +72,43 @@ class Registry:
         self.abi.write(machine, this + 8, self.abi.read(machine, namespace))
         machine.write_words(this + 8 + self.abi.size, True, key & 0xFFFFFF)
 
-    def _library(self, machine: Machine, this: int) -> tuple[str, Key]:
+    def _library(self, machine: Cpu, this: int) -> tuple[str, Key]:
         return self.abi.text(machine, this + 8), _optional_key(machine, this + 16 + self.abi.size)
 
-    def _parse(self, machine: Machine) -> int:
+    def _parse(self, machine: Cpu) -> int:
         """The whole text travels in the schema's name, so it survives any copy or move."""
         result, text = machine.arguments(2)
         write_schema(machine, self.abi, result, self.abi.read(machine, text))
         return result
 
-    def _parse_either(self, machine: Machine) -> int:
+    def _parse_either(self, machine: Cpu) -> int:
         result = self._parse(machine)
         machine.write(result + schema_size(self.abi), b"\1")  # The variant's index.
         return result
 
-    def _infer(self, machine: Machine) -> int:
+    def _infer(self, machine: Cpu) -> int:
         write_schema(machine, self.abi, machine.argument(0), b"")
         return machine.argument(0)
 
-    def _define(self, machine: Machine) -> int:
+    def _define(self, machine: Cpu) -> int:
         this, schema = machine.arguments(2)
         self.schemas.append((self._library(machine, this)[0], self.abi.text(machine, schema)))
         return this
 
-    def _define_with_kernel(self, machine: Machine) -> int:
+    def _define_with_kernel(self, machine: Cpu) -> int:
         this = self._define(machine)
         self._add_kernel(machine, self.schemas[-1][1])
         return this
 
-    def _implement(self, machine: Machine) -> int:
+    def _implement(self, machine: Cpu) -> int:
         self._add_kernel(machine, _text(machine, machine.argument(1)))
         return machine.argument(0)
 
-    def _add_kernel(self, machine: Machine, op: str) -> None:
+    def _add_kernel(self, machine: Cpu, op: str) -> None:
         namespace, default = self._library(machine, machine.argument(0))
         self.implementations.append((namespace, op, _optional_key(machine, machine.argument(2)) or default))
 
-    def _register_legacy(self, machine: Machine) -> None:
+    def _register_legacy(self, machine: Cpu) -> None:
         options = machine.argument(1)
         schema = self.abi.text(machine, options)
         vector = options + schema_size(self.abi) + 16
@@ -119,29 +119,29 @@ class Registry:
         self.schemas.append(("", schema))
         self.implementations += [("", schema, _optional_key(machine, at)) for at in range(start, end, step)]
 
-    def _open_stable(self, keyed: bool, machine: Machine) -> None:
+    def _open_stable(self, keyed: bool, machine: Cpu) -> None:
         handle = machine.allocate(8)
         key = _text(machine, machine.argument(1)) if keyed else None
         self._stable_libraries[handle] = (_text(machine, machine.argument(0)), key)
         machine.write_words(machine.argument(4 if keyed else 3), handle)
 
-    def _stable_library(self, machine: Machine) -> tuple[str, Key]:
+    def _stable_library(self, machine: Cpu) -> tuple[str, Key]:
         if machine.argument(0) not in self._stable_libraries:
             raise EmulationError("registers an op with a library that it never opened")
         return self._stable_libraries[machine.argument(0)]
 
-    def _define_stable(self, machine: Machine) -> None:
+    def _define_stable(self, machine: Cpu) -> None:
         self.schemas.append((self._stable_library(machine)[0], _text(machine, machine.argument(1))))
 
-    def _implement_stable(self, machine: Machine) -> None:
+    def _implement_stable(self, machine: Cpu) -> None:
         namespace, key = self._stable_library(machine)
         self.implementations.append((namespace, _text(machine, machine.argument(1)), key))
 
 
-def _text(machine: Machine, address: int) -> str:
+def _text(machine: Cpu, address: int) -> str:
     return machine.c_string(address).decode(errors="replace")
 
 
-def _optional_key(machine: Machine, address: int) -> int | None:
+def _optional_key(machine: Cpu, address: int) -> int | None:
     data = machine.read(address, 3)
     return int.from_bytes(data[:2], "little") or None if data[2] else None

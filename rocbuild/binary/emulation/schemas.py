@@ -1,6 +1,6 @@
 """Just enough of `c10::FunctionSchema` for the code in torch's headers to move, inspect and destroy one."""
 
-from rocbuild.binary.emulation.machine import Machine
+from rocbuild.binary.emulation.machine import Cpu
 from rocbuild.binary.emulation.strings import StringAbi
 
 
@@ -9,15 +9,13 @@ def schema_size(abi: StringAbi) -> int:
     return 2 * abi.size + 56
 
 
-def write_schema(machine: Machine, abi: StringAbi, address: int, name: bytes) -> None:
+def write_schema(machine: Cpu, abi: StringAbi, address: int, name: bytes) -> None:
     machine.write(address, bytes(schema_size(abi)))
     abi.write(machine, address, name)
     abi.write(machine, address + abi.size, b"")
 
 
-def write_arguments(
-    machine: Machine, abi: StringAbi, schema: int, counts: tuple[int, int], of_type: int
-) -> None:
+def write_arguments(machine: Cpu, abi: StringAbi, schema: int, counts: tuple[int, int], of_type: int) -> None:
     """Give a schema so many nameless arguments and results."""
     size = abi.size + 80
     for number, count in enumerate(counts):

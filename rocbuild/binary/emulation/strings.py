@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from rocbuild.binary.emulation.libc import order
-from rocbuild.binary.emulation.machine import Machine, Model, bounded, ignore
+from rocbuild.binary.emulation.machine import Cpu, Model, bounded, ignore
 
 _MEMBER = re.compile(r"_ZNK?(?:Ss|St7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE)(.+)")
 _SIGNATURE = re.compile(r"(?:(C)[12]|(aS|pL)|\d+([a-zA-Z_]+?))E(.*)")
@@ -18,16 +18,16 @@ class StringAbi(ABC):
     """`sizeof(std::string)`. In both layouts the first word points to the characters."""
 
     @abstractmethod
-    def length(self, machine: Machine, string: int) -> int: ...
+    def length(self, machine: Cpu, string: int) -> int: ...
 
     @abstractmethod
-    def write(self, machine: Machine, string: int, text: bytes, capacity: int = 0) -> None:
+    def write(self, machine: Cpu, string: int, text: bytes, capacity: int = 0) -> None:
         """Construct a string in place. Nothing is ever freed, so this serves for assignment too."""
 
-    def read(self, machine: Machine, string: int) -> bytes:
+    def read(self, machine: Cpu, string: int) -> bytes:
         return machine.read(machine.word(string), self.length(machine, string))
 
-    def text(self, machine: Machine, string: int) -> str:
+    def text(self, machine: Cpu, string: int) -> str:
         return self.read(machine, string).decode(errors="replace")
 
 
@@ -36,10 +36,10 @@ class _Cxx11(StringAbi):
 
     size = 32
 
-    def length(self, machine: Machine, string: int) -> int:
+    def length(self, machine: Cpu, string: int) -> int:
         return machine.word(string + 8)
 
-    def write(self, machine: Machine, string: int, text: bytes, capacity: int = 0) -> None:
+    def write(self, machine: Cpu, string: int, text: bytes, capacity: int = 0) -> None:
         capacity = max(capacity, len(text))
         characters = machine.allocate(capacity + 1) if capacity > 15 else string + 16
         machine.write_words(string, characters, len(text), capacity)
@@ -51,10 +51,10 @@ class _CopyOnWrite(StringAbi):
 
     size = 8
 
-    def length(self, machine: Machine, string: int) -> int:
+    def length(self, machine: Cpu, string: int) -> int:
         return machine.word(machine.word(string) - 24)
 
-    def write(self, machine: Machine, string: int, text: bytes, capacity: int = 0) -> None:
+    def write(self, machine: Cpu, string: int, text: bytes, capacity: int = 0) -> None:
         header = _new_header(machine, max(capacity, len(text)))
         machine.write_words(header, len(text))
         machine.write(header + 24, text)
@@ -94,7 +94,7 @@ def _public_member(abi: StringAbi, verb: str, parameters: str) -> Model | None:
     if verb not in _POSITIONS or (operand and not _OPERANDS.fullmatch(operand)):
         return None
 
-    def member(machine: Machine) -> int:
+    def member(machine: Cpu) -> int:
         this, *span = machine.arguments(1 + positions)
         given = _operand(machine, abi, operand, 1 + positions)
         text = b"" if verb in ("C", "aS", "assign", "_M_assign") else abi.read(machine, this)
@@ -108,7 +108,7 @@ def _public_member(abi: StringAbi, verb: str, parameters: str) -> Model | None:
     return member
 
 
-def _operand(machine: Machine, abi: StringAbi, shape: str, first: int) -> bytes:
+def _operand(machine: Cpu, abi: StringAbi, shape: str, first: int) -> bytes:
     value = machine.argument(first) if shape else 0
     match shape:
         case "PKc":
@@ -130,7 +130,7 @@ def _search(abi: StringAbi, search: Callable[[bytes, bytes, int], int], paramete
     if parameters not in ("cm", "Sm", "PKcm", "PKcmm"):
         return None
 
-    def member(machine: Machine) -> int:
+    def member(machine: Cpu) -> int:
         this, needle, position, length = machine.arguments(4)
         counted = parameters == "PKcmm"
         wanted = machine.read(needle, length) if counted else _operand(machine, abi, parameters[:-1], 1)
@@ -140,19 +140,19 @@ def _search(abi: StringAbi, search: Callable[[bytes, bytes, int], int], paramete
     return member
 
 
-def _new_header(machine: Machine, capacity: int) -> int:
+def _new_header(machine: Cpu, capacity: int) -> int:
     header = machine.allocate(24 + capacity + 1)
     machine.write_words(header + 8, capacity)
     return header
 
 
-def _mutate_old(machine: Machine) -> None:
+def _mutate_old(machine: Cpu) -> None:
     this, start, removed, added = machine.arguments(4)
     text = OLD.read(machine, this)
     OLD.write(machine, this, text[:start] + bytes(bounded(added)) + text[start + removed :])
 
 
-def _mutate_cxx11(machine: Machine) -> None:
+def _mutate_cxx11(machine: Cpu) -> None:
     this, start, removed, source, added = machine.arguments(5)
     text = CXX11.read(machine, this)
     given = machine.read(source, added) if source else bytes(bounded(added))
@@ -161,43 +161,43 @@ def _mutate_cxx11(machine: Machine) -> None:
     machine.write_words(this + 8, len(text))
 
 
-def _clone(machine: Machine) -> int:
+def _clone(machine: Cpu) -> int:
     header, _, extra = machine.arguments(3)
     text, holder = machine.read(header + 24, machine.word(header)), machine.allocate(8)
     OLD.write(machine, holder, text, len(text) + extra)
     return machine.word(holder)
 
 
-def _set_length(machine: Machine) -> None:
+def _set_length(machine: Cpu) -> None:
     this, length = machine.arguments(2)
     machine.write_words(this + 8, length)
     machine.write(machine.word(this) + length, b"\0")
 
 
-def _set_old_length(machine: Machine) -> None:
+def _set_old_length(machine: Cpu) -> None:
     header, length = machine.arguments(2)
     machine.write_words(header, length)
     machine.write(header + 24 + length, b"\0")
 
 
-def _capacity(machine: Machine) -> int:
+def _capacity(machine: Cpu) -> int:
     this = machine.argument(0)
     return 15 if machine.word(this) == this + 16 else machine.word(this + 16)
 
 
-def _copy_characters(machine: Machine) -> None:
+def _copy_characters(machine: Cpu) -> None:
     destination, start, end = machine.arguments(3)
     machine.write(destination, machine.read(start, end - start))
 
 
-def _swap(machine: Machine, abi: StringAbi, this: int) -> None:
+def _swap(machine: Cpu, abi: StringAbi, this: int) -> None:
     other = machine.argument(1)
     ours, theirs = abi.read(machine, this), abi.read(machine, other)
     abi.write(machine, this, theirs)
     abi.write(machine, other, ours)
 
 
-def _substring(machine: Machine, abi: StringAbi, result: int) -> int:
+def _substring(machine: Cpu, abi: StringAbi, result: int) -> int:
     abi.write(machine, result, _operand(machine, abi, "Smm", 1))
     return result
 
@@ -213,7 +213,7 @@ _SEARCHES: dict[str, Callable[[bytes, bytes, int], int]] = {
     "find": lambda text, wanted, start: text.find(wanted, start),
     "rfind": lambda text, wanted, start: text.rfind(wanted, 0, start + len(wanted)),
 }
-_COMMON: dict[str, Callable[[Machine, StringAbi, int], int | None]] = {
+_COMMON: dict[str, Callable[[Cpu, StringAbi, int], int | None]] = {
     "D1Ev": lambda m, abi, this: None,
     "D2Ev": lambda m, abi, this: None,
     "4sizeEv": lambda m, abi, this: abi.length(m, this),

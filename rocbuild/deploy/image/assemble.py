@@ -15,7 +15,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
 from rocbuild.catalog.pins import entry_name
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
-from rocbuild.deploy.folder import Folder
+from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.image.base import Base, read_base
 from rocbuild.deploy.image.contents import environment_layers, guard_files
 from rocbuild.deploy.image.crane import Additions, Crane
@@ -52,7 +52,7 @@ class Image:
 
 
 def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, progress: Progress) -> Image:
-    folder, file = Folder(root.resolve()), _file(to)
+    folder, file = InstallFolder(root.resolve()), _file(to)
     _manifest(folder)  # Claiming would write into a folder that is not ours.
     if store.offline:
         raise UnavailableError("The base image is in a registry, and rocbuild is offline.")
@@ -106,7 +106,7 @@ def _file(to: str) -> Path | None:
     return file
 
 
-def _manifest(folder: Folder) -> Manifest:
+def _manifest(folder: InstallFolder) -> Manifest:
     manifest = folder.manifest()
     if manifest is None:
         raise InputError(
@@ -120,7 +120,7 @@ def _manifest(folder: Folder) -> Manifest:
     return manifest
 
 
-def _audited(folder: Folder) -> tuple[Collection[str], Collection[str]]:
+def _audited(folder: InstallFolder) -> tuple[Collection[str], Collection[str]]:
     """The locked packages, and their files."""
     lock = read_lock(folder.lock_of(folder.venv))
     if lock is None:

@@ -3,20 +3,20 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import Progress
 from rocbuild.base.versions import in_range
-from rocbuild.binary import Linkage, read_linkage
+from rocbuild.binary import read_linkage
 from rocbuild.catalog.pairs import Pair, find_pair, pairs_for
 from rocbuild.catalog.pins import entry_name
 from rocbuild.catalog.record import BuildRecord
-from rocbuild.emulator.host.cpu_torch import AREA, cpu_torch, libraries_in
+from rocbuild.emulator.host.cpu_torch import AREA, cpu_torch
 from rocbuild.emulator.host.linking import link
 from rocbuild.emulator.host.stubs import write_stubs
-from rocbuild.emulator.runtime import EmulatedHip, ensure_runtime
+from rocbuild.emulator.runtime import ensure_runtime
 from rocbuild.errors import UnavailableError
 from rocbuild.store import Store
 
@@ -25,25 +25,6 @@ SITE = Path(__file__).with_name("site")
 
 _INDEX_HAS_CXX11_ABI = ">=2.7"
 _SOURCES = sorted(Path(__file__).with_name("native").glob("*.cpp"))
-
-
-@dataclass(frozen=True)
-class Host:
-    pair: Pair
-    torch: Path
-    """A folder to import the CPU torch from."""
-    runtime: EmulatedHip
-    libraries: tuple[Path, ...]
-    """The stand-ins, then the stubs."""
-
-    def environment(self, arch: str) -> dict[str, str]:
-        """The variables to set, beside PYTHONPATH."""
-        return {
-            **self.runtime.environment(arch),
-            "OMP_WAIT_POLICY": "passive",  # else torch's idle threads spin while a kernel is emulated
-            "ROCBUILD_EMULATOR_HIP": f"{self.pair.rocm}.0",
-            "ROCBUILD_EMULATOR_LIBRARIES": json.dumps([*map(str, (self.runtime.library, *self.libraries))]),
-        }
 
 
 def pair_of(record: BuildRecord) -> Pair:
@@ -63,50 +44,42 @@ def pair_of(record: BuildRecord) -> Pair:
     return replace(published, rocm=built.rocm, cxx11_abi=built.cxx11_abi)
 
 
-def prepare_host(
-    pair: Pair, python: str, libraries: Sequence[Path], store: Store, progress: Progress
-) -> Host:
-    """`python` is a version, and `libraries` are the engine's."""
-    torch = cpu_torch(pair, python, store, progress)
-    runtime = ensure_runtime(pair.rocm, store, progress)
-    stand_ins = _stand_ins(pair, torch / "torch", runtime.rocm_root, store, progress)
-    linkages = [read_linkage(path) for path in libraries]
-
-    def fill(folder: Path) -> None:
-        present = [*libraries_in(torch / "torch/lib"), *map(read_linkage, (stand_ins, runtime.library))]
-        write_stubs(linkages, present, folder, runtime.rocm_root / "llvm/bin/clang++")
-
-    stubs = store.ensure(
-        AREA, entry_name("stubs", (), stand_ins.parent.name, *_needs(linkages)), fill, progress
-    )
-    return Host(pair, torch, runtime, (stand_ins, *sorted(stubs.iterdir())))
-
-
-def preloading(
-    rocm: str, arch: str, libraries: Sequence[Path], store: Store, progress: Progress
+def card_variables(
+    record: BuildRecord, python: str, libraries: Sequence[Path], arch: str, store: Store, progress: Progress
 ) -> dict[str, str]:
-    """The variables with which an engine without torch finds the emulator and the stubs before any ROCm."""
-    runtime = ensure_runtime(rocm, store, progress)
+    """For a build's libraries on that version of Python. With torch, SITE belongs on PYTHONPATH too."""
+    runtime = ensure_runtime(record.toolchain.rocm, store, progress)
     linkages = [read_linkage(path) for path in libraries]
+    needs = {name for each in linkages for name in (*each.needed, *(symbol.name for symbol in each.imports))}
 
-    def fill(folder: Path) -> None:
-        write_stubs(linkages, [read_linkage(runtime.library)], folder, runtime.rocm_root / "llvm/bin/clang++")
+    def stubs_beside(*present: Path) -> Path:
+        def fill(folder: Path) -> None:
+            compiler = runtime.rocm_root / "llvm/bin/clang++"
+            write_stubs(linkages, [read_linkage(path) for path in present], folder, compiler)
 
-    stubs = store.ensure(
-        AREA, entry_name("stubs", (), runtime.folder.name, *_needs(linkages)), fill, progress
-    )
+        name = entry_name("stubs", (), present[0].parent.name, *sorted(needs))
+        return store.ensure(AREA, name, fill, progress)
+
+    if not record.toolchain.torch:  # The loader must find the emulator and the stubs before any ROCm.
+        stubs = stubs_beside(runtime.library)
+        return {
+            **runtime.environment(arch),
+            # By name and folder, because the loader splits the first list at any space in a path.
+            "LD_PRELOAD": " ".join(path.name for path in (runtime.library, *sorted(stubs.iterdir()))),
+            "LD_LIBRARY_PATH": f"{runtime.folder}:{stubs}",
+        }
+    pair = pair_of(record)
+    torch = cpu_torch(pair, python, store, progress) / "torch"
+    stand_ins = _stand_ins(pair, torch, runtime.rocm_root, store, progress)
+    stubs = stubs_beside(stand_ins, runtime.library, *sorted(torch.glob("lib/*.so*")))
+    loaded = (runtime.library, stand_ins, *sorted(stubs.iterdir()))
     return {
         **runtime.environment(arch),
-        # By name and folder, because the loader splits the first list at any space in a path.
-        "LD_PRELOAD": " ".join(path.name for path in (runtime.library, *sorted(stubs.iterdir()))),
-        "LD_LIBRARY_PATH": f"{runtime.folder}:{stubs}",
+        "OMP_WAIT_POLICY": "passive",  # else torch's idle threads spin while a kernel is emulated
+        "ROCBUILD_EMULATOR_HIP": f"{pair.rocm}.0",
+        "ROCBUILD_EMULATOR_LIBRARIES": json.dumps([*map(str, loaded)]),
+        "TRITON_LIBHIP_PATH": str(runtime.folder / "libamdhip64.so"),
     }
-
-
-def _needs(linkages: Sequence[Linkage]) -> list[str]:
-    return sorted(
-        {name for each in linkages for name in (*each.needed, *(symbol.name for symbol in each.imports))}
-    )
 
 
 def _stand_ins(pair: Pair, torch: Path, rocm: Path, store: Store, progress: Progress) -> Path:

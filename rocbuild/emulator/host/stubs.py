@@ -49,6 +49,8 @@ def write_stubs(
     contents: dict[str, dict[str, Symbol]] = {}
     for library in libraries:
         absent = [name for name in library.needed if GPU_LIBRARY.fullmatch(name) and name not in sonames]
+        if not absent:
+            continue
         # torch's own come first, and take the imports that name no provider: a wheel may bundle the others.
         absent.sort(key=lambda name: not name.startswith(("libc10", "libtorch")))
         for name in absent:
@@ -72,7 +74,7 @@ def write_stub(library: Path, symbols: Collection[Symbol], compiler: Path) -> No
 
 
 def _unprovided(library: Linkage, exports: Collection[str], absent: Sequence[str]) -> Iterable[Symbol]:
-    for symbol in library.imports if absent else ():
+    for symbol in library.imports:
         # An import with no version may still be the C++ library's or Python's, which a stub would hide.
         is_loose = not symbol.provider and symbol.name not in exports and _is_the_gpus(symbol.name)
         if (is_loose or symbol.provider in absent) and not symbol.weak and re.fullmatch(r"\w+", symbol.name):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .cache import paged_layout
-from .cases import TOLERANCES, Case, Target, describe, random
+from .cases import TOLERANCES, Case, OpContext, describe, random
 
 # Within a block, across blocks, and up to and across the partitions that v2 and ROCm's kernel sum separately.
 LENGTHS = (1, 5, 70, 512, 600)
@@ -32,7 +32,7 @@ def _attend(query: Tensor, keys: Tensor, values: Tensor, slopes: Tensor | None) 
     return torch.einsum("hp,phd->hd", scores.softmax(dim=1), values)
 
 
-def _case(target: Target, dtype: torch.dtype, size: int, block_size: int, group: int, alibi: bool) -> Case:
+def _case(target: OpContext, dtype: torch.dtype, size: int, block_size: int, group: int, alibi: bool) -> Case:
     heads, longest = KV_HEADS * group, max(LENGTHS)
     counts = [-(-length // block_size) for length in LENGTHS]
     keys, values = random(dtype, 2, sum(counts) + BLOCKS_SPARE, block_size, KV_HEADS, size)
@@ -79,7 +79,7 @@ def _case(target: Target, dtype: torch.dtype, size: int, block_size: int, group:
 
 
 def _attention(
-    dtypes: Sequence[torch.dtype], shapes: Sequence[tuple[int, int, int, bool]], target: Target
+    dtypes: Sequence[torch.dtype], shapes: Sequence[tuple[int, int, int, bool]], target: OpContext
 ) -> Iterator[Case]:
     return (_case(target, dtype, *shape) for dtype in dtypes for shape in shapes)
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .cases import TOLERANCES, Case, Target, describe, random
+from .cases import TOLERANCES, Case, OpContext, describe, random
 
 # A token has more values than a block of threads takes in one pass.
 BLOCKS, BLOCK_SIZE, HEADS, HEAD_SIZE = 6, 16, 9, 128
@@ -25,7 +25,7 @@ def _flash_layout(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     return keys, values
 
 
-def _store(layout: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], target: Target) -> Iterator[Case]:
+def _store(layout: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], target: OpContext) -> Iterator[Case]:
     scale = torch.ones(1) if target.parameters.get("k_scale") == "Tensor" else 1.0
     for dtype in TOLERANCES:
         slots = torch.randperm(BLOCKS * BLOCK_SIZE)[:21]
@@ -54,7 +54,7 @@ def _moved(source: Tensor, destination: Tensor) -> Tensor:
     return result
 
 
-def _copy_blocks(_: Target) -> Iterator[Case]:
+def _copy_blocks(_: OpContext) -> Iterator[Case]:
     for dtype in TOLERANCES:
         caches = {
             name: [random(dtype, BLOCKS, HEADS, HEAD_SIZE, BLOCK_SIZE) for _ in range(2)]
@@ -65,7 +65,7 @@ def _copy_blocks(_: Target) -> Iterator[Case]:
         yield Case(describe(caches["key_caches"][0]), arguments, expected, tolerance=0)
 
 
-def _swap_blocks(_: Target) -> Iterator[Case]:
+def _swap_blocks(_: OpContext) -> Iterator[Case]:
     for direction, on_host in (("to the card", ("src",)), ("from the card", ("dst",)), ("on the card", ())):
         source, destination = random(torch.float16, 2, BLOCKS, HEADS, HEAD_SIZE, BLOCK_SIZE)
         arguments = {"src": source, "dst": destination, "block_mapping": torch.tensor(MOVES)}
@@ -78,7 +78,7 @@ def _swap_blocks(_: Target) -> Iterator[Case]:
         )
 
 
-CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
+CHECKS: dict[str, Callable[[OpContext], Iterator[Case]]] = {
     "_C_cache_ops::reshape_and_cache": partial(_store, paged_layout),
     "_C_cache_ops::reshape_and_cache_flash": partial(_store, _flash_layout),
     "_C_cache_ops::copy_blocks": _copy_blocks,

@@ -38,7 +38,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Target:
+class OpContext:
     """What an op's cases may depend on."""
 
     parameters: Mapping[str, str]

@@ -8,12 +8,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .cases import TOLERANCES, Case, Target, describe, magnitudes, random
+from .cases import TOLERANCES, Case, OpContext, describe, magnitudes, random
 
 BLOCK_SIZE = 16
 
 
-def _topk_softmax(target: Target) -> Iterator[Case]:
+def _topk_softmax(target: OpContext) -> Iterator[Case]:
     # Powers of two have a kernel in which a row takes part of a wave, or all of it. 60 takes the general one.
     shapes = (
         (1, 8, 2),
@@ -41,7 +41,7 @@ def _topk_softmax(target: Target) -> Iterator[Case]:
             }
             total = weights.sum(dim=1, keepdim=True) if renormalize else 1
             yield Case(
-                f"{describe(scores)}, top {chosen}{', renormalised' * renormalize}",
+                f"{describe(scores)}, top {chosen}{', renormalised' if renormalize else ''}",
                 arguments,
                 {"topk_weights": weights / total, "topk_indices": indices},
                 TOLERANCES[torch.float32],
@@ -56,7 +56,7 @@ def _in_order(sizes: list[int], name: str, value: Tensor) -> Tensor:
     return value[: sum(sizes) // BLOCK_SIZE] if name == "experts_ids" else value
 
 
-def _align(_: Target) -> Iterator[Case]:
+def _align(_: OpContext) -> Iterator[Case]:
     # Few tokens with few experts take another kernel than many.
     for tokens, experts, chosen in ((3, 8, 2), (70, 60, 4), (300, 8, 4), (40, 128, 8), (1100, 64, 6)):
         ids = torch.rand(tokens, experts).topk(chosen).indices.int()
@@ -83,7 +83,7 @@ def _align(_: Target) -> Iterator[Case]:
         yield Case(label, arguments, expected, tolerance=0, normalise=partial(_in_order, sizes))
 
 
-def _sum(_: Target) -> Iterator[Case]:
+def _sum(_: OpContext) -> Iterator[Case]:
     # The engines unroll the loop for a few counts of experts, each with a kernel of its own.
     counts = ((3, experts, 136) for experts in (1, 5, 6, 7, 8, 9, 10, 17, 33))
     shapes = ((1, 2, 24), (7, 3, 771), (5, 4, 2048), (270, 2, 40), (3, 4, 18432), *counts)

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .cases import RETURNED, TOLERANCES, Case, Target, random
+from .cases import RETURNED, TOLERANCES, Case, OpContext, random
 
 INPUTS = 1024
 # The products first round their input to 8 bits.
@@ -73,13 +73,13 @@ def _layers(outputs: int) -> Iterator[tuple[str, dict[str, object], Tensor]]:
         yield name, {"W": packed, "type": number}, weights.reshape(outputs, INPUTS)
 
 
-def _dequantize(_: Target) -> Iterator[Case]:
+def _dequantize(_: OpContext) -> Iterator[Case]:
     for name, layer, weights in _layers(12):
         arguments = {**layer, "m": len(weights), "n": INPUTS, "dtype": torch.float16}
         yield Case(name, arguments, {RETURNED: weights}, TOLERANCES[torch.float16])
 
 
-def _product(rows: int, _: Target) -> Iterator[Case]:
+def _product(rows: int, _: OpContext) -> Iterator[Case]:
     # The matrix kernel has a variant for a last tile that is not full.
     for outputs in (128, 72):
         for name, layer, weights in _layers(outputs):

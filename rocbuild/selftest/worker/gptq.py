@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .cases import RETURNED, Case, Target, random
+from .cases import RETURNED, Case, OpContext, random
 
 # A block of the kernel sums 128 inputs, so eight blocks add into each output.
 INPUTS, OUTPUTS, GROUP_SIZE = 1024, 512, 128
@@ -40,7 +40,7 @@ def _layer(bits: int, act_order: bool, row_counts: Sequence[int]) -> Iterator[Ca
     gemm = {"b_q_weight": weight, "b_gptq_qzeros": pack(zeros - 1, bits), "b_gptq_scales": scales}
     for rows in row_counts:
         yield Case(
-            f"{bits}-bit{' act-order' * act_order}, {rows} x {INPUTS}",
+            f"{bits}-bit{' act-order' if act_order else ''}, {rows} x {INPUTS}",
             {**shuffle, **gemm, "a": x[:rows], "b_g_idx": order, "use_exllama": True, "use_v2_format": False},
             {RETURNED: product[:rows]},
             TOLERANCE,
@@ -48,7 +48,7 @@ def _layer(bits: int, act_order: bool, row_counts: Sequence[int]) -> Iterator[Ca
         )
 
 
-def _gptq_gemm(target: Target) -> Iterator[Case]:
+def _gptq_gemm(target: OpContext) -> Iterator[Case]:
     yield from _layer(4, False, range(1, MAX_ROWS + 1))
     yield from _layer(8, False, BOUNDARY_ROWS)
     if "b_g_idx" in target.parameters:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from . import attention, cache, experts, gguf, gptq, layers, mamba, quantisers, skinny
-from .cases import RETURNED, Case, Target
+from .cases import RETURNED, Case, OpContext
 from .emulated import ORDERS, Emulator, FaultError, WrongOutputError
 
-CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
+CHECKS: dict[str, Callable[[OpContext], Iterator[Case]]] = {
     op: cases
     for module in (layers, cache, attention, experts, quantisers, gptq, gguf, skinny, mamba)
     for op, cases in module.CHECKS.items()
@@ -39,7 +39,7 @@ def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulat
     torch.manual_seed(0)
     worst = 0.0
     with torch.no_grad():
-        for case in CHECKS[op](target_of(op, device)):
+        for case in CHECKS[op](context_of(op, device)):
             for order in ORDERS if emulator else ("",):
                 on_case(f"{case.label}; {order}" if order else case.label)
                 results = _emulate(op, case, device, emulator, order) if emulator else _run(op, case, device)
@@ -53,13 +53,13 @@ def settle(device: str) -> None:
     torch.ones(1, device=device).add_(1).item()
 
 
-def target_of(op: str, device: str) -> Target:
+def context_of(op: str, device: str) -> OpContext:
     arguments = () if op in mamba.FUNCTIONS else find(op)._schema.arguments
     parameters = {argument.name: str(argument.type) for argument in arguments}
     if device == "cpu":
-        return Target(parameters)
+        return OpContext(parameters)
     card = torch.cuda.get_device_properties(device)
-    return Target(parameters, device, card.gcnArchName, card.multi_processor_count)
+    return OpContext(parameters, device, card.gcnArchName, card.multi_processor_count)
 
 
 def _emulate(op: str, case: Case, device: str, emulator: Emulator, order: str) -> Mapping[str, Any]:

@@ -13,7 +13,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from .cases import RETURNED, TOLERANCES, Case, Target, describe, magnitudes, random
+from .cases import RETURNED, TOLERANCES, Case, OpContext, describe, magnitudes, random
 
 # Less than a wave, a width that no vector load divides, and rows that take a block several passes.
 # Then a batch with more rows than a byte counts, for which the engines also choose smaller blocks.
@@ -55,7 +55,7 @@ def _activation_inputs(dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
     yield f"{describe(x)}, extreme values", x
 
 
-def _activation(formula: Callable[[Tensor], Tensor], _: Target, **more: float) -> Iterator[Case]:
+def _activation(formula: Callable[[Tensor], Tensor], _: OpContext, **more: float) -> Iterator[Case]:
     for dtype, tolerance in TOLERANCES.items():
         for label, x in _activation_inputs(dtype):
             expected = formula(x.double())
@@ -63,7 +63,7 @@ def _activation(formula: Callable[[Tensor], Tensor], _: Target, **more: float) -
             yield Case(label, arguments, {"out": expected}, tolerance, by_row=True)
 
 
-def _soft_cap(_: Target) -> Iterator[Case]:
+def _soft_cap(_: OpContext) -> Iterator[Case]:
     for cap in (2.0, 30.0):
         for label, x in _activation_inputs(torch.float32):
             expected = {"logits": cap * torch.tanh(x.double() / cap)}
@@ -91,7 +91,7 @@ def _norm_inputs() -> Iterator[tuple[str, Tensor, Tensor, Tensor, float]]:
             yield label, x, other, random(dtype, EXTREMES_WIDTH), epsilon
 
 
-def _rms_norm(_: Target) -> Iterator[Case]:
+def _rms_norm(_: OpContext) -> Iterator[Case]:
     for label, x, out, weight, epsilon in _norm_inputs():
         arguments = {"out": out + 1, "input": x, "weight": weight, "epsilon": epsilon}
         yield Case(
@@ -99,7 +99,7 @@ def _rms_norm(_: Target) -> Iterator[Case]:
         )
 
 
-def _fused_add_rms_norm(_: Target) -> Iterator[Case]:
+def _fused_add_rms_norm(_: OpContext) -> Iterator[Case]:
     for label, x, residual, weight, epsilon in _norm_inputs():
         total = x.double() + residual.double()
         arguments = {"input": x, "residual": residual, "weight": weight, "epsilon": epsilon}
@@ -118,7 +118,7 @@ def _rotated(x: Tensor, cache_rows: Tensor, head_size: int, is_neox: bool) -> Te
     return heads.flatten(1)
 
 
-def _rotary(target: Target) -> Iterator[Case]:
+def _rotary(target: OpContext) -> Iterator[Case]:
     # The tokens, their query heads, a head's size and its rotated part, and the positions. The last has more
     # pairs than a block has threads, and the one before has positions past what 16 bits count.
     shapes = ((19, 8, 128, 128, 256), (19, 8, 128, 32, 256), (270, 2, 16, 4, 70000), (3, 40, 80, 80, 256))
@@ -141,7 +141,7 @@ def _rotary(target: Target) -> Iterator[Case]:
         )
 
 
-def _repetition_penalties(_: Target) -> Iterator[Case]:
+def _repetition_penalties(_: OpContext) -> Iterator[Case]:
     for rows, vocabulary in ((1, 517), (5, 3000), (270, 40), (2, 70001)):
         logits, penalties = random(torch.float32, rows, vocabulary), 1.5 * torch.rand(rows) + 0.5
         in_prompt, in_output = torch.rand(2, rows, vocabulary) < 0.2
@@ -155,12 +155,12 @@ def _repetition_penalties(_: Target) -> Iterator[Case]:
         )
 
 
-def _weak_reference(_: Target) -> Iterator[Case]:
+def _weak_reference(_: OpContext) -> Iterator[Case]:
     x = random(torch.float16, 7, 24).T
     yield Case(describe(x), {"input": x}, {RETURNED: x}, tolerance=0)
 
 
-CHECKS: dict[str, Callable[[Target], Iterator[Case]]] = {
+CHECKS: dict[str, Callable[[OpContext], Iterator[Case]]] = {
     "_C::silu_and_mul": partial(_activation, _gated(lambda a, b: _silu(a) * b)),
     "_C::mul_and_silu": partial(_activation, _gated(lambda a, b: a * _silu(b))),
     "_C::gelu_and_mul": partial(_activation, _gated(lambda a, b: _gelu(a) * b)),

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .cases import RETURNED, TOLERANCES, Case, Target, describe, random
+from .cases import RETURNED, TOLERANCES, Case, OpContext, describe, random
 
 _WIDTH = 4
 _CHUNK = 2048
@@ -40,7 +40,7 @@ def _convolutions() -> Iterator[tuple[str, Tensor, Tensor, Tensor]]:
         yield f"{describe(x)}, channels last", x, weight, bias
 
 
-def convolution(_: Target) -> Iterator[Case]:
+def convolution(_: OpContext) -> Iterator[Case]:
     for label, x, weight, bias in _convolutions():
         arguments = {"x": x, "weight": weight, "bias": bias, "seq_idx": None, "initial_states": None}
         arguments |= {"out": torch.zeros_like(x), "final_states": None}
@@ -49,7 +49,7 @@ def convolution(_: Target) -> Iterator[Case]:
         )
 
 
-def convolution_backward(_: Target) -> Iterator[Case]:
+def convolution_backward(_: OpContext) -> Iterator[Case]:
     for label, x, weight, bias in _convolutions():
         dout = torch.randn_like(x)
         gradients = _gradients(_convolve, (x, weight, bias), dout)
@@ -60,7 +60,7 @@ def convolution_backward(_: Target) -> Iterator[Case]:
         yield Case(label, arguments, dict(zip(written, gradients)), TOLERANCES[x.dtype])
 
 
-def convolution_step(_: Target) -> Iterator[Case]:
+def convolution_step(_: OpContext) -> Iterator[Case]:
     for dtype in (torch.float16, torch.float32):
         x, state = random(dtype, 2, 136, 1), random(dtype, 2, 136, _WIDTH)
         weight, bias = random(torch.float32, 136, _WIDTH), random(torch.float32, 136)
@@ -102,7 +102,7 @@ def _scans() -> Iterator[dict[str, Any]]:
         }
 
 
-def selective_scan(_: Target) -> Iterator[Case]:
+def selective_scan(_: OpContext) -> Iterator[Case]:
     for inputs in _scans():
         arguments = {**inputs, "z": None, "delta_bias": None, "softplus": True}
         u = inputs["u"]
@@ -111,7 +111,7 @@ def selective_scan(_: Target) -> Iterator[Case]:
         )
 
 
-def engines_scan(_: Target) -> Iterator[Case]:
+def engines_scan(_: OpContext) -> Iterator[Case]:
     """As a server calls it: on packed sequences, here one that goes on from its state in the cache."""
     for inputs in _scans():
         u, delta, a, b, c, d = inputs.values()
@@ -143,7 +143,7 @@ def engines_scan(_: Target) -> Iterator[Case]:
         yield Case(describe(u), arguments, expected, 4 * TOLERANCES[u.dtype], scratch=("delta",))
 
 
-def selective_scan_backward(_: Target) -> Iterator[Case]:
+def selective_scan_backward(_: OpContext) -> Iterator[Case]:
     """Within one chunk, where it needs no states from the forward pass."""
     for inputs in (each for each in _scans() if each["u"].shape[-1] <= _CHUNK):
         u = inputs["u"]

@@ -13,7 +13,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from .cases import TOLERANCES, Case, Target, describe
+from .cases import TOLERANCES, Case, OpContext, describe
 
 SHAPES = ((1, 24), (7, 771), (5, 4096), (4, 18432))
 # The scale is a quotient, and may be off in its last bit.
@@ -22,7 +22,7 @@ TOLERANCE = 1e-6
 FP8_LIMITS = {torch.float8_e4m3fn: 448.0, torch.float8_e4m3fnuz: 224.0}
 
 
-def _fp8_type(target: Target) -> torch.dtype:
+def _fp8_type(target: OpContext) -> torch.dtype:
     """The card's own, unless the release knows only the FNUZ type. No schema tells."""
     if target.arch.startswith("gfx94"):
         return torch.float8_e4m3fnuz
@@ -47,7 +47,7 @@ def _plant(value: float, columns: Tensor, *tensors: Tensor) -> None:
         tensor[torch.arange(len(columns)), columns] = value
 
 
-def _fp8(scaling: str, target: Target) -> Iterator[Case]:
+def _fp8(scaling: str, target: OpContext) -> Iterator[Case]:
     narrow = _fp8_type(target)
     limit = FP8_LIMITS[narrow]
     for dtype, (rows, width) in product(TOLERANCES, SHAPES):
@@ -67,7 +67,7 @@ def _fp8(scaling: str, target: Target) -> Iterator[Case]:
         yield Case(describe(arguments["input"]), arguments, expected, TOLERANCE)
 
 
-def _int8(dynamic: bool, _: Target) -> Iterator[Case]:
+def _int8(dynamic: bool, _: OpContext) -> Iterator[Case]:
     for dtype, (rows, width), asymmetric in product(TOLERANCES, SHAPES, (False, True)):
         scale = _scales(rows if dynamic else 1)
         zero = torch.randint(1, 20, scale.shape, dtype=torch.int32) * asymmetric
@@ -85,7 +85,7 @@ def _int8(dynamic: bool, _: Target) -> Iterator[Case]:
             "azp": None,
             **{name: torch.zeros_like(value) if dynamic else value for name, value in given.items()},
         }
-        label = f"{describe(arguments['input'])}{', with a zero point' * asymmetric}"
+        label = f"{describe(arguments['input'])}{', with a zero point' if asymmetric else ''}"
         yield Case(label, arguments, {**(given if dynamic else {}), "out": codes}, TOLERANCE)
 
 

@@ -8,10 +8,10 @@ from itertools import product
 
 import torch
 
-from .cases import RETURNED, TOLERANCES, Case, Target, random
+from .cases import RETURNED, TOLERANCES, Case, OpContext, random
 
 
-def _linear(shapes: Sequence[tuple[int, int, int, bool]], target: Target) -> Iterator[Case]:
+def _linear(shapes: Sequence[tuple[int, int, int, bool]], target: OpContext) -> Iterator[Case]:
     for dtype, (rows, inputs, outputs, has_bias) in product((torch.float16, torch.bfloat16), shapes):
         x, weight = random(dtype, rows, inputs), random(dtype, outputs, inputs, scale=inputs**-0.5)
         bias = random(dtype, outputs) if has_bias and "in_bias" in target.parameters else None
