@@ -1,44 +1,20 @@
 """Names and modules: the part of the walk that reads files."""
 
 import ast
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
 from rocbuild.interpreter.library import library
 from rocbuild.interpreter.statements import Statements
 from rocbuild.interpreter.values import MISSING, UNKNOWN, Lazy, RaisedError, Scope, Unknown
-
-
-class SourcePackage:
-    """A package's files, parsed when first read."""
-
-    def __init__(self, name: str, read: Callable[[str], bytes | None]) -> None:
-        self.name, self.read = name, read
-        self._parsed: dict[str, tuple[str, list[ast.stmt]] | None] = {}
-
-    def file_of(self, module: str) -> str | None:
-        stem = module.replace(".", "/")
-        return next(
-            (file for file in (f"{stem}.py", f"{stem}/__init__.py") if self.read(file) is not None), None
-        )
-
-    def parsed(self, module: str) -> tuple[str, list[ast.stmt]] | None:
-        if module not in self._parsed:
-            file = self.file_of(module)
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._parsed[module] = (file, ast.parse(self.read(file) or b"").body) if file else None
-            except (SyntaxError, ValueError, RecursionError):
-                self._parsed[module] = None
-        return self._parsed[module]
+from rocbuild.wheels.python_index import PythonIndex
 
 
 class Walker(Statements):
-    def __init__(self, package: SourcePackage) -> None:
+    def __init__(self, package: str, index: PythonIndex) -> None:
         super().__init__()
-        self.package = package
+        self.package, self.index = package, index
         self.mocks: dict[str, Any] = library(self)
         """What lies outside the source, by its dotted path."""
         self.replaced: Mapping[str, Any] = {}
@@ -50,13 +26,17 @@ class Walker(Statements):
         return True
 
     def module(self, name: str) -> Any:
-        if name.partition(".")[0] != self.package.name:
+        if name.partition(".")[0] != self.package:
             return self.outside(name)
         if name not in self.modules:
-            if (parsed := self.package.parsed(name)) is None:
+            if not self._parses(name):
                 return self.outside(name)  # a compiled library, or a folder without __init__.py
-            self.modules[name] = self.body(parsed[1], Scope(name, parsed[0], names={"__name__": name}))
+            parsed = self.index.module(name)
+            self.modules[name] = self.body(parsed.body, Scope(name, parsed.file, names={"__name__": name}))
         return self.modules[name]
+
+    def _parses(self, module: str) -> bool:
+        return module in self.index.sources and not self.index.module(module).error
 
     def imported(self, name: str) -> Any:
         if not self.has_module(name):
@@ -65,7 +45,7 @@ class Walker(Statements):
         return self.module(name)
 
     def outside(self, path: str) -> Any:
-        if path.startswith(f"{self.package.name}.") and self.package.parsed(path):
+        if path.startswith(f"{self.package}.") and self._parses(path):
             return self.module(path)
         return self.mocks.setdefault(path, Unknown(path))
 
@@ -119,7 +99,7 @@ class Walker(Statements):
         value = self.replaced.get(name, MISSING)
         if value is MISSING:
             value = self.own(module, name)
-        if (value is MISSING or value is UNKNOWN) and self.package.file_of(f"{module.module}.{name}"):
+        if (value is MISSING or value is UNKNOWN) and f"{module.module}.{name}" in self.index.sources:
             return self.module(f"{module.module}.{name}")
         if value is MISSING:
             value = self._starred(module, name)
@@ -150,7 +130,7 @@ class Walker(Statements):
                 scope.names[alias.asname or name] = Lazy(partial(self.module, name))
 
     def _import_from(self, module: str, name: str) -> Any:
-        inside = module.partition(".")[0] == self.package.name
+        inside = module.partition(".")[0] == self.package
         found = (
             self.replaced[name] if inside and name in self.replaced else self.find(self.module(module), name)
         )

@@ -41,8 +41,8 @@ def pinned_releases(monkeypatch):
     def open_wheel(file):
         """A range of a wheel cannot be held to a hash, so this has the pinned source's registry."""
         release = pinned(load_profile("vllm"), file.version.public, STORE)
-        name, wheel = release.file_of(release.registry), zipfile.ZipFile(io.BytesIO(), "w")
-        wheel.writestr(name, release.read(name))
+        name, wheel = release.sources[release.registry], zipfile.ZipFile(io.BytesIO(), "w")
+        wheel.writestr(name, release.text(release.registry))
         return wheel
 
     monkeypatch.setattr(model_registry, "later_releases", later)

@@ -6,7 +6,8 @@ import pytest
 
 from rocbuild.interpreter import statements
 from rocbuild.interpreter.values import UNKNOWN, RaisedError
-from rocbuild.interpreter.walker import SourcePackage, Walker
+from rocbuild.interpreter.walker import Walker
+from rocbuild.wheels.python_index import PythonIndex
 
 PRELUDE = """
 import enum, os, subprocess, elsewhere
@@ -57,10 +58,8 @@ def program(body):
 
 
 def walk(body, **others):
-    files = {
-        f"engine/{name}.py": text.encode() for name, text in {"__init__": program(body), **others}.items()
-    }
-    walker = Walker(SourcePackage("engine", files.get))
+    files = {f"engine/{name}.py": text.encode for name, text in {"__init__": program(body), **others}.items()}
+    walker = Walker("engine", PythonIndex(files))
     return walker.call(walker.get(walker.module("engine"), "main"))
 
 

@@ -48,7 +48,7 @@ class Paged:
 
 
 def test_it_follows_bases_helpers_and_python_ops_but_no_class_that_is_only_named():
-    release = EngineSource("engine", lambda name: FILES[name].encode() if name in FILES else None)
+    release = EngineSource("engine", {name: text.encode for name, text in FILES.items()})
     assert Reach(release).ops(["engine.layers.Layer"]) == {"_C::norm", "_C_cache::store", "_rocm_C::product"}
     assert Reach(release).ops(["engine.layers.Mixer"]) == {"_C::scan"}
 

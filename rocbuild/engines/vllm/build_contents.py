@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from zipfile import ZipFile
 
 from rocbuild.engines.model_report import UNCHECKED, UNKNOWN
 from rocbuild.engines.vllm.deployment import Accelerator, BuildContents, Deployment
-from rocbuild.engines.vllm.source import in_archives, in_folders
+from rocbuild.engines.vllm.source import in_archives, in_folders, package_of
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
 from rocbuild.verify import Report, verify
@@ -28,9 +29,9 @@ def with_build(target: Deployment, engine: InstalledEngine, python: PythonFacts 
     ops = frozenset((*_working_ops(report, card), *report.fallback_ops))
     build = BuildContents(ops, report.complete, record, python, torch, findings)
     if python and not wheels:
-        source = in_folders(target.profile, python.site_dirs)
+        source = in_folders(target.profile, python.site_dirs, {})
     else:
-        source = in_archives(target.profile, wheels)
+        source = in_archives(package_of(target.profile), *map(ZipFile, wheels))
     return replace(target, rocm=target.rocm or rocm, build=build, source=source)
 
 

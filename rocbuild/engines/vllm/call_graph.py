@@ -6,7 +6,6 @@ other way.
 
 import ast
 from collections.abc import Iterable, Iterator
-from functools import cache
 
 from rocbuild.engines.vllm.source import EngineSource
 from rocbuild.wheels.python_module import OP_PATH, PythonModule
@@ -17,7 +16,6 @@ _MAX_ATTRIBUTES = 8  # a cycle of re-exports would grow without end
 class Reach:
     def __init__(self, release: EngineSource) -> None:
         self._release = release
-        self._module = cache(self._read)
         self._seen: set[str] = set()
         self._pending: list[str] = []
         self._modules: dict[str, PythonModule] = {}
@@ -75,10 +73,10 @@ class Reach:
                         owner, _, attribute = name.partition(".")
                         yield f"{path}.{attribute}" if owner in ("self", "cls") else f"{module.name}.{name}"
 
-    def _read(self, name: str) -> PythonModule | None:
+    def _module(self, name: str) -> PythonModule | None:
         # The engine's kernels may have a package of their own, such as aphrodite_kernels.
-        parsed = name.startswith(self._release.name) and self._release.parsed(name)
-        return PythonModule(name, *parsed) if parsed else None
+        is_own = name.startswith(self._release.name) and name in self._release.sources
+        return self._release.module(name) if is_own else None
 
 
 def _names(node: ast.AST) -> Iterator[str]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from rocbuild.base.versions import parse_version
 from rocbuild.checkpoint.model import read_model
 from rocbuild.engines.model_report import ModelQuery, ModelReport
-from rocbuild.engines.vllm.build_contents import with_build
 from rocbuild.engines.vllm.deployment import Deployment, parse_accelerator, parse_dtype
 from rocbuild.engines.vllm.source import published
 from rocbuild.engines.vllm.suggestions import with_suggestions
@@ -25,6 +24,8 @@ def check_model(query: ModelQuery) -> ModelReport:
     engine = query.engine.for_archs([card.arch])
     target = Deployment(card, engine.profile, engine.version, query.tp, parse_dtype(query.dtype), query.rocm)
     if engine.distributions:
+        from rocbuild.engines.vllm.build_contents import with_build  # slow to import
+
         target = with_build(target, query.engine, query.python)
     model, store = read_model(query.model), Store.default()
     if target.source is None:

@@ -2,7 +2,6 @@
 
 import bisect
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,9 +9,9 @@ from packaging.version import Version
 
 from rocbuild.checkpoint.config import Config
 from rocbuild.engines.vllm.deployment import Deployment
-from rocbuild.engines.vllm.source import EngineSource, package_of
+from rocbuild.engines.vllm.source import EngineSource, in_archives, package_of
 from rocbuild.errors import UnavailableError
-from rocbuild.index import Index, IndexFile, Wheel
+from rocbuild.index import Index, IndexFile
 from rocbuild.interpreter.walker import Walker
 from rocbuild.store import Store
 
@@ -50,7 +49,7 @@ class ModelRegistry:
 def read_registry(source: EngineSource | None) -> ModelRegistry:
     if source is None:
         return ModelRegistry({}, {})
-    walker = Walker(source)
+    walker = Walker(source.name, source)
     name = source.registry or ""
 
     def table(*names: str) -> dict[str, object]:
@@ -83,12 +82,9 @@ def first_release_with(config: Config, target: Deployment, store: Store) -> str 
     """Found by bisection, reading only the registry's file out of each wheel. Empty when none has it."""
     index = Index(store)
 
-    def reader(wheel: Wheel) -> Callable[[str], bytes | None]:
-        return lambda name: wheel.read(name) if name in wheel.NameToInfo else None
-
     def has_it(file: IndexFile) -> bool:
         with index.open_wheel(file) as wheel:
-            registry = read_registry(EngineSource(package_of(target.profile), reader(wheel)))
+            registry = read_registry(in_archives(package_of(target.profile), wheel))
         return bool(registry.models) and not registry.never_had(config)
 
     if store.offline or not target.profile.source.package:

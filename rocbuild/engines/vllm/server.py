@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
 from rocbuild.base.schema import read_text
 from rocbuild.engines.command_line import Options, Setting, layered, options_in, value_of
 from rocbuild.engines.model_report import UNCHECKED, ModelQuery
@@ -106,6 +104,8 @@ def _require_gguf_ops(engine: InstalledEngine) -> None:
 
 
 def _from_file(path: Path) -> Iterator[tuple[str, str]]:
+    import yaml  # slow to import
+
     try:
         options = yaml.safe_load(read_text(path)) or {}
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.

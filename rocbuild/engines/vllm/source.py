@@ -3,9 +3,9 @@
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -13,29 +13,35 @@ from packaging.version import Version
 from rocbuild.catalog.profile import Profile
 from rocbuild.errors import UnavailableError
 from rocbuild.index import Index, IndexFile
-from rocbuild.interpreter.walker import SourcePackage
 from rocbuild.store import Store
+from rocbuild.wheels.distribution import Files
+from rocbuild.wheels.python_index import PythonIndex
 
 _AREA = "python"
 _CMAKE = "CMakeLists.txt"
 
 
-class EngineSource(SourcePackage):
+class EngineSource(PythonIndex):
+    def __init__(self, name: str, files: Files) -> None:
+        super().__init__(files)
+        self.name, self.files = name, files
+
     def module_named(self, *candidates: str) -> str | None:
         """The first of these modules that it has. Forks and releases move them about."""
         names = (f"{self.name}.{candidate}" for candidate in candidates)
-        return next((name for name in names if self.file_of(name)), None)
+        return next((name for name in names if name in self.sources), None)
 
-    @property
+    @cached_property
     def registry(self) -> str | None:
         return self.module_named(
             *(f"{top}.models{end}" for end in (".registry", "") for top in _MODEL_FOLDERS)
         )
 
-    @property
+    @cached_property
     def torch(self) -> str:
         """The torch that it is built with on ROCm; empty without its source archive."""
-        found = re.search(rb'TORCH_SUPPORTED_VERSION_ROCM "([\d.]+)"', self.read(_CMAKE) or b"")
+        cmake = self.files[_CMAKE]() if _CMAKE in self.files else b""
+        found = re.search(rb'TORCH_SUPPORTED_VERSION_ROCM "([\d.]+)"', cmake)
         return found[1].decode() if found else ""
 
 
@@ -48,36 +54,36 @@ def package_of(profile: Profile) -> str:
 
 
 def in_folders(
-    profile: Profile, folders: Sequence[Path], patched: Mapping[Path, bytes | None] | None = None
+    profile: Profile, folders: Sequence[Path], patched: Mapping[Path, bytes | None]
 ) -> EngineSource | None:
-    def read(name: str) -> bytes | None:
-        for path in (folder / name for folder in folders):
-            if patched and path in patched:
-                return patched[path]
-            if path.is_file():
-                return path.read_bytes()
-        return None
+    """The first folder that has a file counts. `patched` holds new contents, or None for a deleted file."""
+    package = package_of(profile)
+    tops = [folder / name for folder in folders for name in (package, f"{package}_kernels")]
+    readers = {path: path.read_bytes for top in tops for path in top.rglob("*.py") if path not in patched}
+    readers |= {path: partial(bytes, content) for path, content in patched.items() if content is not None}
+    files: dict[str, Callable[[], bytes]] = {}
+    for folder in reversed(folders):
+        start = f"{folder}/"
+        files |= {
+            str(path).removeprefix(start): read
+            for path, read in readers.items()
+            if str(path).startswith(start)
+        }
+    return _if_engine(EngineSource(package, files))
 
-    return _if_engine(EngineSource(package_of(profile), read))
 
-
-def in_archives(profile: Profile, paths: Sequence[Path]) -> EngineSource | None:
-    return _if_engine(_read_archives(package_of(profile), *paths))
+def in_archives(package: str, *archives: zipfile.ZipFile) -> EngineSource | None:
+    files = {name: partial(each.read, name) for each in archives for name in each.namelist()}
+    return _if_engine(EngineSource(package, files))
 
 
 def _if_engine(source: EngineSource) -> EngineSource | None:
     return source if source.registry else None
 
 
-def _read_archives(package: str, *paths: Path) -> EngineSource:
-    files: dict[str, bytes] = {}
-    for path in paths:
-        with zipfile.ZipFile(path) as archive:
-            files |= {name: archive.read(name) for name in archive.namelist() if _wanted(name, package)}
-    return EngineSource(package, files.get)
-
-
-_in_cache = lru_cache(maxsize=8)(_read_archives)
+@lru_cache(maxsize=8)
+def _in_cache(package: str, path: Path) -> EngineSource | None:
+    return in_archives(package, zipfile.ZipFile(path))
 
 
 def published(profile: Profile, version: str, store: Store) -> EngineSource:
@@ -100,7 +106,7 @@ def published(profile: Profile, version: str, store: Store) -> EngineSource:
                 kept.writestr(name, data)
 
     source = _in_cache(package, store.ensure(_AREA, f"{project}-{wanted}", fill) / "files.zip")
-    if source.registry is None:
+    if source is None:
         raise UnavailableError(
             f"{project} {version} has no model registry where vLLM and its forks keep one."
         )

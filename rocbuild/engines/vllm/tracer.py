@@ -45,7 +45,7 @@ class StartupTrace:
 class Tracer(Walker):
     def __init__(self, model: Checkpoint, target: Deployment, added: tuple[str, ...]) -> None:
         assert target.source
-        super().__init__(target.source)
+        super().__init__(target.source.name, target.source)
         self.trace = StartupTrace()
         self.made: list[tuple[Instance, str, bool]] = []
         """Each object, with the layer that it belongs to, and whether it was surely made."""
@@ -58,8 +58,8 @@ class Tracer(Walker):
 
     def has_module(self, name: str) -> bool:
         top, python = name.partition(".")[0], self._target.build.python
-        if top == self.package.name:
-            return "third_party" not in name or self.package.file_of(name) is not None
+        if top == self.package:
+            return "third_party" not in name or name in self.index.sources
         optional = rules().optional
         if python is None:
             return top in self._added or top not in optional[self._target.card.vendor]
@@ -92,7 +92,7 @@ class Tracer(Walker):
         if path == "hasattr":
             return self._has_op(f"{arguments[0]}.{arguments[1]}")
         path = _op_name(path)
-        if path.startswith(f"{self.package.name}::"):
+        if path.startswith(f"{self.package}::"):
             return self.call(self._python_op(path.partition("::")[2]), *arguments, **keywords)
         self.trace.calls[path] = self.trace.calls.get(path) or not self.doubts
         return NOT_NONE if path.count(".") == 1 and path.startswith("torch.") else UNKNOWN
