@@ -13,7 +13,6 @@ from unittest.mock import ANY
 
 import platformdirs
 import pytest
-from rocbuild.selftest.engines import find_engine
 
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.catalog.record import BuildRecord
@@ -33,6 +32,7 @@ from rocbuild.findings import Finding
 from rocbuild.host.cards import Card
 from rocbuild.host.python import probe_python
 from rocbuild.store import Store
+from rocbuild.wheels.engine import find_engine
 from tests.deploy.sites import SERVER
 from tests.deploy.standins import Environment
 from tests.driver.support import succeeded
@@ -390,7 +390,7 @@ def test_other_known_packages_beside_an_engine_do_not_make_it_ambiguous(tmp_path
     assert prepare(ServeRequest("org/model", installed.python, check=False), {}, [MI50]).title.startswith(
         "vllm"
     )
-    assert [*find_engine(probe_python(installed.python), None).versions] == ["vllm"]
+    assert find_engine(probe_python(installed.python)).names == ["vllm"]
 
 
 def test_the_guard_of_a_printed_command_does_not_go_with_rocbuild():
