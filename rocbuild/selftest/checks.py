@@ -71,7 +71,8 @@ def _survey_obstacle(worker: Worker, survey: WorkerReply, subject: Subject) -> F
         )
     if stage != "done":
         return worker.diagnose(survey.result, _STAGES.get(stage, "Importing torch"))
-    if not (survey.facts["present"] or subject.promised) and subject.engine.record:
+    expected = subject.promised.intersection(survey.facts["checks"])
+    if not (survey.facts["present"] or expected) and subject.engine.record:
         message = f"selftest has no case for {' and '.join(subject.versions)}, so nothing was checked."
         return Finding("op-unchecked", "warning", message, _FIXES["op-unchecked"])
     if not survey.facts["present"]:

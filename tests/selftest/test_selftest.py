@@ -53,6 +53,12 @@ def test_each_op_gets_its_own_verdict_whatever_became_of_the_one_before(site, py
     assert (report.ok, report.complete, report.on_card) == (False, False, False)
 
 
+def test_a_package_whose_ops_are_all_unknown_lacks_nothing(site, python):
+    record = {"profile": "standin", "ops": ["standin::scatter"]}
+    add_distribution(site, "standin", files={"standin/__init__.py": ""}, record=record)
+    assert kinds(selftest(python(), device="cpu")) == ["op-unchecked"]
+
+
 def test_a_typo_in_an_op_is_named(site, python):
     add_standin(site)
     with pytest.raises(InputError, match=r"no check for `rms_nrom`\. Did you mean rms_norm\?"):
