@@ -11,8 +11,7 @@ from packaging.utils import canonicalize_name
 from rocbuild.base import process
 from rocbuild.catalog.profile import InstallSettings
 from rocbuild.findings import Finding
-
-NO_SOLUTION = "No solution found"
+from rocbuild.index.uv import NO_SOLUTION
 
 
 @dataclass

@@ -9,8 +9,8 @@ from pathlib import Path
 from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Lock
 from rocbuild.deploy.torch_index import unpacked_size
-from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
+from rocbuild.index.uv import Uv
 from rocbuild.store.units import format_size
 
 

@@ -12,7 +12,7 @@ from rocbuild.base.progress import Progress
 from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.catalog.stack import Stack, table
-from rocbuild.deploy import bundled_tools, torch_index, users_files, users_packages, uv
+from rocbuild.deploy import bundled_tools, torch_index, users_files, users_packages
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.disk_space import require_room, size_beside_torch
 from rocbuild.deploy.emulated import emulated_supplies
@@ -28,7 +28,7 @@ from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding, has_errors, worst_first
 from rocbuild.host.python import PythonFacts, probe_python
-from rocbuild.index import Index
+from rocbuild.index import Index, uv
 from rocbuild.store import Store
 from rocbuild.store.settings import load_settings
 from rocbuild.toolchain.python import ensure_managed_python

@@ -9,12 +9,12 @@ from packaging.utils import canonicalize_name
 
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.base.versions import series
-from rocbuild.deploy import uv
 from rocbuild.deploy.constraints import Constraints
 from rocbuild.deploy.wheel_set import WheelSet, read_wheels
 from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts, probe_python
+from rocbuild.index import uv
 from rocbuild.plan.model import Plan, ToolchainChoice
 from rocbuild.store.settings import load_settings
 from rocbuild.verify import Report, verify

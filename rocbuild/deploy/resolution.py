@@ -16,15 +16,15 @@ from rocbuild.base import process, schema
 from rocbuild.base.resources import data_file
 from rocbuild.base.versions import parse_version
 from rocbuild.catalog import stack
-from rocbuild.deploy import torch_index, uv
-from rocbuild.deploy.constraints import NO_SOLUTION, Constraints
+from rocbuild.deploy import torch_index
+from rocbuild.deploy.constraints import Constraints
 from rocbuild.deploy.lock import Lock, LockOrigin, today, with_absolute_paths
 from rocbuild.deploy.network_facing import network_facing
 from rocbuild.deploy.torch_requirements import StackPackages
 from rocbuild.deploy.wheel_set import WheelSet
 from rocbuild.errors import UnavailableError
 from rocbuild.findings import Finding
-from rocbuild.index import Index
+from rocbuild.index import Index, uv
 
 _REFUSED = "could not be queried"
 """uv's hint about an index that answered 401 or 403."""
@@ -45,13 +45,13 @@ class Wanted:
     @property
     def digest(self) -> str:
         asked = (self.supplies.from_torch_index, self.supplies.from_package_index)
-        stand_in = self.supplies.emulated and self.supplies.torch_index
+        cpu_torch_index = self.supplies.emulated and self.supplies.torch_index
         limits = self.limits()
         wheels = [wheel.parts[-2:] for wheel in self.wheels]
         inputs = (
             wheels,
             asked,
-            stand_in,
+            cpu_torch_index,
             limits.excludes,
             limits.overrides,
             limits.constraints,
@@ -159,7 +159,7 @@ def _unresolved(result: process.Result, wanted: Wanted, as_of: date, run: uv.Uv)
         return uv.failure(
             "A package index refused the login", result, "Check the password in pip's settings."
         )
-    if NO_SOLUTION not in result.output:
+    if uv.NO_SOLUTION not in result.output:
         index = run.secrets.hidden(wanted.supplies.torch_index)
         fix = f"torch comes from {index}, and --torch-index names a mirror. The rest follows pip's settings."
         fix = fix if index else "The packages follow pip's settings."

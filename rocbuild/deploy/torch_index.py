@@ -15,10 +15,10 @@ from packaging.utils import canonicalize_name
 from rocbuild.base.files import atomic_write
 from rocbuild.catalog import pairs
 from rocbuild.deploy.folder import InstallFolder
-from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
 from rocbuild.index.listing import IndexFile, read_local
 from rocbuild.index.ranges import RangeFile
+from rocbuild.index.uv import Uv
 from rocbuild.store.settings import NetworkSettings
 from rocbuild.store.urls import HIDDEN, Secrets, local_path
 

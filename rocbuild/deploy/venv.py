@@ -9,12 +9,12 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.base.files import remove
 from rocbuild.base.progress import Progress
-from rocbuild.deploy import uv
 from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
 from rocbuild.deploy.inventory import Damage, Inventory, describe
 from rocbuild.deploy.lock import Lock
 from rocbuild.errors import CheckError
 from rocbuild.findings import Finding
+from rocbuild.index import uv
 
 _LENT_PATHS = {
     "CC": f"{LENT_COMPILER}/bin/clang",

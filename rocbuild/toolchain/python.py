@@ -1,27 +1,34 @@
 """The interpreter that runs an engine's build scripts, and the packages that they import."""
 
 import json
-import os
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocbuild.base import process
 from rocbuild.base.progress import Progress
+from rocbuild.base.schema import read_toml
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.pins import AREA, entry_name, load_pins
 from rocbuild.errors import UnavailableError
+from rocbuild.host import files
 from rocbuild.host.python import PythonFacts
+from rocbuild.index import IndexFile, uv
 from rocbuild.store import Store
+from rocbuild.store.settings import load_settings
 from rocbuild.toolchain import packages
+from rocbuild.wheels.distribution import metadata_folders
 
 _REPORT = "pip-report.json"
+"""What a folder holds, in the format of pip's installation report."""
 _PRINT_INCLUDE = "import sysconfig; print(sysconfig.get_path('include'))"
 
 
@@ -48,17 +55,21 @@ def ensure_requirements(
                 "The engine's build requirements are not in the cache.", fix="Run once without --offline."
             )
         progress.note(f"Installing build requirements: {', '.join(requirements)}")
-        pip = (sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-input")
-        options = ("--no-compile", "--no-warn-conflicts", "--disable-pip-version-check", "--target", folder)
-        # The user's pip settings name the index, so pip gets the whole environment.
-        env = {**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", "PYTHONPATH": ""}
-        command = (*pip, *options, "--report", folder / _REPORT)
-        result = process.run((*command, "--uploaded-prior-to", as_of, "--", *requirements), env=env)
-        # An engine that is newer than the pins, or an index that gives no dates; but not a failing network.
-        if not result.ok and not re.search("Retrying|HTTP error|timed out|Connection", result.output):
-            progress.note(f"They do not resolve as of {as_of[:10]}, so the newest are taken and recorded")
-            result = process.run((*command, "--", *requirements), env=env)
-        _check(result, "Cannot install the engine's build requirements")
+        with TemporaryDirectory(prefix="rocbuild-requirements-") as scratch:
+            run = uv.Uv(load_settings(), Path(scratch))
+            (run.cwd / "needs.in").write_text("\n".join(requirements), encoding="utf-8")
+            resolve = ("pip", "compile", "needs.in", "-o", "pylock.toml", "--quiet", "--python", python)
+            result = run.run(*resolve, "--exclude-newer", as_of)
+            # The engine is newer than the pins, or the index gives no dates. A failing network is neither.
+            if uv.NO_SOLUTION in result.output:
+                progress.note(f"They do not resolve as of {as_of[:10]}, so the newest are taken and recorded")
+                result = run.run(*resolve)
+            if result.ok:
+                result = run.run("pip", "sync", "pylock.toml", "--python", python, "--target", folder)
+            if not result.ok:
+                raise uv.failure("Cannot install the engine's build requirements", result)
+            installed = [_reported(each, folder) for each in read_toml(run.cwd / "pylock.toml")["packages"]]
+        (folder / _REPORT).write_text(json.dumps({"install": installed}), encoding="utf-8")
 
     interpreter = python.resolve().name
     entry = entry_name("requirements", (), interpreter, as_of, *requirements)
@@ -68,6 +79,18 @@ def ensure_requirements(
         pin = f"{canonicalize_name(item['metadata']['name'])}=={item['metadata']['version']}"
         lock[pin] = item["download_info"].get("archive_info", {}).get("hashes", {}).get("sha256", "")
     return folder, dict(sorted(lock.items()))
+
+
+def _reported(package: dict[str, Any], folder: Path) -> dict[str, object]:
+    """A lock's package, with the hash of the file that was installed: the wheel that has the same tags."""
+    metadata = metadata_folders([folder])[package["name"]]
+    tags = re.findall(r"(?m)^Tag: *(\S+)", files.read(metadata / "WHEEL"))
+    candidates = {IndexFile(each.get("url") or each["path"]).tags: each for each in package.get("wheels", ())}
+    file = candidates.get(frozenset().union(*map(parse_tag, tags))) or package.get("sdist", {})
+    return {
+        "metadata": {"name": package["name"], "version": metadata.stem.partition("-")[2]},
+        "download_info": {"archive_info": {"hashes": file.get("hashes", {})}},
+    }
 
 
 def _ensure_venv(base: Path, version: str, compiler: Path, store: Store) -> Path:

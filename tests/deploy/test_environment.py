@@ -16,8 +16,8 @@ import pytest
 from rocbuild.deploy import bundled_tools, smoke_test
 from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.inventory import audit
-from rocbuild.deploy.uv import Uv
 from rocbuild.errors import UnavailableError
+from rocbuild.index.uv import Uv
 from rocbuild.verify import verify
 from tests import builds
 from tests.deploy.standins import publish, wheel

@@ -7,7 +7,7 @@ import pytest
 
 from rocbuild.base.resources import data_file
 from rocbuild.catalog.profiles import load_profile
-from rocbuild.deploy.uv import variables
+from rocbuild.index.uv import variables
 from rocbuild.store.settings import load_settings
 from tests.deploy.standins import VERSION, publish, wheel
 

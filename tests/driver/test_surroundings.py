@@ -10,7 +10,7 @@ from importlib import metadata
 
 import pytest
 
-from rocbuild.deploy.uv import Uv
+from rocbuild.index.uv import Uv
 from rocbuild.store.settings import load_settings
 from tests.builds import SOFT_CAP, Site, finish
 from tests.driver.support import REAL_BUILDS, UNPRIVILEGED, member, reference, snapshot, succeeded

@@ -16,7 +16,7 @@ from rocbuild.binary import read_linkage
 from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.image import contents
 from rocbuild.deploy.lock import Lock, LockOrigin, today
-from rocbuild.deploy.uv import Uv
+from rocbuild.index.uv import Uv
 from rocbuild.store.settings import load_settings
 from rocbuild.wheels.manifest import Manifest
 from tests.binary.samples import Samples, write_wheel

@@ -13,6 +13,8 @@ from rocbuild.errors import UnavailableError
 from rocbuild.store.settings import DEFAULT_INDEX, NetworkSettings
 from rocbuild.store.urls import Secrets, local_path
 
+NO_SOLUTION = "No solution found"
+"""How uv says that the requirements conflict, or that no release meets them."""
 _LINES_SHOWN = 25
 # These would choose another torch, another Python or another kind of environment.
 _OVERRULED = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "UV_VENV_SEED", "UV_VENV_RELOCATABLE", "UV_PROJECT")
