@@ -57,7 +57,7 @@ def command(
         Option("--as-of", metavar="DATE|now", help="The dependencies' date; by default the release's."),
     ] = None,
     engine: Annotated[
-        str | None, Option("--engine", metavar="PROFILE", help="The profile of wheels that have their own.")
+        str | None, Option("--engine", metavar="PROFILE", help="For wheels: a profile in place of their own.")
     ] = None,
     emulate: Annotated[
         bool, Option("--emulate", help="For `serve --emulate`: with a CPU torch in place of the ROCm one.")

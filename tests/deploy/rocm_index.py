@@ -14,14 +14,12 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from rocbuild.emulator.host.repacking import publish
-
 from rocbuild.base.files import sha256_of
 from rocbuild.base.progress import SILENT
 from rocbuild.catalog.pins import entry_name
 from rocbuild.deploy.torch_requirements import stack_of
 from rocbuild.deploy.wheel_set import read_wheels
-from rocbuild.emulator.host.cpu_torch import cpu_torch, libraries_in
+from rocbuild.emulator.host.cpu_torch import cpu_torch, libraries_in, publish
 from rocbuild.emulator.host.stubs import GPU_LIBRARY, write_stubs
 from rocbuild.index import Index
 from tests.toolchains import STORE, clang, managed_rocm

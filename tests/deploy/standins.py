@@ -54,7 +54,9 @@ def publish(server, name, *arguments, uploaded="2025-01-01", index="simple", **o
     server.headers[f"/{index}/{project}/"] = {"Content-Type": "text/html"}
 
 
-def engine_wheels(folder, *requires, torch=TORCH_PIN, text="first build", archs=("gfx1100",), python=""):
+def engine_wheels(
+    folder, *requires, torch=TORCH_PIN, text="first build", archs=("gfx1100",), python="", notes=()
+):
     """An engine and its kernels, which require torch and each other as built wheels do."""
     record = BuildRecord(
         rocbuild="0.1.0",
@@ -65,7 +67,7 @@ def engine_wheels(folder, *requires, torch=TORCH_PIN, text="first build", archs=
         archs=archs,
         extensions=(),
     )
-    info = {"rocbuild.json": record.model_dump_json()}
+    info = {"rocbuild.json": record.model_dump_json(), **dict(notes)}
     script = {"entry_points.txt": "[console_scripts]\nengine = engine:main\n"}
     needs = [torch, f"kernels=={VERSION}", *requires]
     built = dict(

@@ -2,6 +2,8 @@
 
 import pytest
 
+from rocbuild.catalog.profiles import load_profile
+from rocbuild.wheels.embedded_profile import PROFILE_NAME, embed
 from tests.deploy.sites import PROFILE
 
 SETTINGS = """
@@ -30,3 +32,13 @@ def test_wheels_for_two_archs_are_served_for_the_one_that_was_installed(serve, s
     moved = site.profile.rename(site.profile.with_name("moved.toml"))
     assert "is gone" in serve().err
     assert serve("--json", "--engine", moved).json["command"][-1] == "--radeon"
+
+
+def test_a_stranger_installs_and_serves_wheels_that_carry_their_profile(cli, site):
+    site.profile.write_text(PROFILE + SETTINGS)
+    site.build(notes={PROFILE_NAME: embed(load_profile(site.profile)).model_dump_json()})
+    site.profile.unlink()
+    outcome = cli("install", site.dist, "--into", site.into, "--torch-index", site.torch_index)
+    assert outcome.code == 0, outcome.err
+    served = cli("serve", "model", "--python", site.into, "--no-check", "--dry-run", "--json")
+    assert served.json["command"][2:] == ["serve", "model", "--radeon"]

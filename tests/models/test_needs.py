@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocbuild.engines.vllm.call_graph import Reach
+from rocbuild.engines.vllm.call_graph import CallGraph
 from rocbuild.engines.vllm.source import EngineSource
 from tests.models import checkpoints
 
@@ -49,8 +49,12 @@ class Paged:
 
 def test_it_follows_bases_helpers_and_python_ops_but_no_class_that_is_only_named():
     release = EngineSource("engine", {name: text.encode for name, text in FILES.items()})
-    assert Reach(release).ops(["engine.layers.Layer"]) == {"_C::norm", "_C_cache::store", "_rocm_C::product"}
-    assert Reach(release).ops(["engine.layers.Mixer"]) == {"_C::scan"}
+    assert CallGraph(release).ops(["engine.layers.Layer"]) == {
+        "_C::norm",
+        "_C_cache::store",
+        "_rocm_C::product",
+    }
+    assert CallGraph(release).ops(["engine.layers.Mixer"]) == {"_C::scan"}
 
 
 @pytest.fixture

@@ -43,16 +43,20 @@ def cpu_index(pair: Pair, python: str, store: Store, progress: Progress) -> Path
 
     def fill(index: Path) -> None:
         for site in _sites(pair, python, store, progress).iterdir():
-            own = installed_in([site])[site.name]
-            version = f"{own.version}+rocm{pair.rocm}"
-            stem, members = restated([site], version, lambda need: bool(_FOR_CUDA.match(need.name)))
-            (folder := index / site.name).mkdir()
-            # To compress it would take half a minute, for a file that stays on this disk.
-            wheel = write_wheel(folder, stem, own.tags, members, compress=False)
-            link = f'<a href="{quote(wheel.name)}#sha256={sha256_of(wheel)}">{wheel.name}</a>\n'
-            (folder / "index.html").write_text(link)
+            publish(site, f"rocm{pair.rocm}", index)
 
     return store.ensure(AREA, _entry(f"index-{pair.torch}-rocm{pair.rocm}", python), fill, progress)
+
+
+def publish(site: Path, local: str, index: Path) -> None:
+    """An unpacked wheel's version gains the `local` part, and it no longer asks for CUDA's packages."""
+    (own,) = installed_in([site]).values()
+    stem, members = restated([site], f"{own.version}+{local}", lambda need: bool(_FOR_CUDA.match(need.name)))
+    (folder := index / own.key).mkdir()
+    # To compress it would take half a minute, for a file that stays on this disk.
+    wheel = write_wheel(folder, stem, own.tags, members, compress=False)
+    link = f'<a href="{quote(wheel.name)}#sha256={sha256_of(wheel)}">{wheel.name}</a>\n'
+    (folder / "index.html").write_text(link)
 
 
 def libraries_in(folder: Path) -> list[Linkage]:

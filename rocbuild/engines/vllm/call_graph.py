@@ -13,7 +13,7 @@ from rocbuild.wheels.python_module import OP_PATH, PythonModule
 _MAX_ATTRIBUTES = 8  # a cycle of re-exports would grow without end
 
 
-class Reach:
+class CallGraph:
     def __init__(self, release: EngineSource) -> None:
         self._release = release
         self._seen: set[str] = set()

@@ -9,7 +9,7 @@ from rocbuild.base.versions import in_range
 from rocbuild.catalog.stack import compiles_for, stack_for, tritons_among
 from rocbuild.checkpoint.model import Checkpoint
 from rocbuild.engines.model_report import UNCHECKED, UNKNOWN
-from rocbuild.engines.vllm.call_graph import Reach
+from rocbuild.engines.vllm.call_graph import CallGraph
 from rocbuild.engines.vllm.deployment import GIB, Deployment
 from rocbuild.engines.vllm.model_registry import read_registry
 from rocbuild.engines.vllm.model_rules import Hazard, rules
@@ -215,7 +215,7 @@ def _partial_findings(target: Deployment, trace: StartupTrace) -> Iterator[Findi
         return
     start = f"The build is partial, for {', '.join(record.for_models.models)}."
     fix = f"Build again with --for-model for this model too, or build everything: {record.whole_build}"
-    reached = Reach(target.source).ops(trace.classes) | trace.calls.keys()
+    reached = CallGraph(target.source).ops(trace.classes) | trace.calls.keys()
     # An op that was asked for and is absent could only abort, so no other build would have it.
     unasked = (op for op in record.absent_ops if op not in record.for_models.ops)
     lacking = [op for op in unasked if op in reached and settings.is_called(op, target.card.arch)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from rocbuild.base.arch import processors
 from rocbuild.catalog.record import ModelNeeds
 from rocbuild.checkpoint.model import read_model
-from rocbuild.engines.vllm.call_graph import Reach
+from rocbuild.engines.vllm.call_graph import CallGraph
 from rocbuild.engines.vllm.deployment import BuildContents, Deployment, parse_accelerator
 from rocbuild.engines.vllm.model_registry import read_registry
 from rocbuild.engines.vllm.source import in_folders
@@ -41,7 +41,7 @@ def model_needs(models: Sequence[Path], plan: Plan) -> ModelNeeds:
         card, rocm = parse_accelerator(arch), plan.toolchain.rocm
         target = Deployment(card, profile, plan.version, rocm=rocm, build=build, source=source)
         traces = [trace for path in models for trace in _traces(path, target)]
-        reached = Reach(source).ops(name for trace in traces for name in trace.classes)
+        reached = CallGraph(source).ops(name for trace in traces for name in trace.classes)
         reached |= {call for trace in traces for call in trace.calls if "::" in call}
         ops |= {op for op in reached if op.startswith("_") and is_called(op, arch)}
         dtypes |= {trace.dtype for trace in traces}
