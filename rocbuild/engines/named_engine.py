@@ -22,8 +22,9 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
     name, _, given = (part.strip() for part in text.partition("=="))
     if text and (not name or re.search("[<>=~!]", name)):
         raise InputError(f"--engine takes NAME==VERSION, such as vllm==0.7.3, not `{text}`.")
-    version = parse_version(given)
-    if given and version is None:
+    parsed = parse_version(given)
+    version = parsed.public if parsed else ""
+    if given and not version:
         raise InputError(f"`{given}` is not a version.", fix=_FIX)
     if wheels:
         engine = engine_of(
@@ -32,7 +33,7 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
     elif python:
         engine = find_engine(python, name or None)
     elif version:
-        return InstalledEngine((), _profile(name), version.public, archs=())
+        return InstalledEngine((), _profile(name), version, archs=())
     else:
         raise InputError("The engine's release is not named.", fix=f"{_FIX} Or pass --wheel or --python.")
     named = engine_of(engine.distributions, _profile(name)) if wheels and name else engine
@@ -40,10 +41,9 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
         if named.unmerged is None:
             raise InputError("The build does not name a known engine and release.", fix=_FIX)
         # A fork under a name and with version numbers of its own: --engine says whose rules it follows.
-        return replace(named, version=version.public if version else named.version)
-    if named.profile.name != engine.profile.name or (
-        version and parse_version(version.public) != parse_version(engine.version)
-    ):
+        return replace(named, version=version or named.version)
+    is_other_release = version and parse_version(version) != parse_version(engine.version)
+    if named.profile.name != engine.profile.name or is_other_release:
         raise InputError(
             f"The build is {engine.profile.name} {engine.version}, which is not what --engine names.",
             fix="Leave --engine out, or name the build of that release.",

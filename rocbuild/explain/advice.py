@@ -80,7 +80,9 @@ def _in_context(finding: LogFinding, failure: Failure | None, evidence: Evidence
     # The lines around a failure are weak evidence, and are used only where nothing better is known.
     find = suspects_of if finding.kind in _UNEXPLAINED else components_of
     involved = find(failure) if failure else []
-    text = "\n".join([finding.quote or "", *([failure.message, *failure.frames] if failure else ())])
+    text = finding.quote or ""
+    if failure:
+        text = "\n".join([text, failure.message, *failure.frames])
     cases = (case for case in faults().cases if _applies(case, finding.kind, involved, text, evidence))
     if case := next(cases, None):
         message = case.message or finding.message

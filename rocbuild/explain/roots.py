@@ -100,9 +100,8 @@ def _rank(standing: Standing) -> int:
 
 
 def _rank_in(chain: Sequence[Failure], failure: Failure) -> tuple[int, bool]:
-    return _rank(failure.standing), failure is not chain[-1] and bool(
-        any_of(grammar().handled).match(failure.message)
-    )
+    is_handled = failure is not chain[-1] and any_of(grammar().handled).match(failure.message)
+    return _rank(failure.standing), bool(is_handled)
 
 
 def frames_of(failure: Failure) -> list[str]:

@@ -211,7 +211,8 @@ def _message(failure: Failure, line: LogLine, after: Sequence[LogLine]) -> None:
 
 
 def _diagnostic(failure: Failure, line: LogLine, before: Sequence[LogLine], after: Sequence[LogLine]) -> None:
-    failure.frames = [found["path"] for found in [_DIAGNOSTIC.search(line.text)] if found]
+    if place := _DIAGNOSTIC.search(line.text):
+        failure.frames = [place["path"]]
     # GCC says what it was instantiating before the error, and clang after it.
     failure.notes = [each.text for each in before[:3] if "required from" in each.text]
     for each in after[:60]:

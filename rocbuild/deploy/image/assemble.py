@@ -30,7 +30,7 @@ from rocbuild.store import Store
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
 from rocbuild.wheels.distribution import Distribution
-from rocbuild.wheels.engine import InstalledEngine, find_engine
+from rocbuild.wheels.engine import find_engine
 from rocbuild.wheels.manifest import Manifest
 
 _MANAGED_GLIBC = Version("2.28")
@@ -61,12 +61,12 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
         manifest, inventory = _manifest(folder), Inventory(folder.venv)
         with progress.stage("Checking the environment against its lock"):
             locked, files = _audited(folder)
-        interpreter = probe_python(folder.python, {})
-        engine = find_engine(interpreter)
-        versions = {name: version for name, version in interpreter.distributions.items() if name in locked}
-        entrypoint = choose_entrypoint(engine, arch, versions)
-        series = inventory.site.parent.name.removeprefix("python")
+        engine = find_engine(probe_python(folder.python, {}))
+        if engine.record is None:
+            raise InputError("The environment no longer holds the engine.", fix="Run rocbuild install again.")
         installed = [inventory.packages[name] for name in locked]
+        entrypoint = choose_entrypoint(engine, arch, {each.key: each.version for each in installed})
+        series = inventory.site.parent.name.removeprefix("python")
         findings = (*entrypoint.findings, *_unlocked(inventory, locked))
         glibc = max(map(_glibc_needed, installed), default=_MANAGED_GLIBC)
         with progress.stage(f"Reading {base}"):
@@ -77,7 +77,8 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
             python = ensure_managed_python(series, f"=={series}.*", store, progress)
             lent = {LENT_PYTHON: python.parents[1]}
             if not found.compiler:
-                lent[LENT_COMPILER] = (ensure_rocm(_rocm(engine), store, progress) / "llvm").resolve()
+                rocm = ensure_rocm(engine.record.toolchain.rocm, store, progress)
+                lent[LENT_COMPILER] = (rocm / "llvm").resolve()
             layers = [_lent_layer(tree, place, python, store, progress) for place, tree in lent.items()]
             layers += _write_layers(trees, python, scratch)
         env = _variables(found) | entrypoint.env
@@ -146,12 +147,6 @@ def _glibc_needed(package: Distribution) -> Version:
     return max(_MANAGED_GLIBC, Version(f"2.{0 if older_tag else min(map(int, minors), default=0)}"))
 
 
-def _rocm(engine: InstalledEngine) -> str:
-    if engine.record is None:
-        raise InputError("The environment no longer holds the engine.", fix="Run rocbuild install again.")
-    return engine.record.toolchain.rocm
-
-
 def _write_layers(trees: Sequence[Tree], python: Path, scratch: Path) -> list[Path]:
     """A layer takes minutes, and unlike an executor this pool does not make Ctrl-C wait for it."""
     jobs = [(tree, python, scratch / f"{number}.tgz") for number, tree in enumerate(trees)]
@@ -173,12 +168,11 @@ def _lent_layer(tree: Path, place: str, python: Path, store: Store, progress: Pr
 
 
 def _variables(base: Base) -> dict[str, str]:
+    compiler = base.compiler or f"{ROOT / LENT_COMPILER}/bin/clang"
     return {
         "PATH": f"{ROOT}/bin:{base.path}",
-        "CC": base.compiler or f"{ROOT / LENT_COMPILER}/bin/clang",
-        "CXX": f"{base.compiler.removesuffix('cc')}++"
-        if base.compiler
-        else f"{ROOT / LENT_COMPILER}/bin/clang++",
+        "CC": compiler,
+        "CXX": f"{compiler.removesuffix('cc')}++",
         "SSL_CERT_FILE": f"{ROOT / LENT_PYTHON}/ssl/cacert.pem",
     }
 
