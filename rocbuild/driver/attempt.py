@@ -35,6 +35,7 @@ from rocbuild.driver.wheel import WheelTree, write_wheels
 from rocbuild.driver.workspace import Workspace, digest
 from rocbuild.errors import CompileError
 from rocbuild.fallbacks import add_fallbacks
+from rocbuild.patching.compatibility import FOLDER
 from rocbuild.plan.model import Plan
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Project
@@ -114,14 +115,18 @@ class Attempt:
         folders = include_folders(unit for _, unit in compiles)
         return Configured(tuple(extensions), sources, tuple(plan.layout.listing.sources), folders)
 
-    def compile(self, tally: Tally, only_arch: str | None, *, keep_going: bool) -> list[CompileFailure]:
+    def compile(
+        self, tally: Tally, only_arch: str | None, headers: Sequence[str], *, keep_going: bool
+    ) -> list[CompileFailure]:
         plan, workspace = self.plan, self.workspace
         with self.progress.stage(
             "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
         ):
-            units, translations = mend_flags(self._native.prepare(), plan.patches.overlay)
+            units, translations = mend_flags(self._native.prepare(), plan.patches.overlay, headers)
             self.units = [with_torchs_standard(unit, self.toolchain) for unit in units]
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
+        if headers:  # ccache's key says whether the folder exists
+            (workspace.source / FOLDER).mkdir(exist_ok=True)
         if translations:
             self.progress.note((finding := describe(translations)).message)
             self.adopt(replace(plan, findings=(*plan.findings, finding)))

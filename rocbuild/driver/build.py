@@ -16,6 +16,7 @@ from rocbuild.driver.delivery import check_writable, deliver
 from rocbuild.driver.dropping import CUDA_ONLY, Dropped, Drops, undefined_functions
 from rocbuild.driver.failures import compile_error, is_source_fault, reason
 from rocbuild.driver.fixes import Fixer, drop_or_patch
+from rocbuild.driver.flags import header_flags
 from rocbuild.driver.hipified import original_source
 from rocbuild.driver.pure_wheel import build_requirements
 from rocbuild.driver.records import check_locked
@@ -83,6 +84,7 @@ def _build(request: Request, plan: Plan, options: Options, store: Store, progres
         )
         tally, asked = Tally(), ""
         reusable, restarts = not (options.compile_only or plan.plain), 0
+        headers: tuple[str, ...] = ()
         while True:  # Each further round follows a drop, or a header that was saved meanwhile.
             attempt = Attempt(plan, toolchain, workspace, store, progress, reusable)
             if drops.is_asked or not asked:  # What is dropped unasked belongs to the command as typed.
@@ -93,7 +95,11 @@ def _build(request: Request, plan: Plan, options: Options, store: Store, progres
             drops.check(attempt.plan)
             if options.locked:
                 check_locked(_before_drops(options.locked), _before_drops(attempt.record))
-            failures = [] if wheels else attempt.compile(tally, only_arch, keep_going=options.drop_failing)
+            # They stay though their last user is dropped, or every source would be compiled again.
+            headers = headers or header_flags(attempt.plan.patches.overlay)
+            failures = (
+                [] if wheels else attempt.compile(tally, only_arch, headers, keep_going=options.drop_failing)
+            )
             if attempt.saved_meanwhile:
                 restarts += 1
                 _announce_restart(attempt, restarts)

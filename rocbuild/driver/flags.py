@@ -30,10 +30,14 @@ class _Table(Model):
     flags: tuple[_Flag, ...]
 
 
-def mend_flags(units: Sequence[Unit], overlay: Changes) -> tuple[list[Unit], Translations]:
-    headers = (
-        [f"-isystem../source/{FOLDER}"] if any(path.startswith(f"{FOLDER}/") for path in overlay) else []
-    )
+def header_flags(overlay: Changes) -> tuple[str, ...]:
+    """Those with which the compatibility headers are found."""
+    return (f"-isystem../source/{FOLDER}",) if any(path.startswith(f"{FOLDER}/") for path in overlay) else ()
+
+
+def mend_flags(
+    units: Sequence[Unit], overlay: Changes, headers: Sequence[str] = ()
+) -> tuple[list[Unit], Translations]:
     for_hip = (overlay.get(HIP_FLAGS) or b"").decode().splitlines()
     translations: Translations = {}
     mended = []

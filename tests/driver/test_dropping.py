@@ -98,6 +98,15 @@ def test_a_spare_file_that_needs_cuda_is_dropped_unasked_and_the_build_repeats(s
     assert (site.dist / "again" / site.wheel().name).read_bytes() == site.wheel().read_bytes()
 
 
+def test_a_drop_of_the_last_user_of_a_supplied_header_keeps_what_was_compiled(tmp_path):
+    site = Site.create(tmp_path, warm=False, torch_headers=False)
+    (site.engine / "csrc/spare.cu").write_text("cudaLaunchConfig_t a;\n__device__ void f() { __trap(); }\n")
+    site.edit("CMakeLists.txt", f'"{SOFT_CAP}"', f'"{SOFT_CAP}" "csrc/spare.cu"')
+    built = succeeded(site.build("--compile-only", "--json")).json
+    assert built["patches"] == ["cuda-only-source"]
+    assert built["compiles"]["cached"] > 0
+
+
 def test_a_file_that_needs_cuda_stays_if_models_need_its_op(site):
     break_soft_cap(site, "cudaLaunchConfig_t config;")
     site.edit(BINDINGS, '"soft_cap', '"gptq_gemm')
