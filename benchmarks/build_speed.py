@@ -42,7 +42,7 @@ EDIT = "\n__global__ void added_by_the_benchmark(int* out) { *out = 1; }\n"
 
 
 @dataclass(frozen=True)
-class Case:
+class Scenario:
     name: str
     timed: Timed
 
@@ -58,9 +58,9 @@ class Bench:
         self.store = borrowing(folder / "cache")
         self.missed: list[str] = []
 
-    def case(
+    def scenario(
         self, name: str, *arguments: str | Path, own_cache: bool = False, module: str = "rocbuild"
-    ) -> Case:
+    ) -> Scenario:
         place = self.folder / re.sub(r"\W+", "-", name).strip("-")
         store = borrowing(Path(f"{place}-cache")) if own_cache else self.store
         if arguments[0] == "build":
@@ -71,25 +71,25 @@ class Bench:
             "ROCBUILD_REMOTE_CACHE": "",
         }
         command = [sys.executable, "-m", module, *map(str, arguments)]
-        return Case(name, Timed(command, env, Path(f"{place}.out")))
+        return Scenario(name, Timed(command, env, Path(f"{place}.out")))
 
-    def measure(self, turns: Mapping[Case, float]) -> None:
-        take_turns({case.timed: seconds for case, seconds in turns.items()})
-        for case in turns:
-            timed = case.timed
+    def measure(self, turns: Mapping[Scenario, float]) -> None:
+        take_turns({scenario.timed: seconds for scenario, seconds in turns.items()})
+        for scenario in turns:
+            timed = scenario.timed
             cost = f"{timed.wall:7.2f} s {timed.cpu:8.2f} CPU s {timed.megabytes:4.0f} MB"
-            print(f"{case.name:32} {cost}", summary(case.answer.get("compiles", {})) or "")
-            self.expect(timed.megabytes < MAX_MEGABYTES, f"{case.name}: under {MAX_MEGABYTES} MB")
-        for failed in (case for case in turns if case.timed.code):
+            print(f"{scenario.name:32} {cost}", summary(scenario.answer.get("compiles", {})) or "")
+            self.expect(timed.megabytes < MAX_MEGABYTES, f"{scenario.name}: under {MAX_MEGABYTES} MB")
+        for failed in (scenario for scenario in turns if scenario.timed.code):
             sys.exit(f"{failed.timed.log.read_text()}{failed.timed.output.read_text()}\n{failed.name} failed")
 
-    def run(self, name: str, *arguments: str | Path, seconds: float = math.inf) -> Case:
-        case = self.case(name, *arguments)
-        self.measure({case: math.inf})
-        self.expect(case.timed.wall < seconds, f"{name}: under {seconds} s")
-        return case
+    def run(self, name: str, *arguments: str | Path, seconds: float = math.inf) -> Scenario:
+        scenario = self.scenario(name, *arguments)
+        self.measure({scenario: math.inf})
+        self.expect(scenario.timed.wall < seconds, f"{name}: under {seconds} s")
+        return scenario
 
-    def build(self, name: str, *arguments: str | Path, seconds: float = math.inf) -> Case:
+    def build(self, name: str, *arguments: str | Path, seconds: float = math.inf) -> Scenario:
         return self.run(name, "build", *arguments, seconds=seconds)
 
     def expect(self, met: bool, target: str) -> None:
@@ -120,29 +120,31 @@ def summary(compiles: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace) -> None:
-    fast, partial, plain = bench.case(COLD, "build", *options), None, None
+    fast, partial, plain = bench.scenario(COLD, "build", *options), None, None
     # In proportion to the time that each is expected to take, so that they end together.
     turns = {fast: 12 / FULL_RATIO.get(arguments.profile, 1)}
     if arguments.for_model:
         for_model = (*options, "--for-model", arguments.for_model)
-        partial = bench.case("--for-model", "build", *for_model, own_cache=True)
+        partial = bench.scenario("--for-model", "build", *for_model, own_cache=True)
         turns[partial] = 12 / MODEL_RATIO.get(arguments.profile, 4)
     if arguments.unsplit:
-        unsplit = bench.case("Without parts", "build", *options, own_cache=True, module="benchmarks.unsplit")
+        unsplit = bench.scenario(
+            "Without parts", "build", *options, own_cache=True, module="benchmarks.unsplit"
+        )
         turns[unsplit] = turns[fast]
     if not arguments.no_baseline:
-        turns[plain := bench.case("--plain", "build", *options, "--plain")] = 12
+        turns[plain := bench.scenario("--plain", "build", *options, "--plain")] = 12
     if arguments.compare:
-        turns[bare := bench.case("--plain --no-debug", "build", *options, "--plain", "--no-debug")] = 10
+        turns[bare := bench.scenario("--plain --no-debug", "build", *options, "--plain", "--no-debug")] = 10
     bench.measure(turns)
-    for case, targets in ((fast, FULL_RATIO), (partial, MODEL_RATIO)):
-        if case:
-            profile(bench, case, limit=MAX_CHAIN_SHARE if case is fast else 1)
-        if case and plain:
-            cpu, wall = plain.timed.cpu / case.timed.cpu, plain.timed.wall / case.timed.wall
+    for scenario, targets in ((fast, FULL_RATIO), (partial, MODEL_RATIO)):
+        if scenario:
+            profile(bench, scenario, limit=MAX_CHAIN_SHARE if scenario is fast else 1)
+        if scenario and plain:
+            cpu, wall = plain.timed.cpu / scenario.timed.cpu, plain.timed.wall / scenario.timed.wall
             print(f"  --plain takes {cpu:.2f} times the CPU, {wall:.2f} times the wall time")
             target = targets.get(arguments.profile, 1)
-            bench.expect(cpu >= target, f"{case.name}: {target} times less CPU than --plain")
+            bench.expect(cpu >= target, f"{scenario.name}: {target} times less CPU than --plain")
     if arguments.unsplit:
         profile(bench, unsplit, limit=1)
         cost = fast.timed.cpu / unsplit.timed.cpu - 1
@@ -157,8 +159,8 @@ def cold_builds(bench: Bench, options: list[str], arguments: argparse.Namespace)
         compare(bench, fast, bare)
 
 
-def profile(bench: Bench, case: Case, limit: float) -> None:
-    schedule, total = Schedule.beside(case.answer["log"]), case.timed.cpu
+def profile(bench: Bench, scenario: Scenario, limit: float) -> None:
+    schedule, total = Schedule.beside(scenario.answer["log"]), scenario.timed.cpu
     chain, serial = schedule.longest_chain(), total - schedule.cpu
     length = sum(job.cpu_seconds for job in chain)
     kinds = ", ".join(f"{kind} {seconds:.0f}" for kind, seconds in schedule.by("kind").most_common())
@@ -166,14 +168,14 @@ def profile(bench: Bench, case: Case, limit: float) -> None:
         f"{Path(name).name} {seconds:.0f}" for name, seconds in schedule.by("name").most_common(8)
     )
     steps = ", ".join(f"{job.kind} {job.cpu_seconds:.0f}" for job in chain if job.cpu_seconds >= 1)
-    print(f"{case.name}\n  CPU seconds: {kinds}; {serial:.0f} outside the jobs\n  Most for: {files}")
+    print(f"{scenario.name}\n  CPU seconds: {kinds}; {serial:.0f} outside the jobs\n  Most for: {files}")
     print(f"  Longest chain of jobs: {length:.0f} s, 1/{total / length:.1f} of the CPU time")
     print(f"    {chain[-1].name}: {steps}")
     print(f"  Wall time on {CORES} cores, computed from the jobs: {schedule.wall(CORES) + serial:.0f} s")
-    bench.expect(length <= limit * total, f"{case.name}: a chain of at most {limit:.3f} of the CPU time")
+    bench.expect(length <= limit * total, f"{scenario.name}: a chain of at most {limit:.3f} of the CPU time")
 
 
-def check_left_out(bench: Bench, fast: Case, other: Case) -> None:
+def check_left_out(bench: Bench, fast: Scenario, other: Scenario) -> None:
     """A full build may lack only kernels that cannot work."""
     ours = libraries(fast.answer["wheels"])
     for name, path in libraries(other.answer["wheels"]).items():
@@ -184,7 +186,7 @@ def check_left_out(bench: Bench, fast: Case, other: Case) -> None:
             bench.expect(not working, f"{name}: only kernels that cannot work are left out")
 
 
-def compare(bench: Bench, fast: Case, other: Case) -> None:
+def compare(bench: Bench, fast: Scenario, other: Scenario) -> None:
     ordinary = libraries(other.answer["wheels"])
     for name, library in libraries(fast.answer["wheels"]).items():
         kernels = kernel_code(library)

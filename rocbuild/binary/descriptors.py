@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rocbuild.binary.elf import Elf, Symbol
+from rocbuild.binary.elf import Elf, ElfSymbol
 from rocbuild.binary.instructions import UNLIMITED, Registers
 
 Misfit = Literal["registers", "waves", "memory", "threads"]
@@ -31,7 +31,7 @@ class Descriptor:
     """Whether its stack's size is unknown, as with recursion or a call through a pointer."""
 
     @staticmethod
-    def read(elf: Elf, symbol: Symbol, processor: str, family: str) -> "Descriptor":
+    def read(elf: Elf, symbol: ElfSymbol, processor: str, family: str) -> "Descriptor":
         fields = elf.at_address(symbol.value, _BYTES).unpack("<II8xq20xII4xH")
         lds_bytes, scratch_bytes, entry, rsrc3, rsrc1, properties = fields
         wave_size = 32 if properties >> 10 & 1 else 64

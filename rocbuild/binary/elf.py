@@ -117,7 +117,7 @@ class Segment(NamedTuple):
     memory_size: int
 
 
-class Symbol(NamedTuple):
+class ElfSymbol(NamedTuple):
     name: str
     value: int = 0
     size: int = 0
@@ -201,18 +201,18 @@ class Elf:
             raise FormatError(f"the address {address:#x} lies outside its segments")
         return self.data.part(0, 0)
 
-    def symbols(self, table: SectionType) -> list[Symbol]:
+    def symbols(self, table: SectionType) -> list[ElfSymbol]:
         section = self.of_type(table)
         if section is None:
             return []
         names = self.strings(section)
         return [
-            Symbol(self.string(names, name), value, size, index != 0, info >> 4 == 2, info & 15 == 1)
+            ElfSymbol(self.string(names, name), value, size, index != 0, info >> 4 == 2, info & 15 == 1)
             for name, info, index, value, size in self.contents(section).table("<IBxHQQ")
         ]
 
     @cached_property
-    def dynamic_symbols(self) -> list[Symbol]:
+    def dynamic_symbols(self) -> list[ElfSymbol]:
         return self.symbols(SectionType.DYNSYM)
 
     def _contents_of(self, index: int) -> Span:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgpack
 
 from rocbuild.binary.descriptors import Descriptor, Misfit
-from rocbuild.binary.elf import Elf, FormatError, SectionType, Symbol, Tag
+from rocbuild.binary.elf import Elf, ElfSymbol, FormatError, SectionType, Tag
 from rocbuild.binary.instructions import UNLIMITED, Registers, branch_targets, notable_instructions
 
 Flaw = Literal["aborts", "empty", "checks", "damaged"] | Misfit
@@ -49,8 +49,8 @@ def find_flaws(elf: Elf, processor: str, family: str) -> Iterator[tuple[str, Fla
 
 
 class _Links(NamedTuple):
-    called: set[Symbol]
-    kept: set[Symbol]
+    called: set[ElfSymbol]
+    kept: set[ElfSymbol]
     """The functions whose addresses it is not seen to call. It may store them."""
     calls_pointer: bool
     """Whether it calls an address that it is not seen to compute."""
@@ -59,7 +59,7 @@ class _Links(NamedTuple):
 class _Function:
     """Places in it are counted in words, and an instruction is known by the place that follows it."""
 
-    def __init__(self, elf: Elf, family: str, symbol: Symbol, granted: Registers) -> None:
+    def __init__(self, elf: Elf, family: str, symbol: ElfSymbol, granted: Registers) -> None:
         code = elf.at_address(symbol.value, symbol.size & ~3).read()
         self._start = symbol.value
         self._code = memoryview(code)
@@ -73,11 +73,11 @@ class _Function:
         inside = min(targets) >= 0 and max(targets) <= len(self._code) // 4
         return inside and "invalid" not in effects and not effects <= _GOING_ON - {"call"}
 
-    def links(self, functions: Mapping[int, Symbol]) -> _Links:
+    def links(self, functions: Mapping[int, ElfSymbol]) -> _Links:
         """To find a function, code reads the PC into a pair of registers and adds a constant."""
         words = self._code.cast("I")
         called, kept, calls_pointer = set(), set(), False
-        held: dict[int, set[Symbol]] = {}
+        held: dict[int, set[ElfSymbol]] = {}
         for after, effect in self._effects.items():
             if effect == "locate":
                 pair = words[after - 1] >> 16 & 0x7F
@@ -113,16 +113,16 @@ class _Code:
     def __init__(self, elf: Elf, family: str, granted: Mapping[int, Registers]) -> None:
         """`granted` has each kernel's registers, by its address."""
         self._elf, self._granted = elf, granted
-        self._fitting: dict[Symbol, list[Registers]] = defaultdict(list)
+        self._fitting: dict[ElfSymbol, list[Registers]] = defaultdict(list)
         self._read = cache(partial(_Function, elf, family))
         self._links = cache(lambda symbol: self._unlimited(symbol).links(self._functions))
 
-    def _unlimited(self, symbol: Symbol) -> _Function:
+    def _unlimited(self, symbol: ElfSymbol) -> _Function:
         """A kernel that keeps to its registers reads the same without the limit, so it is decoded once."""
         function = self._read(symbol, self._granted.get(symbol.value, UNLIMITED))
         return function if function.is_whole else self._read(symbol, UNLIMITED)
 
-    def _fits(self, symbol: Symbol, granted: Registers) -> bool:
+    def _fits(self, symbol: ElfSymbol, granted: Registers) -> bool:
         """What keeps to few registers keeps to more, so the kernels with the fewest are judged first."""
         if not any(all(map(le, fewer, granted)) for fewer in self._fitting[symbol]):
             if not self._read(symbol, granted).is_whole:
@@ -131,15 +131,15 @@ class _Code:
         return True
 
     @cached_property
-    def symbols(self) -> list[Symbol]:
+    def symbols(self) -> list[ElfSymbol]:
         return self._elf.symbols(SectionType.SYMTAB) or self._elf.dynamic_symbols
 
     @cached_property
-    def _functions(self) -> dict[int, Symbol]:
+    def _functions(self) -> dict[int, ElfSymbol]:
         return {each.value: each for each in self.symbols if each.size and not each.is_data}
 
     @cached_property
-    def _pointed_to(self) -> set[Symbol]:
+    def _pointed_to(self) -> set[ElfSymbol]:
         """The functions whose addresses are in data, or are computed for something else than a call."""
         elf = self._elf
         found = set().union(*(self._links(each).kept for each in self._functions.values()))
@@ -150,9 +150,9 @@ class _Code:
         kernels = {each.name.removesuffix(".kd") for each in self.symbols if each.name.endswith(".kd")}
         return {each for each in found if each.name not in kernels}
 
-    def _entered(self, links: _Links, descriptor: Descriptor) -> set[Symbol]:
+    def _entered(self, links: _Links, descriptor: Descriptor) -> set[ElfSymbol]:
         """All the functions that a kernel may run."""
-        found: set[Symbol] = set()
+        found: set[ElfSymbol] = set()
         pending = [links]
         while pending:
             links = pending.pop()
@@ -164,7 +164,7 @@ class _Code:
             pending += map(self._links, new)
         return found
 
-    def flaw_of(self, symbol: Symbol, descriptor: Descriptor) -> Flaw | None:
+    def flaw_of(self, symbol: ElfSymbol, descriptor: Descriptor) -> Flaw | None:
         if not symbol.size:
             return None  # Written in assembly, with no word of where it ends.
         kernel = self._read(symbol, descriptor.registers)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rocbuild.binary.elf import Elf, FormatError, SectionType, Span, Symbol, Tag, open_library
+from rocbuild.binary.elf import Elf, ElfSymbol, FormatError, SectionType, Span, Tag, open_library
 
 MAX_VERSIONS = 512
 
@@ -15,7 +15,7 @@ class Linkage:
     needed: tuple[str, ...]
     rpaths: tuple[str, ...]
     """The folders of both RPATH and RUNPATH."""
-    imports: tuple[Symbol, ...] = field(repr=False)
+    imports: tuple[ElfSymbol, ...] = field(repr=False)
     exports: frozenset[str] = field(repr=False)
     needed_versions: frozenset[tuple[str, str]]
     """Each symbol version that it needs, as (soname, version)."""

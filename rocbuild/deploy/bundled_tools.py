@@ -20,7 +20,7 @@ from rocbuild.toolchain.packages import contents
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
 
-LENT_PYTHON, LENT_COMPILER = "lib/base-python", "lib/llvm"
+BUNDLED_PYTHON, BUNDLED_COMPILER = "lib/base-python", "lib/llvm"
 """Their places in an environment."""
 _LIBATOMIC = "libatomic.so.1"
 
@@ -33,23 +33,23 @@ def has_compiler(scratch: Path, environ: Mapping[str, str] = os.environ) -> bool
     return compiler is not None and process.run([compiler, *trial], env=environ).ok
 
 
-def lend_python(series: str, into: Path, store: Store, progress: Progress) -> Path:
+def bundle_python(series: str, into: Path, store: Store, progress: Progress) -> Path:
     """Returns the interpreter."""
     python = ensure_managed_python(series, f"=={series}.*", store, progress)
     _copy(python.parents[1], into)
     return into / "bin" / python.name
 
 
-def lend_compiler(rocm: str, into: Path, store: Store, progress: Progress) -> Path:
+def bundle_compiler(rocm: str, into: Path, store: Store, progress: Progress) -> Path:
     """Returns the C compiler."""
     _copy((ensure_rocm(rocm, store, progress) / "llvm").resolve(), into)
     return into / "bin/clang"
 
 
-def lend_libatomic(libraries: Path, store: Store, progress: Progress) -> None:
+def bundle_libatomic(libraries: Path, store: Store, progress: Progress) -> None:
     """ROCm's torch links it and does not bundle it, and a machine with no gcc lacks it.
 
-    It is lent wherever it is linked, since an image or a copy of the folder may go to such a machine.
+    It is bundled wherever it is linked, since an image or a copy of the folder may go to such a machine.
     """
     if not (libraries / _LIBATOMIC).exists() and any(map(_links_libatomic, libraries.glob("*.so*"))):
         pins = (pin for line in load_pins().lines.values() for pin in line.compiler)

@@ -13,7 +13,7 @@ from rocbuild.base.text import count
 from rocbuild.base.versions import series
 from rocbuild.catalog.stack import Stack, table
 from rocbuild.deploy import bundled_tools, torch_index, users_files, users_packages
-from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
+from rocbuild.deploy.bundled_tools import BUNDLED_COMPILER, BUNDLED_PYTHON
 from rocbuild.deploy.disk_space import require_room, size_beside_torch
 from rocbuild.deploy.emulated import emulated_supplies
 from rocbuild.deploy.folder import InstallFolder
@@ -71,7 +71,7 @@ class Installed:
 class _Base:
     python: Path
     series: str
-    lent: bool
+    is_managed: bool
 
 
 def check_before_compiling(stack: Stack, options: InstallOptions, scratch: Path, store: Store) -> None:
@@ -218,16 +218,16 @@ class _Install:
     def _fill(self, path: Path, lock: Lock, base: _Base, supplies: StackPackages) -> Sequence[Finding]:
         store, progress, rocm = self.store, self.progress, self.engine.record.toolchain.rocm
         python = base.python
-        if base.lent:
-            python = bundled_tools.lend_python(base.series, path / LENT_PYTHON, store, progress)
+        if base.is_managed:
+            python = bundled_tools.bundle_python(base.series, path / BUNDLED_PYTHON, store, progress)
         if not self.has_compiler:
-            progress.note("Lending the managed compiler to Triton: this machine has none that works")
-            bundled_tools.lend_compiler(rocm, path / LENT_COMPILER, store, progress)
+            progress.note("Bundling the managed compiler for Triton: this machine has none that works")
+            bundled_tools.bundle_compiler(rocm, path / BUNDLED_COMPILER, store, progress)
         venv, old = Venv(path, python, self.uv), self.earlier.inventory
         misrecorded = venv.fill(lock, old.own.items() if old else (), progress)
         venv.finish(supplies.variables)
         inventory = Inventory(path)
-        bundled_tools.lend_libatomic(inventory.site / "torch/lib", store, progress)
+        bundled_tools.bundle_libatomic(inventory.site / "torch/lib", store, progress)
         inventory.write_own_record({each.path: each.found for each in misrecorded})
         return as_published(misrecorded)
 
@@ -256,11 +256,11 @@ def _choose_base(
         )
     # The managed compiler cannot read the headers of Debian's Python.
     serves = named or (suits and own.has_headers and has_compiler)
-    # A Python that was lent to the earlier environment goes when that does.
+    # A Python that was copied into the earlier environment goes when that does.
     if serves and not own.executable.resolve().is_relative_to(options.into.resolve()):
-        return _Base(own.executable, series(own.version), lent=False)
+        return _Base(own.executable, series(own.version), is_managed=False)
     managed = ensure_managed_python(own.version, str(suitable), store, progress)
-    return _Base(managed, managed.name.removeprefix("python"), lent=True)
+    return _Base(managed, managed.name.removeprefix("python"), is_managed=True)
 
 
 def _age(lock: Lock, options: InstallOptions) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_version
 
-from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
+from rocbuild.deploy.bundled_tools import BUNDLED_COMPILER, BUNDLED_PYTHON
 from rocbuild.deploy.folder import LOCK
 from rocbuild.findings import Finding
 from rocbuild.verify.wording import some
@@ -23,7 +23,7 @@ from rocbuild.wheels.manifest import MANIFEST
 
 _OWN_RECORD = "lib/rocbuild.RECORD"
 """Lists, as a package's RECORD does, the files that `install` made and that belong to no package."""
-_LENT = (f"{LENT_PYTHON}/", f"{LENT_COMPILER}/")
+_BUNDLED = (f"{BUNDLED_PYTHON}/", f"{BUNDLED_COMPILER}/")
 _BOOKKEEPING = (_OWN_RECORD, f"lib/{MANIFEST}", LOCK, ".lock")
 _USUAL = re.compile(
     r"bin/(activate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?|(deactivate|pydoc)\.bat|python[\d.]*)"
@@ -80,7 +80,7 @@ class Inventory:
         """The files that `install` made itself."""
         if (file := self.venv / _OWN_RECORD).is_file():
             return read_listing(file.read_text(encoding="utf-8", errors="surrogateescape"), str(file))
-        usual = (path for path in self._walk() if path.startswith(_LENT) or _USUAL.fullmatch(path))
+        usual = (path for path in self._walk() if path.startswith(_BUNDLED) or _USUAL.fullmatch(path))
         return {path: "" for path in usual if not self._is_edited_script(path)}
 
     def files_of(self, names: Iterable[str]) -> set[str]:
@@ -123,11 +123,11 @@ class Inventory:
                 yield _broken(f"{name} has no RECORD.")
 
     def write_own_record(self, also: Record) -> None:
-        """Claim every file that no package lists. The lent trees are large, and need only be known."""
+        """Claim every file that no package lists. The bundled trees are large, and need only be known."""
         listed = {*_BOOKKEEPING}.union(*self.records.values())
         own = {
             path: ""
-            if path.startswith(_LENT) or (self.venv / path).is_symlink()
+            if path.startswith(_BUNDLED) or (self.venv / path).is_symlink()
             else hash_of(self.venv / path)
             for path in self._walk()
             if path not in listed

@@ -210,7 +210,7 @@ def _judge(job: Sequence[str], answer: dict[str, Any]) -> Iterator[str | Finding
         case ["compiler"] if failure is None:
             yield "Triton built and loaded a C extension"
         case ["compiler"] if step == "compile":
-            fix = "Unset CC and leave out --python, and rocbuild lends what the machine lacks."
+            fix = "Unset CC and leave out --python, and rocbuild bundles what the machine lacks."
             yield Finding("python-headers", "error", f"Triton cannot build its launchers.\n{failure}", fix)
         case ["attention", arch, *_] if failure is None:
             kernel, shared = answer["kernel"], answer["shared"]

@@ -9,17 +9,17 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.base.files import remove
 from rocbuild.base.progress import Progress
-from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
+from rocbuild.deploy.bundled_tools import BUNDLED_COMPILER, BUNDLED_PYTHON
 from rocbuild.deploy.inventory import Damage, Inventory, describe
 from rocbuild.deploy.lock import Lock
 from rocbuild.errors import CheckError
 from rocbuild.findings import Finding
 from rocbuild.index import uv
 
-_LENT_PATHS = {
-    "CC": f"{LENT_COMPILER}/bin/clang",
-    "CXX": f"{LENT_COMPILER}/bin/clang++",
-    "SSL_CERT_FILE": f"{LENT_PYTHON}/ssl/cacert.pem",  # Its OpenSSL looks where it was built.
+_TOOL_PATHS = {
+    "CC": f"{BUNDLED_COMPILER}/bin/clang",
+    "CXX": f"{BUNDLED_COMPILER}/bin/clang++",
+    "SSL_CERT_FILE": f"{BUNDLED_PYTHON}/ssl/cacert.pem",  # Its OpenSSL looks where it was built.
 }
 _START_UP = "_rocbuild_start_up"
 # `uv venv --relocatable` would follow the links, to a place that the next install deletes.
@@ -77,7 +77,7 @@ class Venv:
         start_up = resources.files("rocbuild.deploy.scripts") / "start_up.py"
         (site / f"{_START_UP}.py").write_bytes(start_up.read_bytes())
         values = {name: ascii(value) for name, value in variables.items()}
-        values |= {name: f"os.path.join(start.ROOT, {path!a})" for name, path in self._lent_paths().items()}
+        values |= {name: f"os.path.join(start.ROOT, {path!a})" for name, path in self._tool_paths().items()}
         lines = ["start.hold()", *(f"os.environ.setdefault({n!a}, {value})" for n, value in values.items())]
         text = "".join(f"import os, {_START_UP} as start; {line}\n" for line in lines)
         (site / "rocbuild-environment.pth").write_text(text)
@@ -97,13 +97,13 @@ class Venv:
         # Naming the index gives uv its credentials, which the lock lacks. A source archive may need CC.
         index = run.torch_index
         env = {"UV_INDEX": f"{os.environ.get('UV_INDEX', '')} torch={index}".strip()} if "@" in index else {}
-        env |= {name: str(self.path / p) for name, p in self._lent_paths().items() if name in ("CC", "CXX")}
+        env |= {name: str(self.path / p) for name, p in self._tool_paths().items() if name in ("CC", "CXX")}
         return run.run("pip", "sync", "--python", self.path, "--require-hashes", file, env=env)
 
     def _create(self) -> None:
         """Anew for each attempt: uv would take a package that it left half copied for installed."""
-        lent = [self.path / place for place in (LENT_PYTHON, LENT_COMPILER, "lib")]
-        for path in {*self.path.glob("*"), *self.path.glob("lib/*")}.difference(lent):
+        kept = [self.path / place for place in (BUNDLED_PYTHON, BUNDLED_COMPILER, "lib")]
+        for path in {*self.path.glob("*"), *self.path.glob("lib/*")}.difference(kept):
             remove(path)
         options = ("--no-project", "--allow-existing", "--prompt", "engine")
         made = self.run.run("venv", *options, "--python", self.python, self.path)
@@ -123,8 +123,8 @@ class Venv:
             raise CheckError("uv did not install what the lock says.", findings=wrong)
         return inventory.damage(inventory.records)
 
-    def _lent_paths(self) -> dict[str, str]:
-        return {name: path for name, path in _LENT_PATHS.items() if (self.path / path).exists()}
+    def _tool_paths(self) -> dict[str, str]:
+        return {name: path for name, path in _TOOL_PATHS.items() if (self.path / path).exists()}
 
     @staticmethod
     def _require(result: process.Result) -> None:

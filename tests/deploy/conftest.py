@@ -83,7 +83,7 @@ def extra(site, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def lent():
+def managed_series():
     """A Python series that is not the tests' own. It is fetched while the real registries are in reach."""
     series = "3.13" if sys.version_info[:2] == (3, 12) else "3.12"
     ensure_managed_python(series, f"=={series}.*", STORE, SILENT)

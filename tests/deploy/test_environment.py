@@ -177,7 +177,7 @@ def test_a_wheel_that_escapes_or_explodes_is_refused(cli, site, command, member,
     assert (outcome.code, cause in outcome.err, site.into.exists()) == (2, True, False), outcome.err
 
 
-def test_a_full_disk_while_lending_is_one_short_line(tmp_path, monkeypatch):
+def test_a_full_disk_while_bundling_is_one_short_line(tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -185,7 +185,7 @@ def test_a_full_disk_while_lending_is_one_short_line(tmp_path, monkeypatch):
     monkeypatch.setattr(bundled_tools, "ensure_managed_python", lambda *_: tmp_path / "python/bin/python")
     monkeypatch.setattr(shutil, "copyfile", refuse)
     with pytest.raises(UnavailableError, match="No space left") as caught:
-        bundled_tools.lend_python("3.12", tmp_path / "env", None, None)
+        bundled_tools.bundle_python("3.12", tmp_path / "env", None, None)
     assert len(caught.value.message) < 300
 
 
@@ -196,14 +196,14 @@ def test_a_named_python_that_does_not_suit_is_refused(cli, site):
 
 
 @pytest.mark.compiler
-def test_a_machine_without_a_suitable_python_or_a_compiler_is_lent_both(
-    cli, site, tmp_path, monkeypatch, lent
+def test_a_machine_without_a_suitable_python_or_a_compiler_gets_both(
+    cli, site, tmp_path, monkeypatch, managed_series
 ):
     store = share_downloads(tmp_path / "cache")
     monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(store.root))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    site.build(python=f"=={lent}.*")
+    site.build(python=f"=={managed_series}.*")
 
     outcome = cli(*site.arguments())
 
@@ -212,7 +212,7 @@ def test_a_machine_without_a_suitable_python_or_a_compiler_is_lent_both(
     version, *paths = site.evaluate(
         f"[sys.version, os.path.realpath(sys.executable), os.getenv('CC'), {include}]"
     )
-    assert version.startswith(lent)
+    assert version.startswith(managed_series)
     assert [path.startswith(str(site.into)) for path in paths] == [True] * 3
     trial = ["-shared", f"-I{paths[2]}", "-include", "Python.h", "-xc", os.devnull, "-o", tmp_path / "x.so"]
     assert subprocess.run([paths[1], *trial], env={}).returncode == 0

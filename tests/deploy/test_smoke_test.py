@@ -57,7 +57,7 @@ def run_smoke_test(tmp_path, monkeypatch):
     return run
 
 
-def test_triton_compiles_for_the_cards_that_it_serves_with_the_lent_compiler(run_smoke_test, monkeypatch):
+def test_triton_compiles_for_the_cards_that_it_serves_with_the_bundled_compiler(run_smoke_test, monkeypatch):
     monkeypatch.setenv("CC", str(managed_rocm("6.3") / "llvm/bin/clang"))
     found = run_smoke_test(("gfx900", "gfx906"))
     assert "Triton built and loaded a C extension" in found.passed

@@ -14,7 +14,7 @@ from rocbuild.base import process
 from rocbuild.base.progress import Progress
 from rocbuild.base.resources import own_code
 from rocbuild.catalog.pins import entry_name
-from rocbuild.deploy.bundled_tools import LENT_COMPILER, LENT_PYTHON
+from rocbuild.deploy.bundled_tools import BUNDLED_COMPILER, BUNDLED_PYTHON
 from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.image.base import Base, read_base
 from rocbuild.deploy.image.contents import environment_layers, guard_files
@@ -75,11 +75,11 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
             guard = guard_files(series, entrypoint.server.build.variable_prefix) if entrypoint.server else {}
             trees = environment_layers(folder.venv, files, series, guard)
             python = ensure_managed_python(series, f"=={series}.*", store, progress)
-            lent = {LENT_PYTHON: python.parents[1]}
+            bundled = {BUNDLED_PYTHON: python.parents[1]}
             if not found.compiler:
                 rocm = ensure_rocm(engine.record.toolchain.rocm, store, progress)
-                lent[LENT_COMPILER] = (rocm / "llvm").resolve()
-            layers = [_lent_layer(tree, place, python, store, progress) for place, tree in lent.items()]
+                bundled[BUNDLED_COMPILER] = (rocm / "llvm").resolve()
+            layers = [_bundled_layer(tree, place, python, store, progress) for place, tree in bundled.items()]
             layers += _write_layers(trees, python, scratch)
         env = _variables(found) | entrypoint.env
         additions = Additions(layers, entrypoint.command, env, _labels(manifest, found))
@@ -157,7 +157,7 @@ def _write_layers(trees: Sequence[Tree], python: Path, scratch: Path) -> list[Pa
             process.kill_all()
 
 
-def _lent_layer(tree: Path, place: str, python: Path, store: Store, progress: Progress) -> Path:
+def _bundled_layer(tree: Path, place: str, python: Path, store: Store, progress: Progress) -> Path:
     """Kept in the cache, since the folder's name holds the digest of its pins."""
 
     def fill(entry: Path) -> None:
@@ -168,12 +168,12 @@ def _lent_layer(tree: Path, place: str, python: Path, store: Store, progress: Pr
 
 
 def _variables(base: Base) -> dict[str, str]:
-    compiler = base.compiler or f"{ROOT / LENT_COMPILER}/bin/clang"
+    compiler = base.compiler or f"{ROOT / BUNDLED_COMPILER}/bin/clang"
     return {
         "PATH": f"{ROOT}/bin:{base.path}",
         "CC": compiler,
         "CXX": f"{compiler.removesuffix('cc')}++",
-        "SSL_CERT_FILE": f"{ROOT / LENT_PYTHON}/ssl/cacert.pem",
+        "SSL_CERT_FILE": f"{ROOT / BUNDLED_PYTHON}/ssl/cacert.pem",
     }
 
 

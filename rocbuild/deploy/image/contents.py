@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from rocbuild.deploy.access import GUARD
-from rocbuild.deploy.bundled_tools import LENT_PYTHON
+from rocbuild.deploy.bundled_tools import BUNDLED_PYTHON
 from rocbuild.deploy.image.layers import ROOT, Content, Link, Tree
 from rocbuild.errors import InputError
 
@@ -17,7 +17,7 @@ _INSTALLERS_NOTES = ("direct_url.json", "uv_cache.json", "uv_build.json")
 
 
 def environment_layers(venv: Path, files: Collection[str], series: str, added: Tree) -> list[Tree]:
-    """The large packages, and then all the rest. The interpreter is expected at LENT_PYTHON."""
+    """The large packages, and then all the rest. The interpreter is expected at BUNDLED_PYTHON."""
     site = _site(series)
     packages: dict[str, dict[PurePosixPath, Content]] = defaultdict(dict)
     for name in map(PurePosixPath, files):
@@ -60,8 +60,8 @@ def _portable(venv: Path, name: PurePosixPath) -> Content:
 
 
 def _interpreter(series: str) -> dict[PurePosixPath, Content]:
-    settings = f"home = {ROOT / LENT_PYTHON}/bin\ninclude-system-site-packages = false\n"
-    link = Link(f"../{LENT_PYTHON}/bin/python{series}")
+    settings = f"home = {ROOT / BUNDLED_PYTHON}/bin\ninclude-system-site-packages = false\n"
+    link = Link(f"../{BUNDLED_PYTHON}/bin/python{series}")
     programs = {PurePosixPath(f"bin/python{suffix}"): link for suffix in ("", "3", series)}
     return {PurePosixPath("pyvenv.cfg"): settings.encode(), **programs}
 

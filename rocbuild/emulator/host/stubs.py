@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rocbuild.binary import Linkage, Symbol
+from rocbuild.binary import ElfSymbol, Linkage
 from rocbuild.binary.names import qualified, readable
 from rocbuild.emulator.host.linking import link
 
@@ -46,7 +46,7 @@ def write_stubs(
     known = (*libraries, *present)
     exports = frozenset().union(*(library.exports for library in known))
     sonames = {library.soname for library in known}
-    contents: dict[str, dict[str, Symbol]] = {}
+    contents: dict[str, dict[str, ElfSymbol]] = {}
     for library in libraries:
         absent = [name for name in library.needed if GPU_LIBRARY.fullmatch(name) and name not in sonames]
         if not absent:
@@ -61,7 +61,7 @@ def write_stubs(
         write_stub(folder / name, symbols.values(), compiler)
 
 
-def write_stub(library: Path, symbols: Collection[Symbol], compiler: Path) -> None:
+def write_stub(library: Path, symbols: Collection[ElfSymbol], compiler: Path) -> None:
     versions = defaultdict(list)
     for symbol in symbols:
         versions[symbol.version].append(f"{symbol.name};")
@@ -73,7 +73,7 @@ def write_stub(library: Path, symbols: Collection[Symbol], compiler: Path) -> No
         link(compiler, library, ("-w", source, *([f"-Wl,--version-script={script}"] if versions else [])))
 
 
-def _unprovided(library: Linkage, exports: Collection[str], absent: Sequence[str]) -> Iterable[Symbol]:
+def _unprovided(library: Linkage, exports: Collection[str], absent: Sequence[str]) -> Iterable[ElfSymbol]:
     for symbol in library.imports:
         # An import with no version may still be the C++ library's or Python's, which a stub would hide.
         is_loose = not symbol.provider and symbol.name not in exports and _is_the_gpus(symbol.name)
@@ -86,7 +86,7 @@ def _is_the_gpus(name: str) -> bool:
     return bool(is_function) or qualified(name)[0] in _TORCH_NAMESPACES
 
 
-def _definition(symbol: Symbol) -> str:
+def _definition(symbol: ElfSymbol) -> str:
     name, shown = symbol.name, readable(symbol.name)
     if name.startswith("_ZTI"):  # pybind11 reads the name of each class that it binds
         return f'const void* {name}[] = {{class_info + 2, "{name.removeprefix("_ZTI")}"}};'
