@@ -6,11 +6,12 @@ import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import zstandard
 
 from rocbuild.base.arch import Arch
-from rocbuild.binary.elf import AMDGPU, SHARED_OBJECT, Elf, FormatError, SectionType, Span
+from rocbuild.binary.elf import AMDGPU, SHARED_OBJECT, Elf, FormatError, SectionType, Span, open_library
 from rocbuild.binary.encodings import family_of
 from rocbuild.binary.instructions import machine_number
 from rocbuild.binary.kernels import Flaw, find_flaws
@@ -25,6 +26,7 @@ _HSA_ABI = 64
 _CODE_OBJECT_VERSIONS = range(3, 7)
 _CHUNK = 1 << 16
 _TARGET = re.compile(r"gfx[0-9a-z-]+(:\w+[+-])*$|amdgcnspirv$")
+_NAMED_TARGET = re.compile(rb"amdhsa--?(gfx[0-9a-z-]+(?::\w+[+-])*|amdgcnspirv)")
 # The header's sizes and hash by version: 2 added the total size, 3 widened both sizes.
 _COMPRESSED_HEADERS = {1: ("<I", 20), 2: ("<4xI", 24), 3: ("<8xQ", 32)}
 _FEATURE_SHIFTS = {"sramecc": 10, "xnack": 8}
@@ -74,12 +76,22 @@ def split_bundles(section: Span) -> Iterator[list[Entry]]:
         rest = _skip_padding(rest.part(length))
 
 
-def bundled_targets(section: Span) -> Iterator[str]:
+def library_targets(library: Path) -> tuple[str, ...]:
+    """The targets of the GPU code that a library holds. Empty if it cannot be read."""
+    try:
+        with open_library(library) as elf:
+            section = elf.by_name.get(".hip_fatbin")
+            return tuple(sorted(set(_bundled_targets(elf.contents(section))))) if section else ()
+    except FormatError:
+        return ()
+
+
+def _bundled_targets(section: Span) -> Iterator[str]:
     """The targets that each bundle names. Only its first bytes are expanded, so its size is no bar."""
     rest = _skip_padding(section)
     while rest.size:
         head, length = _head(rest)
-        yield from (target.decode() for target in re.findall(rb"amdhsa--(gfx[0-9a-z-]+)", head))
+        yield from (target.decode() for target in _NAMED_TARGET.findall(head))
         rest = _skip_padding(rest.part(length))
 
 

@@ -1,17 +1,15 @@
 """The cards that an installed torch, its rocBLAS and its RCCL have code for, read from their own files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from rocbuild.base.arch import Arch
 from rocbuild.base.versions import in_range
-from rocbuild.binary.bundles import bundled_targets
-from rocbuild.binary.elf import FormatError, open_library
+from rocbuild.binary.bundles import SPIRV, library_targets
 from rocbuild.binary.targets import runs_on
 from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.stack import cannot_multiply
+from rocbuild.doctor.libraries import torch_targets
 from rocbuild.findings import Finding
 from rocbuild.host.python import TorchFacts
 
@@ -26,10 +24,11 @@ def check_archs(
     if torch is None:
         yield Finding("unchecked", "warning", f"torch's files could not be read for {arch}.", arch=arch)
         return
-    own = has_kernels(torch, arch)
-    if own is None and claimed:
-        own = any(runs_on(target, arch) for target in claimed)
-    parts = {"torch": own, "rocBLAS": has_rocblas(torch, arch), "RCCL": has_rccl(torch, arch)}
+    parts = {
+        "torch": _has_code(torch_targets(torch.root) or claimed, arch),
+        "rocBLAS": Arch(arch).processor in torch.rocblas_archs if torch.rocblas_archs else None,
+        "RCCL": _has_rccl(torch, arch),
+    }
     if shown := [name for name, found in parts.items() if found]:
         yield f"found {arch} code in {', '.join(shown)}"
     if unread := [name for name, found in parts.items() if found is None]:
@@ -42,32 +41,16 @@ def check_archs(
             yield Finding(LACKING, "error", message, fix, arch=arch)
     if not serves_several_ranks(torch, arch):
         rocm = rocm_for_several_ranks(arch)
-        is_other = rocm and rocm != torch.rocm
-        fix = (
-            f"For several: rocbuild install {engine} --arch {arch} --rocm {rocm} --into DIR"
-            if is_other
-            else ""
-        )
+        fix = ""
+        if rocm and rocm != torch.rocm:
+            fix = f"For several: rocbuild install {engine} --arch {arch} --rocm {rocm} --into DIR"
         message = f"This torch's RCCL has no {arch} code, so a server can use only one such card."
         yield Finding("rccl-failed", "warning", message, fix, arch=arch)
 
 
-def has_kernels(torch: TorchFacts, arch: str) -> bool | None:
-    """None, here and below, where the files do not tell."""
-    return _has_code(torch.root / "lib", "libtorch_hip.so", arch)
-
-
-def has_rocblas(torch: TorchFacts, arch: str) -> bool | None:
-    return Arch(arch).processor in torch.rocblas_archs if torch.rocblas_archs else None
-
-
-def has_rccl(torch: TorchFacts, arch: str) -> bool | None:
-    return _has_code(torch.root / "lib", "librccl.so*", arch)
-
-
 def serves_several_ranks(torch: TorchFacts, arch: str) -> bool:
     """Where RCCL cannot be read, the table decides."""
-    found = has_rccl(torch, arch)
+    found = _has_rccl(torch, arch)
     return found if found is not None else not torch.rocm or in_range(torch.rocm, gpu(arch).rccl)
 
 
@@ -77,11 +60,13 @@ def rocm_for_several_ranks(arch: str) -> str:
     return next((rocm for rocm in reversed(serving) if in_range(rocm, gpu(arch).rccl)), "")
 
 
-def _has_code(folder: Path, pattern: str, arch: str) -> bool | None:
-    for library in sorted(folder.glob(pattern)):
-        with suppress(FormatError, OSError), open_library(library) as elf:
-            section = elf.by_name.get(".hip_fatbin")
-            targets = set(bundled_targets(elf.contents(section))) if section else set()
-            if targets:
-                return any(runs_on(target, Arch(arch).processor) for target in targets)
-    return None
+def _has_rccl(torch: TorchFacts, arch: str) -> bool | None:
+    readings = map(library_targets, sorted(torch.root.glob("lib/librccl.so*")))
+    return _has_code(next(filter(None, readings), ()), arch)
+
+
+def _has_code(targets: Sequence[str], arch: str) -> bool | None:
+    """None where the files do not tell. SPIR-V is compiled only when it is loaded."""
+    if any(runs_on(target, Arch(arch).processor) for target in targets):
+        return True
+    return False if targets and SPIRV not in targets else None

@@ -2,45 +2,29 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from rocbuild.base.versions import numbers_in, series
 from rocbuild.binary import FormatError, Linkage, read_linkage
-from rocbuild.binary.bundles import read_bundles
-from rocbuild.binary.elf import open_library
+from rocbuild.binary.bundles import library_targets
 from rocbuild.doctor.rules import rules
 from rocbuild.doctor.survey import InstalledAmdsmi, Shadow
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, rocblas_archs
 from rocbuild.host.rocm import RocmInstall
 
-_BUNDLES_READ = 8
-"""torch has hundreds, gigabytes in all, and nearly every one is compiled for all its targets."""
 _LIBSTDCXX = "libstdc++.so.6"
 _HIP_RUNTIME = "lib*/libamdhip64.so*"
 # An indented binding is inside a `try`, and may fail.
 _AMDSMI_BINDING = re.compile(r"(?m)^\w+ = _libraries\['libamd_smi\.so'\]\.(\w+)")
 
 
-def torch_targets(python: PythonFacts) -> tuple[str, ...] | None:
-    if python.rocm_torch is None:
-        return None
-    root = python.rocm_torch.root
-    try:
-        with open_library(root / "lib/libtorch_hip.so") as elf:
-            section = elf.by_name.get(".hip_fatbin")
-            if ".rocm_kpack_ref" in elf.by_name or section is None:
-                return _packed_targets(root)
-            bundles = islice(read_bundles(elf.contents(section)), _BUNDLES_READ)
-            return tuple(sorted({code.target for bundle in bundles for code in bundle})) or None
-    except FormatError:
-        return None
-
-
-def _packed_targets(torch: Path) -> tuple[str, ...] | None:
-    """AMD's newer wheels keep each card's code in an archive that is named after it."""
+def torch_targets(torch: Path) -> tuple[str, ...] | None:
+    """The targets of torch's own GPU code. None where its files do not tell."""
+    if targets := library_targets(torch / "lib/libtorch_hip.so"):
+        return targets
+    # AMD's newer wheels keep each card's code in an archive that is named after it.
     archives = files.find(torch, ".kpack/*.kpack", "*/.kpack/*.kpack")
     named = (re.search(r"gfx[0-9a-f]+\b", archive.name) for archive in archives)
     return tuple(sorted({match[0] for match in named if match})) or None

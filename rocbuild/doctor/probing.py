@@ -40,7 +40,7 @@ def survey_machine(
         platform=sysconfig.get_platform(),
         container=container,
         closed_devices=tuple(_closed_devices(host.cards, root, environ, may_open)),
-        torch_targets=libraries.torch_targets(target),
+        torch_targets=libraries.torch_targets(target.rocm_torch.root) if target.rocm_torch else None,
         torch_has_runtime=libraries.torch_has_runtime(target),
         rocblas_archs=libraries.find_rocblas(target, installs, environ),
         amdsmi=amdsmi,
