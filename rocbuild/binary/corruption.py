@@ -23,9 +23,6 @@ def check_sound(elf: Elf) -> None:
         if contents and name == ".text" and contents.find(_HOLE, 0) is not None:
             raise FormatError("part of its host code is blank")
     for symbol in elf.dynamic_symbols:
-        if (
-            symbol.defined
-            and symbol.name.startswith("PyInit_")
-            and not any(elf.at_address(symbol.value, 2).read())
-        ):
+        is_entry = symbol.defined and symbol.name.startswith("PyInit_")
+        if is_entry and not any(elf.at_address(symbol.value, 2).read()):
             raise FormatError(f"its function {symbol.name} is blank")

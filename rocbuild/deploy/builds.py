@@ -52,10 +52,8 @@ class Builds:
                 try:
                     return built, install(built, options, self.store, self.progress)
                 except CheckError as error:
-                    used, errors = (
-                        built.record.toolchain,
-                        [f for f in error.findings if f.severity == "error"],
-                    )
+                    used = built.record.toolchain
+                    errors = [f for f in error.findings if f.severity == "error"]
                     lacking = [(used.torch, used.rocm, str(f.arch)) for f in errors if f.kind == LACKING]
                     if given or not lacking:
                         raise

@@ -40,10 +40,8 @@ def bundle_python(series: str, into: Path, store: Store, progress: Progress) -> 
     return into / "bin" / python.name
 
 
-def bundle_compiler(rocm: str, into: Path, store: Store, progress: Progress) -> Path:
-    """Returns the C compiler."""
+def bundle_compiler(rocm: str, into: Path, store: Store, progress: Progress) -> None:
     _copy((ensure_rocm(rocm, store, progress) / "llvm").resolve(), into)
-    return into / "bin/clang"
 
 
 def bundle_libatomic(libraries: Path, store: Store, progress: Progress) -> None:

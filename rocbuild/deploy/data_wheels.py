@@ -112,9 +112,8 @@ def portable(
     for library in libraries:
         (soname,) = Elf(Span.of(library)).tag_strings(Tag.SONAME)
         (file := scratch / soname).write_bytes(library)
-        for_older_glibc(
-            file, patchelf, never_runs=soname.startswith("libz3")
-        )  # LLVM's static analyser links it.
+        # LLVM's static analyser links z3.
+        for_older_glibc(file, patchelf, never_runs=soname.startswith("libz3"))
         if soname.startswith("libhipblas"):
             without_link(file, patchelf, "librocsolver", "rocsolver_")
         # HIP opens comgr later, when no search path is inherited. RUNPATH would not reach libedit's needs.

@@ -161,7 +161,7 @@ class _Install:
             raise CheckError(
                 f"The new environment failed its checks, so {folder.root} is as it was.",
                 fix=f"It also held what you had added by hand: {some(own)}." if own else "",
-                findings=[found for found in proof.findings if found.severity != "info"],
+                findings=proof.findings,
             )
         manifest = Manifest(
             profile=engine.reference,
@@ -188,7 +188,20 @@ class _Install:
         return find_supplies(self.stack, self.mirror, self.store, self.progress)
 
     def _base(self, suitable: SpecifierSet) -> _Base:
-        return _choose_base(self.options, suitable, self.has_compiler, self.store, self.progress)
+        named, own = self.options.python, self.options.base or probe_python(self.options.python)
+        suits = suitable.contains(own.version, prereleases=True)
+        if named and not suits:
+            raise InputError(
+                f"{own.executable} is Python {own.version}, and the wheels and their torch need {suitable}.",
+                fix="Leave out --python, and rocbuild fetches one that suits.",
+            )
+        # The managed compiler cannot read the headers of Debian's Python.
+        serves = named or (suits and own.has_headers and self.has_compiler)
+        # A Python that was copied into the earlier environment goes when that does.
+        if serves and not own.executable.resolve().is_relative_to(self.folder.root):
+            return _Base(own.executable, series(own.version), is_managed=False)
+        managed = ensure_managed_python(own.version, str(suitable), self.store, self.progress)
+        return _Base(managed, managed.name.removeprefix("python"), is_managed=True)
 
     def _lock(self, wanted: Wanted) -> tuple[Lock, _Base]:
         options, earlier = self.options, self.earlier
@@ -242,25 +255,6 @@ def _is_reusable(lock: Lock, wanted: Wanted, options: InstallOptions) -> bool:
         return False
     same_index = torch_index.public_form(wanted.supplies.torch_index) == lock.origin.torch_index
     return same_index and options.as_of != today()
-
-
-def _choose_base(
-    options: InstallOptions, suitable: SpecifierSet, has_compiler: bool, store: Store, progress: Progress
-) -> _Base:
-    named, own = options.python, options.base or probe_python(options.python)
-    suits = suitable.contains(own.version, prereleases=True)
-    if named and not suits:
-        raise InputError(
-            f"{own.executable} is Python {own.version}, and the wheels and their torch need {suitable}.",
-            fix="Leave out --python, and rocbuild fetches one that suits.",
-        )
-    # The managed compiler cannot read the headers of Debian's Python.
-    serves = named or (suits and own.has_headers and has_compiler)
-    # A Python that was copied into the earlier environment goes when that does.
-    if serves and not own.executable.resolve().is_relative_to(options.into.resolve()):
-        return _Base(own.executable, series(own.version), is_managed=False)
-    managed = ensure_managed_python(own.version, str(suitable), store, progress)
-    return _Base(managed, managed.name.removeprefix("python"), is_managed=True)
 
 
 def _age(lock: Lock, options: InstallOptions) -> Iterator[Finding]:

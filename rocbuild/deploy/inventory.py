@@ -122,19 +122,22 @@ class Inventory:
             elif not self.records[name]:
                 yield _broken(f"{name} has no RECORD.")
 
+    def audit(self, locked: Mapping[str, str]) -> list[Finding]:
+        """Hold the environment against its lock's packages, and each of those against its RECORD."""
+        records = {name: self.records[name] for name in locked if name in self.records}
+        start_up = self.files_of(locked) & self.own.keys()
+        records["the environment's start-up"] = {path: self.own[path] for path in start_up}
+        return [*self.mismatches(locked), *describe(self.damage(records))]
+
     def write_own_record(self, also: Record) -> None:
         """Claim every file that no package lists. The bundled trees are large, and need only be known."""
         listed = {*_BOOKKEEPING}.union(*self.records.values())
-        own = {
-            path: ""
-            if path.startswith(_BUNDLED) or (self.venv / path).is_symlink()
-            else hash_of(self.venv / path)
-            for path in self._walk()
-            if path not in listed
-        }
-        with (self.venv / _OWN_RECORD).open(
-            "w", encoding="utf-8", errors="surrogateescape", newline=""
-        ) as file:
+        own = {path: "" for path in self._walk() if path not in listed}
+        for path in own:
+            if not (path.startswith(_BUNDLED) or (self.venv / path).is_symlink()):
+                own[path] = hash_of(self.venv / path)
+        record = self.venv / _OWN_RECORD
+        with record.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
             csv.writer(file).writerows((path, digest, "") for path, digest in sorted((own | also).items()))
 
     def _is_edited_script(self, path: str) -> bool:
@@ -150,23 +153,6 @@ class Inventory:
             for path in (Path(folder, name) for name in sorted((*files, *folders))):
                 if path.is_symlink() or path.is_file():  # and not a socket or a pipe
                     yield path.relative_to(self.venv).as_posix()
-
-
-@dataclass(frozen=True)
-class Audit:
-    findings: tuple[Finding, ...]
-    """Errors. There are none if the environment is as its lock says."""
-    files: frozenset[str]
-    """Those of the locked packages and of the environment's start-up, relative to it. No bytecode."""
-
-
-def audit(venv: Path, locked: Mapping[str, str]) -> Audit:
-    """Hold an environment against its lock's packages, and each of those against its RECORD."""
-    inventory = Inventory(venv)
-    files = inventory.files_of(locked)
-    records = {name: inventory.records[name] for name in locked if name in inventory.records}
-    records["the environment's start-up"] = {path: inventory.own[path] for path in files & {*inventory.own}}
-    return Audit((*inventory.mismatches(locked), *describe(inventory.damage(records))), frozenset(files))
 
 
 def describe(damage: Iterable[Damage]) -> Iterator[Finding]:

@@ -1,7 +1,6 @@
 """The packages that read what strangers send. They get today's security fixes, however old the engine is."""
 
 from rocbuild.base import schema
-from rocbuild.base.resources import data_file
 from rocbuild.base.versions import Specifier, in_range
 from rocbuild.deploy.wheel_set import WheelSet
 
@@ -28,4 +27,4 @@ class NetworkFacing(schema.Model):
 
 
 def network_facing() -> NetworkFacing:
-    return schema.load(NetworkFacing, data_file("network-facing.toml"))
+    return schema.data_table(NetworkFacing, "network-facing.toml")

@@ -93,9 +93,8 @@ class PreviousInstall:
         origin = self.latest.origin
         if origin.mirror is not None:
             return origin.mirror
-        is_emulators = re.fullmatch(
-            r"/.*/index-[\d.]+-rocm[^/]+", origin.torch_index
-        )  # a folder of the cache
+        # The emulator's index is a folder of the cache.
+        is_emulators = re.fullmatch(r"/.*/index-[\d.]+-rocm[^/]+", origin.torch_index)
         return "" if is_emulators or torch_index.is_pytorchs(origin.torch_index) else origin.torch_index
 
     def torch_index(self, rocm: str) -> str:

@@ -80,13 +80,12 @@ def run_smoke_test(
         arch = next((each for each in processors(engine.archs) if each in ARCHS), ARCHS[0])
         card = emulator_variables(probe_python(python, env), engine.record, arch, SILENT)
 
-    def check(build: WheelSet) -> Report:
+    def check(build: WheelSet) -> Iterator[str | Finding]:
         # The emulator's stand-ins are in no environment, so beside its torch the libraries would not link.
         if supplies.emulated:
-            return verify(
-                [each.path for each in build.distributions], archs=engine.archs, profile=build.profile
-            )
-        return verify(build.names, archs=engine.archs, python=python, profile=build.profile)
+            wheels = [each.path for each in build.distributions]
+            return _verified(build, verify(wheels, archs=engine.archs, profile=build.profile))
+        return _verified(build, verify(build.names, archs=engine.archs, python=python, profile=build.profile))
 
     # On few cores the later ones wait, and then find the bytecode that the first has written.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -95,18 +94,13 @@ def run_smoke_test(
                 pool.submit(_ask, python, job, env | card if job[0] == "imports" else env, scratch)
                 for job in jobs
             ]
-            reports = list(pool.map(check, engine.builds))
+            verified = [each for found in pool.map(check, engine.builds) for each in found]
             judged = list(zip(jobs, (answer.result() for answer in answers), strict=True))
             outcomes = [each for job, answer in judged for each in _judge(job, answer)]
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             process.kill_all()
             raise
-    verified = [
-        each
-        for build, report in zip(engine.builds, reports, strict=True)
-        for each in _verified(build, report)
-    ]
     outcomes = [*verified, *outcomes, *_machines_faults(cards, can_ask)]
     if engine.record.toolchain.torch and not supplies.emulated:
         torch, (_, imported) = read_torch(site / "torch"), judged[0]

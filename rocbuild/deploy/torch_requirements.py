@@ -17,8 +17,8 @@ from rocbuild.store import Store
 
 @dataclass(frozen=True)
 class StackPackages:
-    torch_index: str
-    from_torch_index: tuple[str, ...]
+    torch_index: str = ""
+    from_torch_index: tuple[str, ...] = ()
     from_package_index: tuple[str, ...] = ()
     wheels: tuple[Path, ...] = ()
     excluded: tuple[str, ...] = ()
@@ -45,12 +45,7 @@ def require_runtime(rocm: str) -> None:
 
 def runtime_supplies(stack: Stack, beside: str, store: Store, progress: Progress) -> StackPackages:
     """For an engine without torch, whose libraries lie in the folder `beside`."""
-    return StackPackages(
-        torch_index="",
-        from_torch_index=(),
-        wheels=make_data_wheels(stack, store, progress, beside),
-        findings=_findings(stack),
-    )
+    return StackPackages(wheels=make_data_wheels(stack, store, progress, beside), findings=_findings(stack))
 
 
 def _findings(stack: Stack) -> tuple[Finding, ...]:

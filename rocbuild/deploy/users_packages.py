@@ -87,11 +87,8 @@ def _require_torch(name: str, old: Inventory, lock: Lock) -> None:
     """An extension suits only the torch that it was compiled against."""
     before, now = old.versions.get("torch"), lock.packages.get("torch")
     libraries = (old.venv / path for path in old.records[name] if path.endswith(".so"))
-    if (
-        before
-        and now != before
-        and any(each.is_file() and b"libtorch" in each.read_bytes() for each in libraries)
-    ):
+    links_torch = (each.is_file() and b"libtorch" in each.read_bytes() for each in libraries)
+    if before and now != before and any(links_torch):
         raise InputError(
             f"{name}, which you added by hand, is compiled for torch {before}, and the new lock has {now}.",
             fix=f"Pass --without {name}, and build it again afterwards.",

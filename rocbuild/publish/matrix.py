@@ -2,13 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from rocbuild.errors import InputError
+from rocbuild.plan.model import Plan
 from rocbuild.publish.site import arch_name, plain_name
-
-if TYPE_CHECKING:
-    from rocbuild.plan.model import Plan
 
 MAX_JOBS = 256
 """GitHub's limit for one matrix."""
@@ -16,7 +13,7 @@ MAX_JOBS = 256
 Job = dict[str, str]
 
 
-def job_matrices(plans: Iterable["Plan"]) -> dict[str, dict[str, list[Job]]]:
+def job_matrices(plans: Iterable[Plan]) -> dict[str, dict[str, list[Job]]]:
     """`compile` and `assemble`, each in the form of GitHub's `strategy.matrix`."""
     builds = list({(build["name"], build["archs"]): build for build in map(_build, plans)}.values())
     names = [build["name"] for build in builds]
@@ -34,7 +31,7 @@ def job_matrices(plans: Iterable["Plan"]) -> dict[str, dict[str, list[Job]]]:
     return {"compile": {"include": shares}, "assemble": {"include": builds}}
 
 
-def _build(plan: "Plan") -> Job:
+def _build(plan: Plan) -> Job:
     """Whatever could resolve differently on another runner, or a minute later, is settled here."""
     patches = [patch.digest for patch in plan.patches.applied]
     inputs = (plan.source.digest, plan.wheel_version, patches, plan.extensions, plan.cmake_args)

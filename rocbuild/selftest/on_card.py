@@ -10,6 +10,7 @@ from rocbuild import __version__
 from rocbuild.base.progress import SILENT, Progress
 from rocbuild.findings import Finding
 from rocbuild.host.python import PythonFacts
+from rocbuild.host.visibility import VARIABLES
 from rocbuild.selftest.checks import check_ops
 from rocbuild.selftest.report import SelftestReport
 from rocbuild.selftest.runner import start_worker
@@ -17,13 +18,6 @@ from rocbuild.selftest.subject import Subject, no_engine
 from rocbuild.wheels.engine import NoEngineError, find_engine
 
 DEFAULT_TIMEOUT = 120.0
-
-_VARIABLES = (
-    "HSA_OVERRIDE_GFX_VERSION",
-    "HIP_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "CUDA_VISIBLE_DEVICES",
-)
 
 
 def selftest(
@@ -71,6 +65,6 @@ def _setup(python: PythonFacts, subject: Subject | None, survey: dict[str, Any])
         "Python": python.version,
         "Linux": platform.release(),
         "rocbuild": __version__,
-        **{name: os.environ.get(name) for name in _VARIABLES},
+        **{name: os.environ.get(name) for name in ("HSA_OVERRIDE_GFX_VERSION", *VARIABLES)},
     }
     return {name: value for name, value in rows.items() if value is not None}

@@ -1,11 +1,11 @@
 """The glibc and libstdc++ that libraries need, against what a wheel's manylinux tag promises."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from rocbuild.base.resources import data_file
+from rocbuild.base.schema import read_toml
 from rocbuild.binary import Linkage
 from rocbuild.findings import Finding, Severity
 from rocbuild.verify.artifact import Artifact
@@ -31,7 +31,7 @@ def lowest_manylinux(libraries: Sequence[Linkage], at_least: int = 28) -> str:
 
 
 def check_tag(artifact: Artifact, libraries: Sequence[Linkage], severity: Severity) -> Iterator[Finding]:
-    claims = sorted((minor, tag) for tag in artifact.platforms if (minor := _glibc_minor(tag)))
+    claims = sorted((minor, tag) for tag in artifact.platforms if (minor := glibc_minor(tag)))
     if claims and (needs := _beyond(libraries, claims[0][0])):
         message = f"{artifact.origin} needs {' and '.join(needs)}, more than its tag {claims[0][1]} promises."
         fix = (
@@ -50,7 +50,7 @@ def _beyond(libraries: Sequence[Linkage], minor: int) -> list[str]:
     return too_new((version for library in libraries for _, version in library.needed_versions), minor)
 
 
-def _glibc_minor(tag: str) -> int | None:
+def glibc_minor(tag: str) -> int | None:
     found = re.match(r"manylinux_2_(\d{1,3})_", tag)
     return int(found[1]) if found else _OLD_TAGS.get(tag.partition("_")[0])
 
@@ -61,6 +61,6 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 @cache
 def _allowed(minor: int) -> dict[str, tuple[int, ...]]:
-    table = tomllib.loads(data_file("manylinux.toml").read_text(encoding="utf-8"))
+    table = read_toml(data_file("manylinux.toml"))
     older = (versions for tag, versions in table.items() if int(tag.rpartition("_")[2]) <= minor)
     return newest([f"GLIBC_2.{minor}", *(version for versions in older for version in versions)])

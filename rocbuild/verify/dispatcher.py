@@ -31,20 +31,18 @@ class Loaded:
 def ask_dispatcher(python: Path, libraries: Mapping[Path, Library]) -> Loaded:
     with tempfile.TemporaryDirectory(prefix="rocbuild-probe-") as folder:
         answers = Path(folder, "answers.json")
-        result = process.run(
-            [
-                python,
-                "-B",
-                "-c",
-                _PROBE.read_text(),
-                answers,
-                str(LOAD_SECONDS),
-                *map(Path.absolute, libraries),
-            ],
-            env=os.environ,
-            cwd=Path(folder),
-            timeout=IMPORT_SECONDS + LOAD_SECONDS * len(libraries),
-        )
+        paths = [path.absolute() for path in libraries]
+        command: list[str | Path] = [
+            python,
+            "-B",
+            "-c",
+            _PROBE.read_text(),
+            answers,
+            str(LOAD_SECONDS),
+            *paths,
+        ]
+        timeout = IMPORT_SECONDS + LOAD_SECONDS * len(libraries)
+        result = process.run(command, env=os.environ, cwd=Path(folder), timeout=timeout)
         if not result.ok or not answers.exists():
             said = "it timed out" if result.timed_out else _last_line(result.output) or f"exit {result.code}"
             message = f"torch cannot be imported by {python}, so its dispatcher was not asked: {said}"

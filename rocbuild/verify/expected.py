@@ -141,13 +141,5 @@ def _missing(
 ) -> Finding:
     if site is None:
         return Finding("op-missing", severity, message, "Build the op.", op=op)
-    return Finding(
-        "op-missing",
-        severity,
-        message,
-        fix,
-        op,
-        file=site.file,
-        line=site.line,
-        quote=sites.index.quote(site),
-    )
+    quote = sites.index.quote(site)
+    return Finding("op-missing", severity, message, fix, op, file=site.file, line=site.line, quote=quote)

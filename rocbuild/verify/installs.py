@@ -39,9 +39,8 @@ def open_folder(folder: Path, python: str = "") -> list[Artifact]:
 def open_distribution(metadata: Path, python: str) -> Artifact:
     site = metadata.parent
     listed = Distribution.in_folder(metadata).listed
-    found = {name: site / name for name in listed if is_library(name) or is_text(name)} | _walk(
-        metadata, site
-    )
+    found = {name: site / name for name in listed if is_library(name) or is_text(name)}
+    found |= _walk(metadata, site)
     unlisted: dict[str, Path] = {}
     for top in {name.partition("/")[0] for name in listed if name.count("/") == 1 and "/__init__.py" in name}:
         unlisted |= {name: path for name, path in _walk(site / top, site).items() if name not in found}

@@ -190,12 +190,8 @@ def _on_card(
     aborting = {kernel for kernel in untied if card.flaws[kernel] == "aborts"}
     if untied and (stubs := (card.lost(templates(card.built)) & untied | aborting) - damaged):
         hopeless = not card.working(card.built) and not expect.required.isdisjoint(tied)
-        yield (
-            "kernel-stub",
-            "error" if hopeless else "warning",
-            f"{_flawed(card, stubs)}: {some_symbols(stubs)}.",
-            "",
-        )
+        severity = "error" if hopeless else "warning"
+        yield "kernel-stub", severity, f"{_flawed(card, stubs)}: {some_symbols(stubs)}.", ""
 
 
 def _flawed(card: _Card, kernels: Collection[str]) -> str:

@@ -67,9 +67,8 @@ def check_tags(artifact: Artifact, libraries: Sequence[Library], python: str) ->
     modules = defaultdict(list)
     for library in libraries:
         versioned = _VERSIONED.fullmatch(library.name)
-        modules[versioned[1] if versioned else library.name.removesuffix(".so").removesuffix(".abi3")].append(
-            (library, versioned and versioned[2])
-        )
+        module = versioned[1] if versioned else library.name.removesuffix(".so").removesuffix(".abi3")
+        modules[module].append((library, versioned and versioned[2]))
     for files in modules.values():
         if all(suffix for _, suffix in files):
             served = {f"cp{found[1]}" for _, suffix in files if (found := _HERE.fullmatch(suffix or ""))}

@@ -75,12 +75,10 @@ def _check_loading(
 ) -> Iterator[Finding]:
     # What rocbuild built must be portable; other wheels often are not, and still work where they are.
     portability: Severity = "error" if artifact.record else "warning"
-    shipped = list(reading.libraries.values())
-    yield from check_tag(artifact, reading.of(artifact), portability)
-    yield from check_tags(
-        artifact, reading.of(artifact), providers.python.version if providers.python else ""
-    )
-    for library in reading.of(artifact):
+    shipped, own = list(reading.libraries.values()), reading.of(artifact)
+    yield from check_tag(artifact, own, portability)
+    yield from check_tags(artifact, own, providers.python.version if providers.python else "")
+    for library in own:
         path = artifact.binaries[library.name]
         yield from check_definitions(library)
         yield from loading.check_own_symbols(library, path, shipped, providers)

@@ -15,7 +15,7 @@ import pytest
 
 from rocbuild.deploy import bundled_tools, smoke_test
 from rocbuild.deploy.folder import InstallFolder
-from rocbuild.deploy.inventory import audit
+from rocbuild.deploy.inventory import Inventory
 from rocbuild.errors import UnavailableError
 from rocbuild.index.uv import Uv
 from rocbuild.verify import verify
@@ -162,7 +162,7 @@ def test_a_wheel_that_was_published_with_a_wrong_record_is_unchecked_and_fetched
         assert [each["kind"] for each in answer["findings"] if "sloppy.py" in each["message"]] == [
             "unchecked"
         ]
-    assert (index.requests, audit(InstallFolder(site.into).venv, answer["packages"]).findings) == ([], ())
+    assert (index.requests, Inventory(InstallFolder(site.into).venv).audit(answer["packages"])) == ([], [])
 
 
 @pytest.mark.parametrize("command", ["install", "selftest"])

@@ -1,7 +1,7 @@
 """An installed environment against its lock and its RECORDs."""
 
 from rocbuild.deploy.folder import InstallFolder
-from rocbuild.deploy.inventory import audit
+from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import read_lock
 from tests.deploy.standins import wheel
 
@@ -12,17 +12,17 @@ def test_an_audit_finds_each_kind_of_damage_and_lists_only_the_locked_files(cli,
     locked = read_lock(folder.lock).packages
     (site.into / "bin/mine").write_text("a token")
 
-    sound = audit(folder.venv, locked)
+    sound = Inventory(folder.venv)
 
-    names = {path.rpartition("site-packages/")[2] for path in sound.files}
-    assert (sound.findings, "bin/mine" in names) == ((), False)
+    names = {path.rpartition("site-packages/")[2] for path in sound.files_of(locked)}
+    assert (sound.audit(locked), "bin/mine" in names) == ([], False)
     assert names >= {"bin/engine", "torch/version.py", "rocbuild-environment.pth"}
 
     packages = next(site.into.glob("lib/*/site-packages"))
     (packages / "torch/version.py").unlink()
     (packages / "engine.py").unlink()
     (packages / "engine.py").write_text("edited")
-    found = audit(folder.venv, locked | {"absent": "1", "kernels": "2"}).findings
+    found = Inventory(folder.venv).audit(locked | {"absent": "1", "kernels": "2"})
     assert sorted(each.message for each in found) == [
         "absent is in the lock, and is not installed.",
         "engine has files that differ from its RECORD: engine.py.",
@@ -37,5 +37,5 @@ def test_a_package_outside_the_lock_cannot_vouch_for_a_locked_file(cli, site, tm
     fork, data = wheel("triton_fork", "1.0", files={"triton/__init__.py": "ROCM = 'fork'"})
     (tmp_path / fork).write_bytes(data)
     site.add_by_hand(tmp_path / fork)
-    (found,) = audit(folder.venv, read_lock(folder.lock).packages | {"kernels": "01.0+rocm63"}).findings
+    (found,) = Inventory(folder.venv).audit(read_lock(folder.lock).packages | {"kernels": "01.0+rocm63"})
     assert "differ from its RECORD: triton/__init__.py" in found.message

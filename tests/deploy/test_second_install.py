@@ -15,7 +15,7 @@ from rocbuild.base.files import sha256_of
 from rocbuild.deploy import users_packages
 from rocbuild.deploy.companions import BuildStack, remembered
 from rocbuild.deploy.folder import InstallFolder
-from rocbuild.deploy.inventory import Inventory, audit
+from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import Added, read_lock
 from rocbuild.deploy.wheel_set import read_wheels
 from rocbuild.errors import InputError
@@ -28,7 +28,7 @@ TOKEN = "Xq7f3kT9bZ2mW8cV"
 def assert_lock_is_true(site):
     folder = InstallFolder(site.into)
     lock, packages = read_lock(folder.lock), Inventory(folder.venv).packages
-    assert (lock.packages.keys(), audit(folder.venv, lock.packages).findings) == (packages.keys(), ())
+    assert (lock.packages.keys(), Inventory(folder.venv).audit(lock.packages)) == (packages.keys(), [])
     for name, file in lock.wheels.items():
         installed_from = json.loads(packages[name].text("direct_url.json"))["url"]
         assert f"/{sha256_of(file)[:12]}/" in installed_from

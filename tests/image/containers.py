@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from rocbuild.base.progress import SILENT
-from rocbuild.deploy.image.crane import Crane
+from rocbuild.toolchain.packages import ensure_tool
 from tests.store.support import tarball
 from tests.toolchains import STORE
 
@@ -24,7 +24,7 @@ COMPILER = {"usr/bin/gcc": b"", "usr/include/stdlib.h": b""}
 
 @cache
 def _program():
-    return Crane.fetch(STORE, SILENT).program
+    return ensure_tool("crane", STORE, SILENT)
 
 
 def crane(*arguments, **options):

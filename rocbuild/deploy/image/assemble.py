@@ -21,14 +21,16 @@ from rocbuild.deploy.image.contents import environment_layers, guard_files
 from rocbuild.deploy.image.crane import Additions, Crane
 from rocbuild.deploy.image.entrypoint import Entrypoint, choose_entrypoint
 from rocbuild.deploy.image.layers import ROOT, Tree, read_tree, write_layer
-from rocbuild.deploy.inventory import Inventory, audit
+from rocbuild.deploy.inventory import Inventory
 from rocbuild.deploy.lock import read_lock
 from rocbuild.errors import CheckError, InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.python import probe_python
 from rocbuild.store import Store
+from rocbuild.toolchain.packages import ensure_tool
 from rocbuild.toolchain.python import ensure_managed_python
 from rocbuild.toolchain.rocm import ensure_rocm
+from rocbuild.verify.baseline import glibc_minor
 from rocbuild.wheels.distribution import Distribution
 from rocbuild.wheels.engine import find_engine
 from rocbuild.wheels.manifest import Manifest
@@ -56,24 +58,24 @@ def make_image(root: Path, base: str, to: str, arch: str | None, store: Store, p
     _manifest(folder)  # Claiming would write into a folder that is not ours.
     if store.offline:
         raise UnavailableError("The base image is in a registry, and rocbuild is offline.")
-    crane = Crane.fetch(store, progress)
+    crane = Crane(ensure_tool("crane", store, progress))
     with folder.claimed(progress) as scratch:
         manifest, inventory = _manifest(folder), Inventory(folder.venv)
         with progress.stage("Checking the environment against its lock"):
-            locked, files = _audited(folder)
+            locked = _audited(folder, inventory)
         engine = find_engine(probe_python(folder.python, {}))
         if engine.record is None:
             raise InputError("The environment no longer holds the engine.", fix="Run rocbuild install again.")
         installed = [inventory.packages[name] for name in locked]
         entrypoint = choose_entrypoint(engine, arch, {each.key: each.version for each in installed})
-        series = inventory.site.parent.name.removeprefix("python")
+        series = inventory.series
         findings = (*entrypoint.findings, *_unlocked(inventory, locked))
         glibc = max(map(_glibc_needed, installed), default=_MANAGED_GLIBC)
         with progress.stage(f"Reading {base}"):
             found = read_base(base, glibc, crane, scratch)
         with progress.stage("Packing the environment"):
             guard = guard_files(series, entrypoint.server.build.variable_prefix) if entrypoint.server else {}
-            trees = environment_layers(folder.venv, files, series, guard)
+            trees = environment_layers(folder.venv, inventory.files_of(locked), series, guard)
             python = ensure_managed_python(series, f"=={series}.*", store, progress)
             bundled = {BUNDLED_PYTHON: python.parents[1]}
             if not found.compiler:
@@ -121,17 +123,14 @@ def _manifest(folder: InstallFolder) -> Manifest:
     return manifest
 
 
-def _audited(folder: InstallFolder) -> tuple[Collection[str], Collection[str]]:
-    """The locked packages, and their files."""
+def _audited(folder: InstallFolder, inventory: Inventory) -> Collection[str]:
+    """The locked packages."""
     lock = read_lock(folder.lock_of(folder.venv))
     if lock is None:
         raise CheckError(f"{folder.root} has lost its lock.", fix="Run rocbuild install again.")
-    found = audit(folder.venv, lock.packages)
-    if found.findings:
-        raise CheckError(
-            f"{folder.root} is not as its lock says, so no image was made.", findings=found.findings
-        )
-    return lock.packages, found.files
+    if faults := inventory.audit(lock.packages):
+        raise CheckError(f"{folder.root} is not as its lock says, so no image was made.", findings=faults)
+    return lock.packages
 
 
 def _unlocked(inventory: Inventory, locked: Collection[str]) -> Iterator[Finding]:
@@ -142,9 +141,8 @@ def _unlocked(inventory: Inventory, locked: Collection[str]) -> Iterator[Finding
 
 def _glibc_needed(package: Distribution) -> Version:
     """The installer chose each wheel for this machine's glibc, which may be newer than the base's."""
-    minors = re.findall(r"manylinux_2_(\d+)", " ".join(map(str, package.tags)))
-    older_tag = re.search(r"manylinux\d", " ".join(map(str, package.tags)))
-    return max(_MANAGED_GLIBC, Version(f"2.{0 if older_tag else min(map(int, minors), default=0)}"))
+    minors = filter(None, (glibc_minor(tag.platform) for tag in package.tags))
+    return max(_MANAGED_GLIBC, Version(f"2.{min(minors, default=0)}"))
 
 
 def _write_layers(trees: Sequence[Tree], python: Path, scratch: Path) -> list[Path]:

@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rocbuild.base import process
-from rocbuild.base.progress import Progress
 from rocbuild.errors import InputError, UnavailableError
-from rocbuild.store import Store
-from rocbuild.toolchain import packages
 
 _LOG_IN = "Check the name, and log in with docker, podman or crane: rocbuild uses their credentials."
 
@@ -30,10 +27,6 @@ class Additions:
 @dataclass(frozen=True)
 class Crane:
     program: Path
-
-    @classmethod
-    def fetch(cls, store: Store, progress: Progress) -> "Crane":
-        return cls(packages.ensure_tool("crane", store, progress))
 
     def pin(self, reference: str) -> str:
         """The x86-64 image that a tag means now, by its digest."""

@@ -194,13 +194,5 @@ def _attention_arguments(paged: bool) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    checks: dict[str, Callable[..., None]] = {
-        "imports": imports,
-        "libraries": libraries,
-        "hip": hip,
-        "amdsmi": amdsmi,
-        "compiler": compiler,
-        "attention": attention,
-    }
-    checks[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])
     finish()

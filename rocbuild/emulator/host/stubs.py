@@ -16,7 +16,6 @@ from rocbuild.emulator.host.linking import link
 GPU_LIBRARY = re.compile(
     r"lib(torch_(cuda|nvshmem|hip)|c10_(cuda|hip)|caffe2_nvrtc|cu(?!rl)|nv|nccl|hip|roc|rccl)[\w.-]*"
 )
-REFUSAL = "is not emulated"
 
 _TORCH_NAMESPACES = ("at", "c10", "c10d", "sdp", "torch")
 _NVIDIA_FUNCTION = re.compile(r"_*(cu(da|dnn|pti|blas|sparse|[A-Z])|nccl|nv)\w*")
@@ -100,4 +99,4 @@ def _definition(symbol: ElfSymbol) -> str:
         return f"int {name}() {{ return 0; }}"
     if _NVIDIA_FUNCTION.fullmatch(name):
         return f"int {name}() {{ return {_NO_DEVICE}; }}"
-    return f'void {name}() {{ refuse("{shown} {REFUSAL}"); }}'
+    return f'void {name}() {{ refuse("{shown} is not emulated"); }}'

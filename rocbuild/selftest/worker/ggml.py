@@ -128,10 +128,8 @@ def check(op: str, device: str, on_case: Callable[[str], None], emulator: Emulat
 
 def _multiply(backend: int, kind: int, weights: Any, x: Any) -> list[float]:
     context, tokens = ggml.init(_Settings(1 << 20, None, True)), len(x) // _INNER
-    left, right = (
-        ggml.new_tensor_2d(context, kind, _INNER, _ROWS),
-        ggml.new_tensor_2d(context, _FLOAT, _INNER, tokens),
-    )
+    left = ggml.new_tensor_2d(context, kind, _INNER, _ROWS)
+    right = ggml.new_tensor_2d(context, _FLOAT, _INNER, tokens)
     product, graph = ggml.mul_mat(context, left, right), ggml.new_graph(context)
     ggml.build_forward_expand(graph, product)
     buffer = ggml.backend_alloc_ctx_tensors(context, backend)

@@ -51,12 +51,8 @@ def _q4_k(blocks: int) -> tuple[list[Tensor], Tensor]:
 
 
 def _q6_k(blocks: int) -> tuple[list[Tensor], Tensor]:
-    low, high, scales, factor = (
-        _bytes(blocks, 128),
-        _bytes(blocks, 64),
-        _bytes(blocks, 16),
-        _factor(blocks, 2**-13),
-    )
+    low, high, scales = _bytes(blocks, 128), _bytes(blocks, 64), _bytes(blocks, 16)
+    factor = _factor(blocks, 2**-13)
     top_bits = torch.cat([high.unflatten(1, (2, 32)) >> shift & 3 for shift in (0, 2, 4, 6)], dim=2)
     values = (_nibbles(low, 64) + 16 * top_bits.flatten(1) - 32).unflatten(1, (16, 16))
     return [low, high, scales, factor], (factor * scales.view(torch.int8).double())[..., None] * values
