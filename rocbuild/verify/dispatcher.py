@@ -31,16 +31,8 @@ class Loaded:
 def ask_dispatcher(python: Path, libraries: Mapping[Path, Library]) -> Loaded:
     with tempfile.TemporaryDirectory(prefix="rocbuild-probe-") as folder:
         answers = Path(folder, "answers.json")
-        paths = [path.absolute() for path in libraries]
-        command: list[str | Path] = [
-            python,
-            "-B",
-            "-c",
-            _PROBE.read_text(),
-            answers,
-            str(LOAD_SECONDS),
-            *paths,
-        ]
+        paths = [str(path.absolute()) for path in libraries]
+        command = [str(python), "-B", "-c", _PROBE.read_text(), str(answers), str(LOAD_SECONDS), *paths]
         timeout = IMPORT_SECONDS + LOAD_SECONDS * len(libraries)
         result = process.run(command, env=os.environ, cwd=Path(folder), timeout=timeout)
         if not result.ok or not answers.exists():
