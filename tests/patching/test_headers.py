@@ -29,7 +29,7 @@ def patched(folder, code, files=None, **options):
         ("cub::BlockExchange<int, 1, 1> exchange;", "cub.h"),
         ("void f() { cudaFuncGetAttributes(&attributes, kernel<1, 2>); }", "runtime.h"),
         ("__global__ void k(half* sums, half x) { atomicAdd(&sums[1], x); }", "overloads.h"),
-        ("__device__ void f(unsigned short* to) { atomicCAS(to, *to, *to); }", "overloads.h"),
+        ("__device__ void f(unsigned short* to) { atomicCAS(to, *to, *to); }", "short_cas.h"),
         ("__global__ void k(at::Half* x) { at::Half own = *x; *x = __shfl_xor(own, 1); }", "shuffles.h"),
     ],
 )
@@ -50,6 +50,7 @@ def test_a_name_that_hip_lacks_brings_its_header(tmp_path, code, header):
         "void f() { cudaFuncSetAttribute((const void*)kernel, attribute, 1); }",
         "__global__ void k(float* x) { atomicAdd(x, __shfl_xor(__ldg(x), 1)); }",
         "void f() { k<A<B<int>>><<<1, 1>>>(); DISPATCH(x.device().type(), 1); x.type().is_cuda(); }",
+        "__device__ void atomicAdd(half* to, half x) { atomicCAS((unsigned*)to, 0, 1); }",
         "struct S { friend O& operator<< <A<B<int> > >(O&, S); };",
     ],
 )

@@ -43,9 +43,4 @@ template <class T> __device__ inline rocbuild::if_pair<T> atomicAdd(T* to, std::
 template <class T> __device__ inline rocbuild::if_scalar<T> atomicAdd(T* to, std::common_type_t<T> value) {
   return rocbuild::change_half_word(to, [=](T seen) { return __hadd(seen, value); });
 }
-
-template <int = 0>
-__device__ inline unsigned short atomicCAS(unsigned short* to, unsigned short expected, unsigned short value) {
-  return rocbuild::change_half_word(to, [=](unsigned short seen) { return seen == expected ? value : seen; });
-}
 #endif
