@@ -1,12 +1,12 @@
 """Writing a wheel, so that the same files always give the same bytes."""
 
 import email.policy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -77,7 +77,16 @@ def restated(
     metadata = email.message_from_bytes(own.files["METADATA"](), policy=_AS_WRITTEN)
     metadata.replace_header("Version", str(Version(version)))
     del metadata["Requires-Dist"]
-    for need in (*(each for each in own.requirements if not drops(each)), *added):
-        metadata["Requires-Dist"] = str(need)
+    for text in (*_kept(own.core.get("requires_dist", ()), drops), *added):
+        metadata["Requires-Dist"] = text
     members[f"{stem}.dist-info/METADATA"] = metadata.as_bytes()
     return stem, {name: members[name] for name in sorted(members, key=lambda n: (".dist-info/" in n, n))}
+
+
+def _kept(requirements: Iterable[str], drops: Callable[[Requirement], bool]) -> Iterator[str]:
+    for text in requirements:
+        try:
+            if not drops(need := Requirement(text)):
+                yield str(need)
+        except InvalidRequirement:  # It stays, on one line, for verify to report.
+            yield " ".join(text.split())
