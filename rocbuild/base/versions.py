@@ -4,14 +4,14 @@ import re
 from typing import Annotated
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator
 
 
 def parse_version(text: str) -> Version | None:
     try:
         return Version(text)
-    except (InvalidVersion, ValueError):
+    except ValueError:
         return None
 
 

@@ -28,9 +28,8 @@ def _left_to_do(plan: Plan) -> list[Finding]:
     found = []
     if not plan.toolchain.rocm_root.exists():
         message = "The managed toolchain that these variables name is not installed yet."
-        found.append(
-            Finding("rocm-not-found", "warning", message, "A build with the same options installs it.")
-        )
+        fix = "A build with the same options installs it."
+        found.append(Finding("rocm-not-found", "warning", message, fix))
     if plan.patches.applied:
         message = f"A build by hand also needs the patches {', '.join(plan.patches.ids)}."
         found.append(Finding("left-out", "info", message, "`rocbuild patches PROFILE --diff` prints them."))

@@ -29,9 +29,8 @@ def command(
     if as_json:
         output.json_object(_fields(plan))
         return
-    output.line(
-        f"{' and '.join(project.name for project in plan.layout.projects)} {plan.wheel_version}", bold=True
-    )
+    projects = " and ".join(project.name for project in plan.layout.projects)
+    output.line(f"{projects} {plan.wheel_version}", bold=True)
     output.line()
     _with_reasons(list(_settings(plan)))
     output.heading("Stack")
@@ -66,13 +65,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str, str]]:
     yield "source", f"{place}, {digest}", origin["source"]
     yield "archs", " ".join(plan.archs), origin["archs"]
     yield "extensions", _extensions(plan) + (" (partial)" if plan.partial else ""), origin["extensions"]
-    yield (
-        "torch",
-        f"{toolchain.torch}, {'C++11' if toolchain.cxx11_abi else 'old'} string ABI"
-        if toolchain.torch
-        else "none",
-        origin["torch"],
-    )
+    abi = "C++11" if toolchain.cxx11_abi else "old"
+    yield "torch", f"{toolchain.torch}, {abi} string ABI" if toolchain.torch else "none", origin["torch"]
     if needs := plan.needs:
         yield "models", f"{', '.join(needs.models)}, as {' or '.join(needs.dtypes)}", "--for-model"
     yield "ROCm", toolchain.rocm, origin["rocm"]
@@ -103,9 +97,8 @@ def _patches(plan: Plan) -> None:
     rows = []
     for patch in plan.patches.applied:
         paragraphs = (patch.reason, patch.loss and f"Lost: {patch.loss}")
-        rows.append(
-            (patch.id, [line for text in paragraphs for line in textwrap.wrap(text, _REASON_WIDTH)] or [""])
-        )
+        lines = [line for text in paragraphs for line in textwrap.wrap(text, _REASON_WIDTH)]
+        rows.append((patch.id, lines or [""]))
     output.labelled(rows or [("none needed", [""])], indent="  ")
 
 

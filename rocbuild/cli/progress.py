@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from rocbuild.base.progress import Progress
@@ -24,13 +24,8 @@ def on_github() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-@contextmanager
-def reporting() -> Iterator[Progress]:
-    progress = _Bar() if sys.stderr.isatty() else _LogLines()
-    try:
-        yield progress
-    finally:
-        progress.close()
+def reporting() -> AbstractContextManager[Progress]:
+    return closing(_Bar() if sys.stderr.isatty() else _LogLines())
 
 
 class _LogLines(Progress):

@@ -40,10 +40,6 @@ def _claimed_arch(match: re.Match[str]) -> str:
     return Arch.of_version(*map(int, match["version"].split(".")))
 
 
-def _is_outside_prompt(match: re.Match[str]) -> bool:
-    return not _comes_before(_OPEN_PROMPT, match)
-
-
 def is_aside(match: re.Match[str]) -> bool:
     """Whether it only says why an optional part is left out. A library's path may stand in between."""
     return any(_comes_before(compiled(rf"{aside}\S*\s*\Z"), match) for aside in faults().asides)
@@ -58,5 +54,5 @@ CHECKS: dict[Check, Callable[[re.Match[str]], bool]] = {
     "discrete": lambda match: _is_integrated(match, False),
     "right-product": lambda match: _suits_product(match, True),
     "wrong-product": lambda match: _suits_product(match, False),
-    "outside-prompt": _is_outside_prompt,
+    "outside-prompt": lambda match: not _comes_before(_OPEN_PROMPT, match),
 }

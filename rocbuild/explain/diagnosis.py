@@ -34,7 +34,7 @@ def diagnose(pieces: Iterable[str]) -> tuple[Finding, ...]:
         findings += _findings(last_resorts, evidence)
     elif settled and findings[0].kind == "unrecognised":
         findings += [replace(each, severity="warning") for each in _findings(last_resorts, evidence)]
-    if root and not settled and not has_errors(findings) and _is_worth_saying(root, findings, evidence):
+    if root and not has_errors(findings) and _is_worth_saying(root, findings, evidence):
         findings += _findings(_root_matches(root, evidence), evidence) or [unexplained(root, evidence)]
     return worst_first(_causes_first(_distinct(findings)))
 
@@ -58,9 +58,7 @@ def _settles(match: Match, root: Root) -> bool:
 def _is_worth_saying(root: Root, findings: Sequence[Finding], evidence: Evidence) -> bool:
     if root.failure.standing in ("hint", "minor"):
         return not findings and "success" not in evidence.clues
-    if root.failure.standing == "told":
-        return not has_errors(findings)
-    return root.failure.standing in ("cut-short", "passed-on")
+    return root.failure.standing in ("told", "cut-short", "passed-on")
 
 
 def _root_matches(root: Root, evidence: Evidence) -> list[Match]:

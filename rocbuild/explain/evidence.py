@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from rocbuild.explain.checks import CHECKS, is_aside
 from rocbuild.explain.roots import Root, root_of
@@ -37,22 +38,18 @@ class Evidence:
 def gather(pieces: Iterable[str]) -> Evidence:
     reader = FailureReader()
     for_clues = {name: _probes(clue) for name, clue in faults().clues.items()}
-    for_signatures = [
-        (rule, probe) for rule in faults().signatures if not rule.root for probe in _probes(rule)
-    ]
-    probes = [
-        *(probe for each in for_clues.values() for probe in each),
-        *(probe for _, probe in for_signatures),
-    ]
+    signatures = (rule for rule in faults().signatures if not rule.root)
+    for_signatures = [(rule, probe) for rule in signatures for probe in _probes(rule)]
+    probes = [*chain(*for_clues.values()), *(probe for _, probe in for_signatures)]
     for block in blocks(pieces):
         reader.read(block)
         scan(block, probes)
 
     clues = {}
     for name, clue in faults().clues.items():
-        if hits := sorted(
-            (hit for probe in for_clues[name] for hit in probe.hits), key=lambda hit: hit.offset
-        ):
+        hits = [hit for probe in for_clues[name] for hit in probe.hits]
+        hits.sort(key=lambda hit: hit.offset)
+        if hits:
             clues[name] = hits[-1] if clue.last else hits[0]
     failures = reader.failures()
     # The run outlived what precedes a success, and a report's own failure follows its environment.
@@ -62,9 +59,8 @@ def gather(pieces: Iterable[str]) -> Evidence:
         clues[FAILURE] = hit_of(root)
         if root.failure.standing != "passed-on":
             clues[REASON] = clues[FAILURE]
-    return Evidence(
-        failures, root, clues, [(rule, hit) for rule, probe in for_signatures for hit in probe.hits]
-    )
+    matches = [(rule, hit) for rule, probe in for_signatures for hit in probe.hits]
+    return Evidence(failures, root, clues, matches)
 
 
 def hit_of(root: Root, groups: Mapping[str, str] | None = None) -> Hit:

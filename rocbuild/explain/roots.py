@@ -127,9 +127,8 @@ def suspects_of(failure: Failure) -> list[str]:
 
 
 def _owner(place: str) -> str | None:
-    return next(
-        (key for key, each in grammar().components.items() if any_of(each.frames).search(place)), None
-    )
+    owners = (key for key, each in grammar().components.items() if any_of(each.frames).search(place))
+    return next(owners, None)
 
 
 def is_in_own_source(failure: Failure) -> bool:

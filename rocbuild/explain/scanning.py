@@ -29,8 +29,8 @@ class Probe:
     """One pattern, and where it matched: once, or once for each op if it captures an `op`."""
 
     pattern: re.Pattern[str]
-    accept: Callable[[re.Match[str]], bool] | None = None
-    last: bool = False
+    accept: Callable[[re.Match[str]], bool]
+    last: bool
     """Keep only the last match in the log."""
     hits: list[Hit] = field(default_factory=list)
 
@@ -60,7 +60,8 @@ def scan(block: LogBlock, probes: Iterable[Probe]) -> None:
     """Add the block's hits to each probe."""
     for probe in probes:
         if (probe.last or len(probe.hits) < probe.wanted) and probe.needs.met_by(block.vocabulary):
-            (_search_last if probe.last else _search)(probe, block)
+            search = _search_last if probe.last else _search
+            search(probe, block)
 
 
 def shown(text: str) -> str:
@@ -86,14 +87,14 @@ def _search(probe: Probe, block: LogBlock) -> None:
         if match.start() >= block.end or len(probe.hits) == probe.wanted:
             return
         op = match["op"] if probe.wanted > 1 else None
-        if op not in ops and (probe.accept is None or probe.accept(match)):
+        if op not in ops and probe.accept(match):
             ops.add(op)
             probe.hits.append(_hit(match, block))
 
 
 def _search_last(probe: Probe, block: LogBlock) -> None:
     for match in reversed(list(probe.pattern.finditer(block.text, block.start))):
-        if match.start() < block.end and (probe.accept is None or probe.accept(match)):
+        if match.start() < block.end and probe.accept(match):
             probe.hits = [_hit(match, block)]
             return
 

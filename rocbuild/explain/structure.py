@@ -3,12 +3,12 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from rocbuild.explain.checks import is_aside
-from rocbuild.explain.grammar import Form, Shape, Standing, grammar
+from rocbuild.explain.grammar import Shape, Standing, grammar
 from rocbuild.explain.lines import LogLine, split_lines
 from rocbuild.explain.scanning import MARGIN, LogBlock, shown
 from rocbuild.explain.signatures import any_of, compiled
@@ -117,7 +117,14 @@ def _failure(shape: Shape, lines: Sequence[LogLine], index: int, position: int) 
     failure = Failure(shape, shape.standing, start, line.end, [text], process=line.process, level=line.level)
     before = _same_process(line, reversed(lines[: index + bool(skip)]))
     after = _same_process(line, lines[index + 1 :])
-    _READERS[shape.form](failure, line, before, after)
+    if shape.form in ("exception", "traceback"):
+        _exception(failure, line, before, after)
+    elif shape.form == "diagnostic":
+        _diagnostic(failure, line, before, after)
+    elif shape.form == "crash":
+        _crash(failure, line, after)
+    elif shape.form == "message":
+        _message(failure, line, after)
     if not failure.frames:
         around = (*before[:5], *takewhile(lambda each: not _HEADING.search(each.text), after[:8]))
         failure.nearby = [each.text[:_LONG_LINE] for each in around]
@@ -195,9 +202,8 @@ def _message(failure: Failure, line: LogLine, after: Sequence[LogLine]) -> None:
         failure.end = following[carets[0] + len(reason)].end
         return
     # pydantic's reason may have paragraphs, and ends with its type.
-    reason_ends = max(
-        (n for n, each in enumerate(following[:_MAX_LINES]) if "[type=" in each.text), default=-1
-    )
+    typed = (number for number, each in enumerate(following[:_MAX_LINES]) if "[type=" in each.text)
+    reason_ends = max(typed, default=-1)
     for number, each in enumerate(following):
         bare = bool(_UNFINISHED.search(failure.said[-1])) or number <= reason_ends
         same_record = bool(line.level) and each.prefix == line.prefix
@@ -224,7 +230,7 @@ def _diagnostic(failure: Failure, line: LogLine, before: Sequence[LogLine], afte
             failure.end = each.end
 
 
-def _crash(failure: Failure, line: LogLine, before: Sequence[LogLine], after: Sequence[LogLine]) -> None:
+def _crash(failure: Failure, line: LogLine, after: Sequence[LogLine]) -> None:
     """A signal or a GPU fault. Its backtrace follows, innermost first."""
     backtrace = takewhile(lambda each: not _HEADING.search(each.text), after[:40])
     for each in backtrace:
@@ -241,13 +247,3 @@ def _crash(failure: Failure, line: LogLine, before: Sequence[LogLine], after: Se
 
 def _place(frame: re.Match[str]) -> str:
     return f"{frame['path']}:{frame['line']} in {frame['function']}"
-
-
-_READERS: dict[Form, Callable[[Failure, LogLine, Sequence[LogLine], Sequence[LogLine]], None]] = {
-    "exception": _exception,
-    "traceback": _exception,
-    "diagnostic": _diagnostic,
-    "crash": _crash,
-    "message": lambda failure, line, before, after: _message(failure, line, after),
-    "line": lambda failure, line, before, after: None,
-}

@@ -14,12 +14,12 @@ from rocbuild.project import requirements
 from rocbuild.project.cmake import Script
 from rocbuild.project.listing import SOURCE_SUFFIXES, Listing, cmake_listing, follow_cmake, setup_listing
 from rocbuild.project.setup_script import SetupScript
-from rocbuild.project.stable_api import stable_api
 from rocbuild.project.tree import Changes, Tree
 from rocbuild.source.model import Source
 
 _NOT_THE_ENGINE = re.compile(r"(^|/)(tests?|examples?|benchmarks?|docs?|third_?party|3rdparty)/")
 _PYTHON_MINORS = range(7, 40)
+_TORCH_TARGET = re.compile(r"TORCH_TARGET_VERSION=0x([0-9A-Fa-f]{2})([0-9A-Fa-f]{2})")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def detect_layout(source: Source, settings: BuildSettings, overlay: Changes | No
             if need.name.lower() == "torch" and need.specifier
         ),
         torch_minimum="".join(script.values("TORCH_SUPPORTED_VERSION_ROCM")[:1]),
-        stable_api=stable_api(script),
+        stable_api=_stable_api(script),
         python=_python_versions(declared_pythons, script.values("PYTHON_SUPPORTED_VERSIONS")),
         driver=settings.driver,
         variables=variables,
@@ -128,14 +128,12 @@ def _native_build(
         files = [path for path in files if path == name]
     builds = []
     for folder in map(posixpath.dirname, sorted(files, key=lambda path: path.count("/"))):
-        if settings.driver != "setuptools":
+        if settings.driver == "setuptools":
+            script = Script(tree.read, {})
+            listing = setup_listing(tree, folder, _kernel_dir(folder, tree.paths))
+        else:
             script = follow_cmake(tree, folder, variables)
             listing = cmake_listing(script, tree)
-        else:
-            script, listing = (
-                Script(tree.read, {}),
-                setup_listing(tree, folder, _kernel_dir(folder, tree.paths)),
-            )
         builds.append((folder, script, listing))
         if listing.extensions or (not listing.names_extensions and _calls_extension(tree, folder)):
             return builds[-1]
@@ -145,9 +143,8 @@ def _native_build(
             fix="Name the top folder of the engine's source, or set build.driver in the profile.",
         )
     # A setup.py may define them in any way, so only running it tells.
-    may_define = settings.driver == "setuptools" and any(
-        path.endswith(SOURCE_SUFFIXES) for path in tree.paths
-    )
+    has_sources = any(path.endswith(SOURCE_SUFFIXES) for path in tree.paths)
+    may_define = settings.driver == "setuptools" and has_sources
     if not (settings.extensions or may_define):
         raise UnavailableError(
             f"No {name} in {source.location} defines an extension for ROCm.",
@@ -190,6 +187,13 @@ def _kernel_dir(native_dir: str, paths: Collection[str]) -> str:
     sources = kernels + [p for p in paths if p.endswith(".cpp") and p.startswith(prefix)]
     folders = [posixpath.dirname(path) for path in sources if not _NOT_THE_ENGINE.search(path)]
     return posixpath.commonpath(folders) if folders else native_dir
+
+
+def _stable_api(script: Script) -> str:
+    """The lowest version that is targeted, since a branch that could not be decided may be CUDA's."""
+    targets = (_TORCH_TARGET.search(word) for call in script.calls for word in call.arguments)
+    versions = [(int(found[1], 16), int(found[2], 16)) for found in targets if found]
+    return "{}.{}.0".format(*min(versions)) if versions else ""
 
 
 def _python_versions(specifiers: Sequence[str], listed: Sequence[str]) -> str:

@@ -18,9 +18,8 @@ class SetupScript:
                 nodes = list(ast.walk(ast.parse(text)))
         except (SyntaxError, ValueError, RecursionError):
             nodes = []
-        self._nodes = sorted(
-            (n for n in nodes if isinstance(n, ast.expr)), key=lambda n: (n.lineno, n.col_offset)
-        )
+        expressions = (node for node in nodes if isinstance(node, ast.expr))
+        self._nodes = sorted(expressions, key=lambda node: (node.lineno, node.col_offset))
         self._assigned = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
         self._imported = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
         self._imported += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module]
@@ -44,24 +43,20 @@ class SetupScript:
 
     def setup_requires(self) -> list[str]:
         given = self._arguments("setup", "setup_requires")
-        return _strings(
-            item for each in given if isinstance(each, ast.List | ast.Tuple) for item in each.elts
-        )
+        lists = (each for each in given if isinstance(each, ast.List | ast.Tuple))
+        return _strings(item for each in lists for item in each.elts)
 
     def strings(self, suffixes: tuple[str, ...]) -> Iterator[tuple[str, tuple[int, int] | None]]:
         """Each string with such an ending, and its span where it is an item of a list."""
         items = {id(item) for node in self._nodes if isinstance(node, ast.List) for item in node.elts}
         lines = self._text.split("\n")
         for node in self._nodes:
-            if (
-                isinstance(node, ast.Constant)
-                and isinstance(node.value, str)
-                and node.value.endswith(suffixes)
-            ):
-                column = len(lines[node.lineno - 1].encode()[: node.col_offset].decode())
-                start = sum(len(line) + 1 for line in lines[: node.lineno - 1]) + column
-                item = re.compile(rf"""(["']){re.escape(node.value)}\1(?:\s*,)?""").match(self._text, start)
-                yield node.value, item.span() if item and id(node) in items else None
+            match node:
+                case ast.Constant(value=str(value)) if value.endswith(suffixes):
+                    column = len(lines[node.lineno - 1].encode()[: node.col_offset].decode())
+                    start = sum(len(line) + 1 for line in lines[: node.lineno - 1]) + column
+                    item = re.compile(rf"""(["']){re.escape(value)}\1(?:\s*,)?""").match(self._text, start)
+                    yield value, item.span() if item and id(node) in items else None
 
     def _arguments(self, function: str, keyword: str) -> Iterator[ast.expr]:
         """From each call: that keyword's value or the first argument, given directly or by a name."""

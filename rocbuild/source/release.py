@@ -63,10 +63,7 @@ def _release(index: Index, settings: SourceSettings, version: str) -> IndexFile:
         return _preferred(found)
     releases = sorted({file.version for file in index.files(settings.package) if not file.is_wheel})
     hints = [f"The newest that have one: {', '.join(map(str, releases[-5:]))}."] if releases else []
-    if settings.git:
-        hints.append(f"To build from the git repository, pass --ref v{version}.")
-    else:
-        hints.append(_FROM_GIT)
+    hints.append(f"To build from the git repository, pass --ref v{version}." if settings.git else _FROM_GIT)
     raise UnavailableError(
         f"The package index has no source archive of {settings.package} {version}.", fix=" ".join(hints)
     )

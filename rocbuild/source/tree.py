@@ -42,9 +42,8 @@ def list_commit(root: Path) -> SourceFiles:
 def list_folder(root: Path) -> SourceFiles:
     """What git tracks there is source, whatever it looks like."""
     tracked = tracked_paths(root)
-    folders = {
-        str(folder) for path in {*map(posixpath.dirname, tracked)} for folder in Path(path, "_").parents
-    }
+    parents = set(map(posixpath.dirname, tracked))
+    folders = {str(folder) for path in parents for folder in Path(path, "_").parents}
     ignored = {path.rstrip("/") for path in ignored_paths(root)}
     return _list(root, ignored, {*tracked, *folders}.__contains__)
 

@@ -104,9 +104,8 @@ class Client:
                     raise
                 if tries > self._settings.retries:
                     reason = f"{error.reason}; gave up after {count(tries, 'attempt')}"
-                    raise TransferError(
-                        self._secrets.hidden(error.url), reason, status=error.status
-                    ) from None
+                    url = self._secrets.hidden(error.url)
+                    raise TransferError(url, reason, status=error.status) from None
                 pause = _pause(error, tries)
                 progress.note(f"{error.message} Trying again in {pause:.1f} s")
             time.sleep(pause)
@@ -150,7 +149,10 @@ def _certificates(settings: NetworkSettings) -> ssl.SSLContext:
     try:
         if settings.cert:
             path = Path(settings.cert).expanduser()
-            context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
+            if path.is_dir():
+                context.load_verify_locations(capath=path)
+            else:
+                context.load_verify_locations(cafile=path)
         if settings.client_cert:
             path = Path(settings.client_cert).expanduser()
             context.load_cert_chain(path)

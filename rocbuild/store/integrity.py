@@ -18,7 +18,7 @@ from rocbuild.base.files import atomic_write, remove
 SETTLED_NS = 20_000_000
 """File clocks are coarse. A younger file could change again and keep its times, so they are not recorded."""
 
-_Listing = dict[str, list[str]]
+_Seal = dict[str, list[str]]
 """For each path below the entry: its state, and its content."""
 
 
@@ -28,7 +28,7 @@ def seal_of(entry: Path) -> Path:
     return area.parent / ".seals" / area.name / entry.name
 
 
-def describe(folder: Path, known: _Listing | None = None) -> _Listing:
+def describe(folder: Path, known: _Seal | None = None) -> _Seal:
     return {name: _describe(f"{folder}{name}", (known or {}).get(name)) for name in _names(str(folder))}
 
 
@@ -92,15 +92,15 @@ def _checksum(path: str) -> int:
     return checksum
 
 
-def _load(entry: Path) -> _Listing | None:
+def _load(entry: Path) -> _Seal | None:
     try:
-        listing: _Listing = json.loads(zlib.decompress(seal_of(entry).read_bytes()))  # zlib has a checksum
+        listing: _Seal = json.loads(zlib.decompress(seal_of(entry).read_bytes()))  # zlib has a checksum
     except (OSError, ValueError, zlib.error):
         return None
     return listing
 
 
-def save(entry: Path, listing: _Listing) -> None:
+def save(entry: Path, listing: _Seal) -> None:
     try:
         atomic_write(seal_of(entry), zlib.compress(json.dumps(listing).encode(), 1))
     except OSError:  # A full or read-only cache can still be read, but an outdated seal must not stay.

@@ -34,7 +34,8 @@ def load_settings(
 ) -> NetworkSettings:
     """`prefix` is the Python environment whose own `pip.conf` counts."""
     options = _from_files(_config_files(environ, prefix)) | _from_uv(environ) | _from_variables(environ)
-    extra = f"{options.get('extra-index-url', '')} {_uv_extra_indexes(environ)}".split()
+    for_uv = f"{environ.get('UV_INDEX', '')} {environ.get('UV_EXTRA_INDEX_URL', '')}".split()
+    extra = [*options.get("extra-index-url", "").split(), *map(_unnamed, for_uv)]
     indexes = [options.get("index-url", DEFAULT_INDEX), *extra]
     no_index = options.get("no-index", "").lower() in _YES
     return NetworkSettings(
@@ -92,11 +93,6 @@ def _from_uv(environ: Mapping[str, str]) -> dict[str, str]:
         "find-links": environ.get("UV_FIND_LINKS", "").replace(",", " "),
     }
     return {key: value for key, value in options.items() if value}
-
-
-def _uv_extra_indexes(environ: Mapping[str, str]) -> str:
-    listed = f"{environ.get('UV_INDEX', '')} {environ.get('UV_EXTRA_INDEX_URL', '')}"
-    return " ".join(map(_unnamed, listed.split()))
 
 
 def _unnamed(index: str) -> str:
