@@ -23,7 +23,7 @@ from rocbuild.driver.cmake import CMakeBuild
 from rocbuild.driver.cxx_standard import with_torchs_standard
 from rocbuild.driver.flags import describe, include_folders, mend_flags
 from rocbuild.driver.hipified import original_source, with_generated
-from rocbuild.driver.partial_build import Absent, Selection
+from rocbuild.driver.partial_build import Absent, Compiled, Selection
 from rocbuild.driver.pure_wheel import python_part
 from rocbuild.driver.records import make_record
 from rocbuild.driver.rpath import strip_outside_rpaths
@@ -119,9 +119,8 @@ class Attempt:
         self, tally: Tally, only_arch: str | None, headers: Sequence[str], *, keep_going: bool
     ) -> list[CompileFailure]:
         plan, workspace = self.plan, self.workspace
-        with self.progress.stage(
-            "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
-        ):
+        title = "Translating to HIP" if plan.toolchain.torch and plan.extensions else "Packing Python"
+        with self.progress.stage(title):
             units, translations = mend_flags(self._native.prepare(), plan.patches.overlay, headers)
             self.units = [with_torchs_standard(unit, self.toolchain) for unit in units]
             self._parts = [] if only_arch else [self._part(project) for project in plan.layout.projects]
@@ -170,9 +169,7 @@ class Attempt:
         if not (plan.needs or plan.aborting):
             return compile_units(self.units, settings, tally, self.progress)
 
-        def compile(
-            units: Sequence[Unit], dtypes: tuple[str, ...]
-        ) -> tuple[list[CompileFailure], dict[Unit, set[str]]]:
+        def compile(units: Sequence[Unit], dtypes: tuple[str, ...]) -> Compiled:
             own = replace(settings, omitted_dtypes=dtypes, absent={})
             return compile_units(units, own, tally, self.progress), own.absent
 

@@ -48,10 +48,6 @@ class NativeBuild(ABC):
         return [*toolchain.flags, "-fdebug-compilation-dir=.", *maps]
 
 
-def supplied_folders(plan: Plan) -> list[Path]:
-    return [Path(value) for value in plan.own_env.values() if value.startswith("/")]
-
-
 def unit_macros(unit: Unit) -> dict[str, str]:
     """What its command line leaves defined."""
     macros = {}

@@ -79,9 +79,8 @@ def _build(request: Request, plan: Plan, options: Options, store: Store, progres
         toolchain = prepare_toolchain(plan.toolchain, needs, store, progress)
 
     with open_workspace(plan, toolchain, store, progress) as workspace:
-        drops = Drops(
-            request, plan, store, workspace.drafts, options.output if options.drop_failing else None
-        )
+        patch_folder = options.output if options.drop_failing else None
+        drops = Drops(request, plan, store, workspace.drafts, patch_folder)
         tally, asked = Tally(), ""
         reusable, restarts = not (options.compile_only or plan.plain), 0
         headers: tuple[str, ...] = ()

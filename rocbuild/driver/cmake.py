@@ -13,7 +13,7 @@ from scikit_build_core.file_api.reply import load_reply_dir
 
 from rocbuild.compiler.unit import Unit, moves_into, parse_unit
 from rocbuild.driver import tools
-from rocbuild.driver.backend import NativeBuild, supplied_folders
+from rocbuild.driver.backend import NativeBuild
 from rocbuild.driver.failures import require
 from rocbuild.driver.hipified import original_source, with_generated
 from rocbuild.errors import CompileError
@@ -36,7 +36,7 @@ class CMakeBuild(NativeBuild):
     def configure(self) -> tuple[list[str], list[tuple[str, Unit]]]:
         workspace = self._workspace
         stateless_query(workspace.build)
-        self._run_cmake(self._configure_command())
+        self._run_cmake()
         require(workspace.run(tools.ninja(), "build.ninja"), "Configuring", workspace.log)
 
         model = load_reply_dir(workspace.build / _REPLY).reply.codemodel_v2
@@ -78,9 +78,8 @@ class CMakeBuild(NativeBuild):
         """Each extension's file in the build folder, with its place in the wheel."""
         places = []
         for target in (self._targets[name] for name in self.plan.extensions):
-            folders = self._in_wheel(
-                [each.path for each in target.install.destinations] if target.install else []
-            )
+            destinations = target.install.destinations if target.install else []
+            folders = self._in_wheel([each.path for each in destinations])
             if not folders or any(leaves_tree(str(folder)) for folder in folders):
                 raise CompileError(
                     f"The engine's CMake does not say where in the wheel {target.name} belongs.",
@@ -95,17 +94,20 @@ class CMakeBuild(NativeBuild):
 
     def _supplied_components(self) -> set[str]:
         """Those that install from a folder which the user named in place of a download."""
+        supplied = [Path(value) for value in self.plan.own_env.values() if value.startswith("/")]
         return {
             rule["component"]
             for reply in (self._workspace.build / _REPLY).glob("directory-*")
             for rule in json.loads(reply.read_bytes())["installers"]
             for path in rule.get("paths", ())
-            if Path(path["from"] if isinstance(path, dict) else path) in supplied_folders(self.plan)
+            if Path(path["from"] if isinstance(path, dict) else path) in supplied
         }
 
-    def _configure_command(self) -> list[str | Path]:
-        source = self._workspace.source / self.plan.layout.native_dir
-        return [tools.cmake(), "-GNinja", "-S", source, "-B", self._workspace.build, *self._arguments()]
+    def _run_cmake(self) -> None:
+        workspace = self._workspace
+        folders = ("-S", workspace.source / self.plan.layout.native_dir, "-B", workspace.build)
+        result = workspace.run(tools.cmake(), "-GNinja", *folders, *self._arguments())
+        require(result, "Configuring", workspace.log)
 
     def _own_settings(self) -> dict[str, object]:
         """What the engine's setup.py would pass."""
@@ -151,9 +153,6 @@ class CMakeBuild(NativeBuild):
             settings[name] = " ".join(["", str(settings[name]), *filter(None, own)])
             arguments = [each for each in arguments if each not in given]
         return [*(f"-D{name}={value}" for name, value in settings.items()), *arguments]
-
-    def _run_cmake(self, command: Sequence[str | Path]) -> None:
-        require(self._workspace.run(*command), "Configuring", self._workspace.log)
 
     def _hipify(self, targets: Sequence[str], units: Sequence[Unit]) -> None:
         """hipify writes nothing for a source that needs no translation."""

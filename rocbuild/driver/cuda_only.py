@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from rocbuild.base.resources import data_file
-from rocbuild.base.schema import Model, load
+from rocbuild.base.schema import Model, data_table
 from rocbuild.explain import explain_text
 
 _ERROR = re.compile(r"(?m)^.*\berror: .*$")
@@ -23,12 +23,13 @@ def cuda_only_cause(output: str) -> str:
     errors = list(_ERROR.finditer(output))
     if not errors:
         return ""
+    rules = data_table(_Rules, "cuda-only-sources.toml")
     if header := _MISSING_HEADER.search(errors[0][0]):
-        return f"<{header[1]}>" if re.fullmatch(_rules().headers, header[1]) else ""
+        return f"<{header[1]}>" if re.fullmatch(rules.headers, header[1]) else ""
     if missing := _MISSING_NAME.search(errors[0][0]):
         # Against the real names, since a misspelt one looks just as much like CUDA's.
         for name in as_cuda(missing[1]):
-            if name in _names() or re.fullmatch(_rules().names, name):
+            if name in _names() or re.fullmatch(rules.names, name):
                 return f"`{name}`"
         return ""
     first = output[errors[0].start() : errors[1].start() if errors[1:] else None]
@@ -44,11 +45,6 @@ def as_cuda(name: str) -> list[str]:
         if name.startswith(hip)
     )
     return [name, *renamed]
-
-
-@cache
-def _rules() -> _Rules:
-    return load(_Rules, data_file("cuda-only-sources.toml"))
 
 
 @cache

@@ -8,7 +8,7 @@ from pathlib import Path
 from rocbuild.binary.names import readable
 from rocbuild.errors import CompileError
 from rocbuild.findings import Finding
-from rocbuild.patching import drop_sources_patch
+from rocbuild.patching.generate import drop_sources_patch
 from rocbuild.patching.needed_ops import why_needed
 from rocbuild.plan.gather import plan_again
 from rocbuild.plan.model import Plan, Request
@@ -108,9 +108,7 @@ class Drops:
         return {} if self.is_asked else self.dropped.reasons
 
     def _with_patch(self, dropped: Dropped, folder: Path) -> Request:
-        text = drop_sources_patch(
-            [*dropped.reasons], dropped.reasons, [*dropped.functions], patch_id=self._id
-        )
+        text = drop_sources_patch(dropped.reasons, dropped.functions, self._id)
         atomic_write(folder / self._name, text.encode())
         if self.is_asked:
             return replace(self._typed, patch_files=(*self._typed.patch_files, folder / self._name))

@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal
 
 from packaging.version import Version
 
-from rocbuild.base.resources import data_file
-from rocbuild.base.schema import Model, Strings, load
+from rocbuild.base.schema import Model, Strings, data_table
 from rocbuild.catalog import pairs
 from rocbuild.errors import RocbuildError
 from rocbuild.fallbacks import replaceable
@@ -52,7 +50,7 @@ class Fixer:
 
     def fixed(self, finding: Finding) -> Finding:
         choice = self.plan.toolchain
-        for entry in _table().fixes:
+        for entry in data_table(_Fixes, "build-fixes.toml").fixes:
             if finding.kind not in entry.kinds or not re.search(entry.quote, finding.quote or ""):
                 continue
             if entry.confirmed and finding.confirmed is False:
@@ -143,8 +141,3 @@ _RETRIES: dict[_Retry, Callable[[Request, Plan], Iterator[Request]]] = {
     "default-torch": _default_torch,
     "fewer-jobs": _fewer_jobs,
 }
-
-
-@cache
-def _table() -> _Fixes:
-    return load(_Fixes, data_file("build-fixes.toml"))

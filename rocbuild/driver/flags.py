@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
-from rocbuild.base.resources import data_file
-from rocbuild.base.schema import Model, load
+from rocbuild.base.schema import Model, data_table
 from rocbuild.compiler.unit import Unit
 from rocbuild.findings import Finding
 from rocbuild.patching.compatibility import FOLDER, HIP_FLAGS
@@ -54,9 +52,8 @@ def describe(translations: Translations) -> Finding:
         f"{flag} became {' '.join(new)}" if new else f"{flag} was dropped"
         for flag, new in translations.items()
     )
-    return Finding(
-        "flag-translated", "info", f"The build passes flags that only nvcc knows: {'; '.join(fates)}."
-    )
+    message = f"The build passes flags that only nvcc knows: {'; '.join(fates)}."
+    return Finding("flag-translated", "info", message)
 
 
 def include_folders(units: Iterable[Unit]) -> tuple[str, ...]:
@@ -67,11 +64,12 @@ def include_folders(units: Iterable[Unit]) -> tuple[str, ...]:
 
 
 def _translated(flags: Sequence[str], translations: Translations) -> Iterator[str]:
+    table = {name: flag for flag in data_table(_Table, "nvcc-flags.toml").flags for name in flag.names}
     remaining = iter(flags)
     for flag in remaining:
         # A project may give a flag and its value as one word, which nvcc's shell would have split.
         name, value = (*re.split(r"[=\s]|(?<=^-t)(?=\d)", flag, maxsplit=1), "")[:2]
-        known = _known().get(name)
+        known = table.get(name)
         if flag in ("-Xclang", "-mllvm", "-Xarch_host", "-Xarch_device"):
             yield from (flag, next(remaining, ""))
         elif known is None or flag.startswith(("-std=", "--std=")):
@@ -88,8 +86,3 @@ def _in_place_of(flag: _Flag, value: str) -> tuple[str, ...]:
     if flag.each:
         return tuple(flag.each.format(part) for part in re.findall(r"[^,\s]+", value))
     return flag.becomes if flag.values is None else flag.values.get(value, ())
-
-
-@cache
-def _known() -> dict[str, _Flag]:
-    return {name: flag for flag in load(_Table, data_file("nvcc-flags.toml")).flags for name in flag.names}

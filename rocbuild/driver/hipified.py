@@ -10,9 +10,10 @@ from rocbuild.source.tree import as_hip
 def original_source(compiled: str, files: Sequence[str], native_dir: str) -> str:
     """`compiled` is relative to the build folder, and comes back as it is if no file is behind it."""
     path = posixpath.normpath(compiled)
-    path = (
-        path.removeprefix("../source/") if path.startswith("../source/") else posixpath.join(native_dir, path)
-    )
+    if path.startswith("../source/"):
+        path = path.removeprefix("../source/")
+    else:
+        path = posixpath.join(native_dir, path)
     if path in files:
         return path
     suffixes = (".cu", ".hip") if path.endswith(".hip") else posixpath.splitext(path)[1]

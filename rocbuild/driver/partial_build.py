@@ -27,7 +27,8 @@ from rocbuild.project.listing import Configured
 from rocbuild.project.tree import Tree
 from rocbuild.verify.symbols import symbol_owner
 
-Compile = Callable[[Sequence[Unit], tuple[str, ...]], tuple[list[CompileFailure], Mapping[Unit, set[str]]]]
+Compiled = tuple[list[CompileFailure], Mapping[Unit, set[str]]]
+Compile = Callable[[Sequence[Unit], tuple[str, ...]], Compiled]
 """Compiles units without the kernels for some dtypes, and says which kernels those were."""
 
 # The other 16-bit type is not safe to omit: kernels for quantized weights use it whatever the model's dtype.
@@ -84,7 +85,7 @@ class Selection:
         for unit in units:
             path = original_source(unit.source, files, plan.layout.native_dir)
             reached = scanned.units[path].reaches if path in scanned.units else ()
-            file = scanned.files.get(path or "")
+            file = scanned.files.get(path)
             if not registering.isdisjoint(reached) or _REGISTERS.search(self._text(unit)):
                 self._registering[unit] = _called(file) if file else set()
             elif file and unit.archs and (plan.needs or file.path.startswith(folders)):
@@ -142,9 +143,8 @@ class Selection:
         taken: set[Unit] = set()
         for name in (qualified(symbol)[-1] for symbol in symbols):
             defining = [unit for unit, names in self._spare.items() if name in names]
-            taken.update(
-                defining or [unit for unit in self._spare if name in self._text(unit)] or self._spare
-            )
+            mentioning = (unit for unit in self._spare if name in self._text(unit))
+            taken.update(defining or list(mentioning) or self._spare)
         self._spare = {unit: names for unit, names in self._spare.items() if unit not in taken}
         return [unit for unit in self._units if unit in taken]
 

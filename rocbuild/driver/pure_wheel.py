@@ -27,9 +27,8 @@ _ALWAYS = ("setuptools>=70.1", "packaging", "typing-extensions")
 
 
 def build_requirements(plan: Plan) -> list[str]:
-    listed = [
-        text for project in plan.layout.projects for text in _build_system(plan, project).get("requires", ())
-    ]
+    systems = (_build_system(plan, project) for project in plan.layout.projects)
+    listed = [text for system in systems for text in system.get("requires", ())]
     if plan.profile.build.driver == "setuptools":
         listed += _undeclared(plan)
     try:

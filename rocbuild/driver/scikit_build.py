@@ -3,7 +3,7 @@
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,32 +71,20 @@ class ScikitBuild(CMakeBuild):
             "CMAKE_SHARED_LINKER_FLAGS": link,
         }
 
-    def _configure_command(self) -> list[str | Path]:
-        return [f"-DCMAKE_BUILD_TYPE={self._build_type}", *self._arguments()]
-
-    @property
-    def _build_type(self) -> str:
-        return "RelWithDebInfo" if self.plan.debug else "Release"
-
-    def _run_cmake(self, command: Sequence[str | Path]) -> None:
+    def _run_cmake(self) -> None:
         workspace, scratch = self._workspace, self._workspace.root / "tmp/configuring"
         scratch.mkdir()
         (scratch / "tracked").touch()
         settings = {
-            "CMAKE_ARGS": shlex.join(map(str, command[1:])),
+            "CMAKE_ARGS": shlex.join(self._arguments()),
             "CMAKE_GENERATOR": "Ninja",
             "SKBUILD_BUILD_DIR": str(workspace.build).replace("{", "{{").replace("}", "}}"),
-            "SKBUILD_CMAKE_BUILD_TYPE": self._build_type,
+            "SKBUILD_CMAKE_BUILD_TYPE": "RelWithDebInfo" if self.plan.debug else "Release",
             "SKBUILD_BUILD_TOOL_ARGS": "-n",  # ninja's dry run
             "SKBUILD_INSTALL_COMPONENTS": "rocbuild-none",
         }
-        script = (
-            SCRIPTS / "python_wheel.py",
-            "scikit_build_core.build",
-            scratch,
-            scratch,
-            scratch / "tracked",
-        )
+        backend = "scikit_build_core.build"
+        script = (SCRIPTS / "python_wheel.py", backend, scratch, scratch, scratch / "tracked")
         result = workspace.run(self._toolchain.python, *script, cwd=workspace.source, **settings)
         require(result, "Configuring", workspace.log)
 

@@ -63,9 +63,8 @@ def run_or_replay(
 
 
 def _still_holds(step: _Step, manifest: _Manifest) -> bool:
-    return (
-        all(_seen(use, manifest) == seen for use, seen in step.inside.items()) and step.outside.still_hold()
-    )
+    is_same_inside = all(_seen(use, manifest) == seen for use, seen in step.inside.items())
+    return is_same_inside and step.outside.still_hold()
 
 
 def _seen(use: Use, manifest: _Manifest) -> object:

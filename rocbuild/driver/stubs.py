@@ -51,10 +51,8 @@ class Stubs:
 
     def guard(self, unit: Unit, kernels: Iterable[str]) -> None:
         """HIP would abort the process on a kernel that the code lacks, so each launch passes a check."""
-        prefix, source = (
-            f"rocbuild_{unit.cuid.partition('=')[2]}",
-            self.workspace.build / "rocbuild-guard.cpp",
-        )
+        prefix = f"rocbuild_{unit.cuid.partition('=')[2]}"
+        source = self.workspace.build / "rocbuild-guard.cpp"
         hashes = sorted(map(_fnv, kernels))
         message = json.dumps(self._why("the bfloat16 form of a kernel", aborts=False))
         listed = ", ".join(f"{each:#x}u" for each in hashes)

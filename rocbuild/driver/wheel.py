@@ -73,9 +73,8 @@ def _tag(libraries: Sequence[Library], units: Sequence[Unit], plan: Plan, python
     if any(map(_needs_one_python, libraries)):
         abi = process.run((python, "-Ic", _PRINT_ABI), env={}).output.strip()
         return f"cp{abi.removesuffix('t')}-cp{abi}-{platform}"
-    if not plan.toolchain.torch and not any(
-        name.startswith("PyInit_") for each in libraries for name in each.exports
-    ):
+    exports = (name for library in libraries for name in library.exports)
+    if not plan.toolchain.torch and not any(name.startswith("PyInit_") for name in exports):
         return f"py3-none-{platform}"
     flags = " ".join(flag for unit in units for flag in unit.flags)
     limited = [int(minor, 16) for minor in re.findall(r"Py_LIMITED_API=0x0?3(\w\w)0000", flags)]

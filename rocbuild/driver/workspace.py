@@ -120,11 +120,10 @@ def _environment(plan: Plan, toolchain: Toolchain, root: Path, store: Store) -> 
     """Nothing from the user's shell gets in, except through the plan."""
     inherited = ("HOME", "LD_LIBRARY_PATH") if plan.toolchain.kind == "system" else ("HOME",)
     programs = (tools.cmake(), toolchain.rocm_root / "bin/hipcc", toolchain.python, tools.ninja())
+    folders = [str(program.parent) for program in programs]
     return {
         **{name: os.environ[name] for name in inherited if name in os.environ},
-        "PATH": os.pathsep.join(
-            [*(str(each.parent) for each in programs), os.environ.get("PATH", os.defpath)]
-        ),
+        "PATH": os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)]),
         "LC_ALL": "C.UTF-8",
         "TMPDIR": str(root / "tmp"),
         "SOURCE_DATE_EPOCH": EPOCH,

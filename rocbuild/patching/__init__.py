@@ -7,15 +7,14 @@ from pathlib import Path
 from rocbuild.base.files import remembered
 from rocbuild.base.resources import own_code
 from rocbuild.patching.catalogue import find_patches
-from rocbuild.patching.generate import drop_sources_patch
 from rocbuild.patching.needed_ops import ops_of_models
-from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
+from rocbuild.patching.result import AppliedPatch, PatchSet
 from rocbuild.patching.workspace import Context
 from rocbuild.project.tree import Tree
 from rocbuild.source import Source
 from rocbuild.store import Store
 
-__all__ = ["AppliedPatch", "Context", "PatchSet", "SkippedPatch", "drop_sources_patch", "select_patches"]
+__all__ = ["AppliedPatch", "Context", "PatchSet", "select_patches"]
 
 
 def select_patches(
@@ -31,13 +30,7 @@ def select_patches(
 
     # Reading a large engine's C++ takes longer than `plan` may.
     patches = [(file.path.name, file.is_bundled, file.data) for file in found]
-    inputs = (
-        source.digest,
-        context,
-        context.waves,
-        ops_of_models(),
-        patches,
-        own_code("patching", "project"),
-    )
+    code = own_code("patching", "project")
+    inputs = (source.digest, context, context.waves, ops_of_models(), patches, code)
     key = hashlib.sha256(ascii(inputs).encode()).hexdigest()
     return remembered(store.path("patches", key), select) if store else select()

@@ -30,8 +30,9 @@ def bundled_patches() -> dict[str, Path]:
 def find_patches(names: Sequence[str], files: Sequence[Path]) -> list[PatchFile]:
     """The user's files come first: they were written against the source as it is."""
     available = bundled_patches()
-    for file in (file for file in files if file.name in available and not file.exists()):
-        raise InputError(f"Cannot read the patch {file}: there is no such file.", fix=_NOT_BY_ID)
+    for file in files:
+        if file.name in available and not file.exists():
+            raise InputError(f"Cannot read the patch {file}: there is no such file.", fix=_NOT_BY_ID)
     chosen: dict[str, Path] = {}
     for name in names:
         glob = name.removeprefix("!")

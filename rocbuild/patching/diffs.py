@@ -20,9 +20,8 @@ _UNSUPPORTED = re.compile(
     r"(?m)^(GIT binary patch|Binary files .* differ|diff --cc |(new|index) .* 1[26]0000$)"
 )
 _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
-_STRAY_LINE = re.compile(
-    r"\+|-(?!-+ ?$|-- )|@@ (?!-\d)"
-)  # but not a mail's signature or the next file's name
+# Not a mail's signature or the next file's name.
+_STRAY_LINE = re.compile(r"\+|-(?!-+ ?$|-- )|@@ (?!-\d)")
 # a/ and b/, git's other one-letter prefixes, or one path under two folders.
 _GIT_PREFIXES = re.compile(r'(?m)diff --git "?((\w)/.* "?(?!\2)\w/|([^/\s"]+)/(.+) "?(?!\3/)[^/\s"]+/\4$)')
 _PLAIN_NAMES = re.compile(r"(?m)^(?:---|\+\+\+) ([^\t\n]*?)(?:\t.*|  +\d{4}-.*| *)$")
@@ -105,9 +104,8 @@ def _apply(change: str, tree: Tree, folder: Path, origin: Path) -> str:
         atomic_write(folder / path, text.encode(errors="surrogateescape"))
     marks = set(re.findall(r"\n([-+ ])", change.partition("\n@@ ")[2]))
     anywhere = ["--unidiff-zero"]  # Otherwise a hunk at a file's start or end must stay there.
-    forward, back = (
-        git_apply("--check", *way, *anywhere * (" " not in marks)) for way in ((), ("--reverse",))
-    )
+    checking = ["--check"] if " " in marks else ["--check", *anywhere]
+    forward, back = git_apply(*checking), git_apply(*checking, "--reverse")
     # Bare insertions fit anywhere, and git counts their reverse as one line off.
     has_them = marks == {"+"} and back.ok and not re.search(r"offset (?!-?1 line)", back.errors)
     if has_them or (_fits_exactly(back) and not _fits_exactly(forward)):
@@ -135,7 +133,10 @@ def _with_tree_paths(change: str, tree: Tree) -> str:
     named = [name for name in (new, old) if name != os.devnull] or [new]
     below = [name.partition("/")[2] or name for name in named]
     has_folders = named[0].startswith(("a/", "b/")) or (len(named) == 2 and old != new)
-    candidates = [*below, *named] if named[0].startswith(("a/", "b/")) else [*named, *below * has_folders]
+    if named[0].startswith(("a/", "b/")):
+        candidates = [*below, *named]
+    else:
+        candidates = [*named, *below] if has_folders else named
     path = next((path for path in candidates if path in tree.paths), (below if has_folders else named)[0])
     if named[0].startswith('"'):  # git reads its own quoting
         path = re.sub(r'^"[ab]/', '"', named[0])

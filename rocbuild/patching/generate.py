@@ -1,6 +1,6 @@
 """Write the patch files with which a build that had to drop code can be repeated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import tomli_w
 
@@ -8,16 +8,10 @@ from rocbuild.base.text import printable
 from rocbuild.project.paths import escape
 
 
-def drop_sources_patch(
-    paths: Sequence[str],
-    reasons: Mapping[str, str],
-    functions: Sequence[str] = (),
-    *,
-    patch_id: str = "drop-failing",
-) -> str:
-    """A patch that drops `paths` (from the source's root), then unbinds the undefined `functions`."""
-    paths, functions = sorted(set(paths)), sorted(set(functions))
-    causes = [f"{path} does not compile for ROCm" + _detail(reasons.get(path, "")) for path in paths]
+def drop_sources_patch(reasons: Mapping[str, str], functions: Iterable[str], patch_id: str) -> str:
+    """A patch that drops each source that has a reason, then unbinds the undefined `functions`."""
+    paths, functions = sorted(reasons), sorted(functions)
+    causes = [f"{path} does not compile for ROCm" + _detail(reasons[path]) for path in paths]
     causes += [f"{function} has no definition on ROCm." for function in functions]
     edits: list[dict[str, object]] = []
     if paths:

@@ -23,13 +23,11 @@ def unlist(work: Workspace, paths: set[str]) -> None:
     if (setup := place(folder, "setup.py")) in tree.paths:
         text = tree.read(setup)
         named = SetupScript(text).strings(SOURCE_SUFFIXES)
-        tree.splice(
-            setup,
-            [(*whole_lines(text, *span), "") for n, span in named if span and place(folder, n) in seen],
-        )
+        spans = [span for name, span in named if span and place(folder, name) in seen]
+        tree.splice(setup, [(*whole_lines(text, *span), "") for span in spans])
     for path in paths - (listed.keys() - work.build.guess.sources.keys()):
         # hipify writes no output for a file in which it has nothing to change, and the build then misses it.
-        tree.write(path, DROPPED + "#include <cuda_runtime.h>\n" * path.endswith(".cu"))
+        tree.write(path, f"{DROPPED}#include <cuda_runtime.h>\n" if path.endswith(".cu") else DROPPED)
 
 
 def _cmake_mentions(text: str, folders: set[str], paths: set[str]) -> Iterator[Splice]:

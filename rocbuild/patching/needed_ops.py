@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
 
 from rocbuild.base.arch import processors
-from rocbuild.base.resources import data_file
-from rocbuild.base.schema import Model, load
+from rocbuild.base.schema import Model, data_table
 from rocbuild.catalog.profile import OpsSettings
 
 
@@ -29,6 +27,5 @@ def why_needed(lost: Iterable[str], ops: OpsSettings, archs: Sequence[str]) -> s
     return ""
 
 
-@cache
 def ops_of_models() -> dict[str, tuple[str, ...]]:
-    return load(_Needs, data_file("needed-ops.toml")).models
+    return data_table(_Needs, "needed-ops.toml").models

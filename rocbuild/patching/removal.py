@@ -84,9 +84,8 @@ def _lose_macros(lost: Lost, file: File) -> None:
         place = (file.path, directive.start)
         if reach and directive.name == "define" and place not in lost.removed:
             name, macro = parse_definition(directive.argument)
-            if not re.search(r"\.\s*(?:def|impl)\b", macro.body) and lost.needed_by(
-                without_literals(macro.body), file
-            ):
+            binds = re.search(r"\.\s*(?:def|impl)\b", macro.body)
+            if not binds and lost.needed_by(without_literals(macro.body), file):
                 lost.removed.add(place)
                 lost.add(Symbol(name, only_in=file.path if file.path in lost.build.sources else None))
 

@@ -1,6 +1,7 @@
 """The outcome of selecting and applying patches."""
 
 import difflib
+import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -75,5 +76,5 @@ def _diff(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
 
 
 def _lines(data: bytes | None) -> list[str]:
-    *lines, last = (data or b"").decode("utf-8", "surrogateescape").split("\n")
-    return [f"{line}\n" for line in lines] + [last] * bool(last)
+    """Only a newline ends a line, unlike in `str.splitlines`."""
+    return io.StringIO((data or b"").decode("utf-8", "surrogateescape")).readlines()

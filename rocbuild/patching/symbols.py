@@ -90,7 +90,7 @@ class Lost:
     @staticmethod
     def _means(symbols: list[Symbol], rivals: list[Declaration], code: str, reference: re.Match[str]) -> bool:
         """Whether the reference is to a lost symbol. Where that cannot be told, the code stays."""
-        if not rivals or any(symbol.only_in and symbol.is_function is False for symbol in symbols):
+        if not rivals or any(symbol.only_in and not symbol.is_function for symbol in symbols):
             return True
         if any(symbol.parameters is None for symbol in symbols):
             return any(symbol.is_function for symbol in symbols)

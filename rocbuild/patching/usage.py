@@ -42,12 +42,9 @@ class Piece:
     @property
     def is_device_function(self) -> bool:
         found = self.declaration
-        return (
-            found is not None
-            and found.kind == "function"
-            and "__device__" in found.head
-            and "__host__" not in found.head
-        )
+        if found is None or found.kind != "function":
+            return False
+        return "__device__" in found.head and "__host__" not in found.head
 
     @property
     def is_exported(self) -> bool:
@@ -61,11 +58,9 @@ class Piece:
     def is_on_demand(self) -> bool:
         """Whether the compiler looks into it only where it is used."""
         found = self.declaration
-        return (
-            bool(self.name)
-            if found is None
-            else found.kind != "prototype" and found.head.startswith("template")
-        )
+        if found is None:
+            return bool(self.name)
+        return found.kind != "prototype" and found.head.startswith("template")
 
 
 class Usage:
@@ -139,9 +134,8 @@ def _pieces(file: File) -> list[Piece]:
             pieces.append(Piece(file, file.path, directive.start, directive.end, name))
         elif directive.header:
             pieces.append(Piece(file, file.path, directive.start, directive.end, ""))
-    return pieces + [
-        Piece(file, file.path, each.start, each.end, each.name, each) for each in file.declarations
-    ]
+    declared = (Piece(file, file.path, each.start, each.end, each.name, each) for each in file.declarations)
+    return [*pieces, *declared]
 
 
 def follow(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> list[T]:

@@ -45,11 +45,6 @@ def _write_package(prefix: Path, rocm: Path, name: str, version: str) -> None:
     folder = prefix / "lib/cmake" / name
     targets = "hip::host hip::amdhip64" if name == "hip" else f"roc::{name}"
     library = "amdhip64" if name == "hip" else name
-    render(
-        "package-config.cmake",
-        folder / f"{name}-config.cmake",
-        rocm=rocm.name,
-        targets=targets,
-        library=library,
-    )
+    config = folder / f"{name}-config.cmake"
+    render("package-config.cmake", config, rocm=rocm.name, targets=targets, library=library)
     render("package-config-version.cmake", folder / f"{name}-config-version.cmake", version=version)

@@ -50,9 +50,8 @@ def _payload(name: str, archive: Path) -> Iterator[IO[bytes]]:
     """The tar stream that holds a package's files."""
     with archive.open("rb") as file:
         if name.endswith(".deb"):
-            yield io.BytesIO(
-                next(body for member, body in _ar_members(file) if member.startswith(b"data.tar"))
-            )
+            data = next(body for member, body in _ar_members(file) if member.startswith(b"data.tar"))
+            yield io.BytesIO(data)
         elif name.endswith(".conda"):
             with zipfile.ZipFile(file) as container:
                 member = next(member for member in container.namelist() if member.startswith("pkg-"))

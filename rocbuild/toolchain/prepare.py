@@ -39,8 +39,8 @@ def prepare_toolchain(
         # Environment modules make a compiler runnable through this variable, and the build inherits it too.
         env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
         pins = {"rocm": install.version}
-        if held := choice.installed_torch:
-            torch, pins["torch"] = held.root, held.full_version
+        if installed := choice.installed_torch:
+            torch, pins["torch"] = installed.root, installed.full_version
         pins |= compiler_pins(compiler, device_libs, env)
         flags = standard_library_flags(compiler, env)
         python = choice.target.executable
@@ -49,8 +49,7 @@ def prepare_toolchain(
         compiler, device_libs = root / "llvm/bin/clang++", root / "amdgcn/bitcode"
         pins = {each.name: each.sha256 for each in load_pins().line(choice.rocm).packages(choice.rocm)}
         if choice.torch:
-            managed = ensure_torch(choice, choice.installed_torch, compiler, store, progress)
-            torch, pins["torch-headers"] = managed.package, managed.digest
+            torch, pins["torch-headers"] = ensure_torch(choice, compiler, store, progress)
         if choice.libraries or not choice.torch:
             libraries = ensure_libraries(choice.libraries, root, compiler, store, progress)
         python = ensure_interpreter(choice.target, choice.python_versions, compiler, store, progress)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocbuild.base import process
+from rocbuild.base.versions import numbers_in
 from rocbuild.errors import UnavailableError
 from rocbuild.store import sha256_of
 
@@ -38,14 +39,10 @@ def standard_library_flags(compiler: Path, env: Mapping[str, str]) -> tuple[str,
     if default.ok:
         return ()
     folders = re.findall(r"(?m)^Found candidate GCC installation: (.+)", default.output)
-    for folder in sorted(folders, key=_gcc_version, reverse=True):
+    for folder in sorted(folders, key=lambda folder: numbers_in(Path(folder).name), reverse=True):
         if find_headers(flag := f"--gcc-install-dir={folder}").ok:
             return (flag,)
     raise UnavailableError(
         f"{compiler} finds no C++ standard library: it cannot include <cmath>.",
         fix=f"Install your distribution's g++, or {_USE_MANAGED}.",
     )
-
-
-def _gcc_version(folder: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", Path(folder).name)]

@@ -67,9 +67,8 @@ def choose_wheel(index: Index, torch: str, rocm: str) -> IndexFile:
     def suits(file: IndexFile) -> bool:
         local = file.version.local
         is_gpu = local is None or local == f"rocm{rocm}" or local.startswith("cu")
-        return (
-            is_gpu and file.version.public == torch and bool(re.search(r"linux.*x86_64\.whl$", file.filename))
-        )
+        is_linux = re.search(r"linux.*x86_64\.whl$", file.filename) is not None
+        return is_gpu and is_linux and file.version.public == torch
 
     def rank(file: IndexFile) -> tuple[bool, bool, str]:
         return file.version.local != f"rocm{rocm}", file.version.local is not None, file.filename

@@ -1,18 +1,14 @@
 """The managed torch: ROCm headers, link stubs, and just enough Python and CMake for an engine's build."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 
-from rocbuild.base import schema
 from rocbuild.base.progress import Progress
-from rocbuild.base.resources import data_file
-from rocbuild.base.schema import Model
+from rocbuild.base.schema import Model, data_table
 from rocbuild.base.versions import in_range
 from rocbuild.catalog.pins import AREA, entry_name
-from rocbuild.host.python import TorchFacts
 from rocbuild.index import Index
 from rocbuild.plan.model import ToolchainChoice
 from rocbuild.store import Store
@@ -37,19 +33,13 @@ class TorchInterface(Model):
     rules: tuple[FlagRule, ...]
 
 
-@dataclass(frozen=True)
-class ManagedTorch:
-    package: Path
-    digest: str
-
-
 def ensure_torch(
-    choice: ToolchainChoice, installed: TorchFacts | None, compiler: Path, store: Store, progress: Progress
-) -> ManagedTorch:
-    """With the headers of `installed` if it has them: no index holds a nightly or a build from source."""
-    torch, rocm, cxx11_abi = choice.torch, choice.rocm, choice.cxx11_abi
+    choice: ToolchainChoice, compiler: Path, store: Store, progress: Progress
+) -> tuple[Path, str]:
+    """The package and its headers' digest. An installed torch's come first: an index may lack its build."""
+    torch, rocm, cxx11_abi, installed = choice.torch, choice.rocm, choice.cxx11_abi, choice.installed_torch
     source = installed.root if installed and installed.has_headers else None
-    interface = schema.load(TorchInterface, data_file("torch-interface.toml"))
+    interface = data_table(TorchInterface, "torch-interface.toml")
     flags = _compile_flags(interface, torch, rocm, cxx11_abi)
 
     def fill(folder: Path) -> None:
@@ -58,7 +48,7 @@ def ensure_torch(
         else:
             digest = fetch_torch(torch, rocm, folder, Index(store, progress), progress)
         (folder / _DIGEST_FILE).write_text(digest)
-        _write_stand_ins(folder / "torch", torch, rocm, cxx11_abi, flags)
+        _write_stubs(folder / "torch", torch, rocm, cxx11_abi, flags)
         for soname in interface.libraries:  # torch's symbols carry no versions, so empty ones will do
             link_stub(compiler, folder / "torch/lib" / soname, soname)
 
@@ -67,7 +57,7 @@ def ensure_torch(
     stub = template("torch_init.py")
     name = entry_name(f"torch-{torch}-rocm{rocm}", (), *flags, *interface.libraries, *origin, stub)
     folder = store.ensure(AREA, name, fill, progress)
-    return ManagedTorch(folder / "torch", (folder / _DIGEST_FILE).read_text())
+    return folder / "torch", (folder / _DIGEST_FILE).read_text()
 
 
 def cxx_standard(package: Path) -> int:
@@ -87,7 +77,7 @@ def _compile_flags(interface: TorchInterface, torch: str, rocm: str, cxx11_abi: 
     ]
 
 
-def _write_stand_ins(package: Path, torch: str, rocm: str, cxx11_abi: bool, flags: list[str]) -> None:
+def _write_stubs(package: Path, torch: str, rocm: str, cxx11_abi: bool, flags: list[str]) -> None:
     version = Version(rocm)
     values = {"torch": torch, "rocm": rocm, "major": version.major, "minor": version.minor}
     values["patch"] = version.micro

@@ -3,7 +3,7 @@
 import pytest
 
 from rocbuild.errors import PatchError
-from rocbuild.patching import drop_sources_patch
+from rocbuild.patching.generate import drop_sources_patch
 from tests.patching.compiling import clang
 from tests.patching.engines import Engine
 
@@ -48,7 +48,7 @@ def engine_with(folder, block="", before="", **sources):
 
 
 def dropping(engine, *paths):
-    return engine.only(drop_sources_patch(paths, {}))
+    return engine.only(drop_sources_patch(dict.fromkeys(paths, ""), [], "drop-failing"))
 
 
 def link(engine):
@@ -122,7 +122,9 @@ def test_an_instantiation_is_missed_only_where_nothing_else_makes_it(tmp_path, e
 def test_the_patch_file_keeps_any_path_and_reason_as_text(tmp_path):
     path = 'csrc/odd "*" näme.cu'
     engine = Engine(tmp_path / "engine", {path: "int x;\n", 'csrc/odd "other" näme.cu': "int y;\n"})
-    (patch,) = engine.only(drop_sources_patch([path], {path: '\x1b[31merror: """ \\n\n[[edits]]'})).applied
+    (patch,) = engine.only(
+        drop_sources_patch({path: '\x1b[31merror: """ \\n\n[[edits]]'}, [], "drop-failing")
+    ).applied
     assert patch.reason == f'{path} does not compile for ROCm: error: """ \\n [[edits]]'
     assert patch.why == f"{path} dropped"
 
@@ -162,7 +164,7 @@ def test_real_trees(tmp_path, name, path, ops):
 @pytest.mark.parametrize("function", ["bad", "bad(int)", "void bad(int)"])
 def test_unbind_takes_names_and_the_linkers_signatures(tmp_path, function):
     engine = engine_with(tmp_path, 'm.def("gone", &bad);')
-    patch = drop_sources_patch([], {}, [function])
+    patch = drop_sources_patch({}, [function], "drop-failing")
     assert engine.only(patch).dropped_ops == ("_C::gone",)
     with pytest.raises(PatchError, match=r"nothing binds or calls .*absent"):
         engine.only(patch.replace("bad", "absent"))

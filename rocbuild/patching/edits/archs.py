@@ -15,8 +15,10 @@ def list_archs(edit: ListArchs, work: Workspace) -> list[str]:
     notes = []
     for path in cmake_files(work.tree):
         text = work.tree.read(path)
+        if "gfx" not in text:
+            continue
         splices: list[Splice] = []
-        for name, words in read_commands(text) if "gfx" in text else ():
+        for name, words in read_commands(text):
             values = [word for word in words[1:] if "gfx" in word.text]
             if name != "set" or not values or not fnmatchcase(words[0].text, edit.variable):
                 continue

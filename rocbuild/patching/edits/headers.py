@@ -19,13 +19,13 @@ def supply_header(edit: SupplyHeader, work: Workspace) -> list[str]:
     if edit.using and work.knows_rocm:
         needs = {path: found for path, found in needs.items() if _shows(build, path, found, edit.using)}
     users = list(needs)
-    for file in _translated(build) if edit.replaces else ():
-        included = (
-            d for d, reach in file.directives if reach and re.fullmatch(edit.replaces, d.header or "")
-        )
-        if replaced := [d for d in included if not _is_own(build, file, d.header or "")]:
-            work.tree.splice(file.path, [(directive.start, directive.end, line) for directive in replaced])
-            needs.setdefault(file.path, set()).update(directive.header or "" for directive in replaced)
+    if edit.replaces:
+        for file in _translated(build):
+            reached = (directive for directive, reach in file.directives if reach)
+            included = (each for each in reached if re.fullmatch(edit.replaces, each.header or ""))
+            if replaced := [d for d in included if not _is_own(build, file, d.header or "")]:
+                work.tree.splice(file.path, [(each.start, each.end, line) for each in replaced])
+                needs.setdefault(file.path, set()).update(each.header or "" for each in replaced)
     if needs:
         compatibility.install(work, edit.header, build.files.values())
         compatibility.include(work, build, users, f"{line}\n")

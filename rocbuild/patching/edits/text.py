@@ -53,9 +53,10 @@ def _replacement(found: re.Match[str], template: str, text: str) -> str:
 
 
 def _spans(path: str, text: str, within: str) -> list[Span]:
-    declarations = File.alone(path, text, Macros()).declarations if within else ()
-    named = [(found.start, found.end) for found in declarations if fnmatchcase(found.name, within)]
-    return named if within else [(0, len(text))]
+    if not within:
+        return [(0, len(text))]
+    declarations = File.alone(path, text, Macros()).declarations
+    return [(found.start, found.end) for found in declarations if fnmatchcase(found.name, within)]
 
 
 def _removal(file: File, start: int) -> Splice:

@@ -54,6 +54,8 @@ def _named(build: Build, signature: str) -> list[Symbol]:
 def _undefined(build: Build) -> Iterator[Symbol]:
     """Functions that are surely bound, that the engine declares, and that no compiled code may define."""
     for block in build.blocks:
+        if block.file.path not in build.sure_sources:
+            continue
         surely_bound = {
             word
             for statement in block.statements
@@ -61,8 +63,7 @@ def _undefined(build: Build) -> Iterator[Symbol]:
             for binding in statement.bindings
             for word in IDENTIFIER.findall(binding.implementation)
         }
-        unit = build.units.get(block.file.path)
-        for path in unit.reaches if unit and unit.path in build.sure_sources else ():
+        for path in build.units[block.file.path].reaches:
             for found in build.files[path].declarations:
                 is_bound = found.kind == "prototype" and found.name in surely_bound
                 if is_bound and not _defines(build, found.name):

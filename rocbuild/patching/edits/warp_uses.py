@@ -154,9 +154,10 @@ def _functions(piece: Piece, usage: Usage) -> Iterator[Use]:
     for found in _FUNCTION.finditer(file.possible, start, piece.end):
         if found[0] not in file.macros.definitions:
             yield from _call(found, piece, usage)
-    for found in _GROUP_VOTE.finditer(file.possible, start, piece.end) if "ballot" in piece.words else ():
-        if _is_truncated(found.start(), piece):
-            yield Use(Sign.MASK_32, file, found.start())
+    if "ballot" in piece.words:
+        for found in _GROUP_VOTE.finditer(file.possible, start, piece.end):
+            if _is_truncated(found.start(), piece):
+                yield Use(Sign.MASK_32, file, found.start())
 
 
 def _call(found: re.Match[str], piece: Piece, usage: Usage) -> Iterator[Use]:
@@ -291,12 +292,13 @@ def _sizes(piece: Piece, names: set[str]) -> Iterator[Use]:
                 yield Use(Sign.SIZE, file, found.start(), (*found.span(), "32"))
             if pattern is _PORTABLE_SIZE:
                 yield Use(Sign.AWARE, file, found.start())
-    for found in _SIXTY_FOUR.finditer(code, *span) if "64" in piece.code else ():
-        if _has_rival(file, found[2], "64"):
-            yield Use(Sign.SIZE, file, found.start(3), (*found.span(3), "32"))
-        else:
-            sign = Sign.WHOLE_WAVE if _SAYS_SIZE.search(found[2]) else Sign.LANES_64
-            yield Use(sign, file, found.start(3))
+    if "64" in piece.code:
+        for found in _SIXTY_FOUR.finditer(code, *span):
+            if _has_rival(file, found[2], "64"):
+                yield Use(Sign.SIZE, file, found.start(3), (*found.span(3), "32"))
+            else:
+                sign = Sign.WHOLE_WAVE if _SAYS_SIZE.search(found[2]) else Sign.LANES_64
+                yield Use(sign, file, found.start(3))
     gives_size = _SAYS_SIZE.search(piece.name)
     if gives_size and (found_64 := re.compile(r"\breturn\s+64\b").search(code, *span)):
         yield Use(Sign.WHOLE_WAVE, file, found_64.start())

@@ -55,15 +55,17 @@ _NAMED_CONSTANT = re.compile(
 def fix_wave_size(_: object, work: Workspace) -> list[str]:
     files, waves = work.build.device_files, work.context.waves
     faults = [origin for file in files for origin in origins(file) if _is_fault(origin, work)]
+    if not faults:
+        return []
     paths = sorted({origin.file.path for origin in faults})
     for path in paths:
         own = [origin for origin in faults if origin.file.path == path]
         work.tree.splice(path, [(*origin.span, _spelling(origin, waves)) for origin in own])
     if len(waves) == 1:
         return [f"{path}: the wave size is {waves[0]} on every requested arch" for path in paths]
-    while faults and _named_constants_to_macros(work):
+    while _named_constants_to_macros(work):
         pass
-    for file in work.build.device_files if faults else ():
+    for file in work.build.device_files:
         work.tree.splice(file.path, _adapt(file))
     for path in paths:  # Last, so that an error above names the line that the user sees.
         work.tree.splice(path, [(0, 0, _PRELUDE)])
@@ -103,7 +105,9 @@ def _named_constants_to_macros(work: Workspace) -> bool:
     files = work.build.device_files
     for file in files:
         names = _wave_names(file)
-        for declaration, is_member in members(file) if names else ():
+        if not names:
+            continue
+        for declaration, is_member in members(file):
             if declaration.kind not in ("variable", "type") or not _mentions(file, declaration, names):
                 continue
             constant = _NAMED_CONSTANT.fullmatch(file.code, declaration.start, declaration.end)
@@ -112,10 +116,8 @@ def _named_constants_to_macros(work: Workspace) -> bool:
             if is_member or not constant:
                 raise _needs_constant(file, declaration.start)
             kind, name, value = constant[1], constant[2], " ".join(constant[3].split())
-            macro = f"\n#define {name} " + (
-                f"({value})" if kind == "auto" else f"static_cast<{kind}>({value})"
-            )
-            work.tree.splice(file.path, [(declaration.start, declaration.end, f"{macro}\n")])
+            body = f"({value})" if kind == "auto" else f"static_cast<{kind}>({value})"
+            work.tree.splice(file.path, [(declaration.start, declaration.end, f"\n#define {name} {body}\n")])
             for user in (user for user in files if f"::{name}" in user.text):
                 work.tree.write(user.path, re.sub(rf"(?:\w*::)+{name}\b", name, work.tree.read(user.path)))
             return True
