@@ -30,7 +30,7 @@ from rocbuild.driver.rpath import strip_outside_rpaths
 from rocbuild.driver.scikit_build import ScikitBuild
 from rocbuild.driver.setuptools import SetuptoolsBuild
 from rocbuild.driver.stubs import Stubs
-from rocbuild.driver.tracing import Trace, Use
+from rocbuild.driver.tracing import Access, Trace
 from rocbuild.driver.wheel import WheelTree, write_wheels
 from rocbuild.driver.workspace import Workspace, digest
 from rocbuild.errors import CompileError
@@ -159,7 +159,7 @@ class Attempt:
         jobs = json.dumps([vars(job) for job in settings.timeline.jobs])
         atomic_write(workspace.log.with_name("jobs.json"), jobs.encode())
         includes = settings.includes
-        workspace.inputs.add(Trace(set(map(Use, includes.consulted)), set(includes.consulted.items())))
+        workspace.inputs.add(Trace(set(map(Access, includes.consulted)), set(includes.consulted.items())))
         workspace.inputs.complete &= includes.complete
         self.saved_meanwhile = includes.changed()
         return failures

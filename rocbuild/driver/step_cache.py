@@ -10,7 +10,7 @@ from pathlib import Path
 from rocbuild.base import process
 from rocbuild.base.resources import own_code
 from rocbuild.driver.inputs import Inputs, Observed
-from rocbuild.driver.tracing import Trace, Use
+from rocbuild.driver.tracing import Access, Trace
 from rocbuild.driver.workspace import Workspace, digest
 from rocbuild.store import remove, sha256_of
 
@@ -29,7 +29,7 @@ _Manifest = Mapping[str, _Entry]
 
 @dataclass(frozen=True)
 class _Step:
-    inside: Mapping[Use, object]
+    inside: Mapping[Access, object]
     outside: Observed
     written: Mapping[str, tuple[int, bytes] | None]
     """Each file's mode and content, or None if it was deleted."""
@@ -55,22 +55,22 @@ def run_or_replay(
     result, trace = workspace.trace(*command, cwd=cwd, **env)
     inputs.add(trace)
     if result.ok and trace and (outside := inputs.observed()):
-        uses = {Use(posixpath.normpath(use.path), use.opened) for use in trace.used}
-        inside = {use: _seen(use, before) for use in uses if use.path.startswith(f"{workspace.root}/")}
+        used = {Access(posixpath.normpath(each.path), each.opened) for each in trace.used}
+        inside = {each: _seen(each, before) for each in used if each.path.startswith(f"{workspace.root}/")}
         written = {path: file for top in (workspace.source, output) for path, file in _changes(top, before)}
         store.write(_AREA, entry, key + b" " + pickle.dumps(_Step(inside, outside, written)))
     return result
 
 
 def _still_holds(step: _Step, manifest: _Manifest) -> bool:
-    is_same_inside = all(_seen(use, manifest) == seen for use, seen in step.inside.items())
+    is_same_inside = all(_seen(access, manifest) == seen for access, seen in step.inside.items())
     return is_same_inside and step.outside.still_hold()
 
 
-def _seen(use: Use, manifest: _Manifest) -> object:
-    entry = manifest.get(use.path)
+def _seen(access: Access, manifest: _Manifest) -> object:
+    entry = manifest.get(access.path)
     # Python does not open a module whose bytecode it has.
-    return entry if use.opened or use.path.endswith(".py") or entry is None else entry.mode
+    return entry if access.opened or access.path.endswith(".py") or entry is None else entry.mode
 
 
 def _manifest(top: Path) -> _Manifest:

@@ -32,7 +32,7 @@ _WORKING_FOLDER = re.compile(rb"(?:AT_FDCWD|fchdir\(\d+)<([^<>\n]*)>")
 _CONNECTION = re.compile(rb"(?m)^\d+ +connect\(.*AF_INET")
 
 
-class Use(NamedTuple):
+class Access(NamedTuple):
     path: str
     opened: bool = False
     """Otherwise it was only looked at."""
@@ -40,7 +40,7 @@ class Use(NamedTuple):
 
 @dataclass
 class Trace:
-    used: set[Use] = field(default_factory=set)
+    used: set[Access] = field(default_factory=set)
     existed: set[tuple[str, bool]] = field(default_factory=set)
     """What each call found."""
     connected: bool = False
@@ -56,19 +56,20 @@ def read_trace(text: bytes, cwd: Path) -> Trace:
     for call, folder, name, result in set(_CALL.findall(text)):
         # A glob tries to list every file, and so learns only that it is no folder.
         opened = call.decode().startswith(_OPENING) and result != b"-1 ENOTDIR"
-        use = Use(posixpath.join(_decode(folder), _decode(name)), opened)
+        access = Access(posixpath.join(_decode(folder), _decode(name)), opened)
         if call == b"chdir":
-            folders.add(posixpath.join(cwd, use.path))
-        if not use.path.startswith("/"):
-            relative.add(use)
+            folders.add(posixpath.join(cwd, access.path))
+        if not access.path.startswith("/"):
+            relative.add(access)
             continue
-        trace.used.add(use)
+        trace.used.add(access)
         if result == b"-1 ENOENT" or not result.startswith(b"-1"):
-            trace.existed.add((use.path, not result.startswith(b"-1")))
+            trace.existed.add((access.path, not result.startswith(b"-1")))
         if b"</" in result:  # where its links led
-            trace.used.add(Use(_decode(result.partition(b"<")[2][:-1]), opened=True))
+            trace.used.add(Access(_decode(result.partition(b"<")[2][:-1]), opened=True))
     # The older calls do not say which working folder a path starts from.
-    trace.used.update(Use(posixpath.join(each, use.path), use.opened) for each in folders for use in relative)
+    for start in folders:
+        trace.used.update(Access(posixpath.join(start, path), opened) for path, opened in relative)
     return trace
 
 

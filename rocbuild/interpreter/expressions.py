@@ -99,9 +99,8 @@ class Expressions(Objects):
             case ast.JoinedStr():
                 return "".join(str(self.value(part, scope)) for part in node.values)
             case ast.FormattedValue():
-                return self.attempt(
-                    repr if node.conversion == ord("r") else str, self.value(node.value, scope)
-                )
+                convert = repr if node.conversion == ord("r") else str
+                return self.attempt(convert, self.value(node.value, scope))
             case ast.Slice():
                 return slice(*(self.value(part, scope) for part in (node.lower, node.upper, node.step)))
             case ast.Lambda():
@@ -111,9 +110,8 @@ class Expressions(Objects):
                 return value
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
                 collect = {ast.SetComp: set, ast.DictComp: dict}.get(type(node), list)
-                return self.attempt(
-                    collect, self._comprehend(node, 0, Scope(scope.module, scope.file, scope))
-                )
+                inner = Scope(scope.module, scope.file, scope)
+                return self.attempt(collect, self._comprehend(node, 0, inner))
             case ast.Yield():
                 scope.yielded.append(self.value(node.value, scope))
             case ast.YieldFrom():
@@ -229,10 +227,10 @@ class Expressions(Objects):
 
     def _comprehend(self, node: Comprehension, depth: int, scope: Scope) -> Iterator[Any]:
         if depth == len(node.generators):
-            is_dict = isinstance(node, ast.DictComp)
-            parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-            values = tuple(self.value(part, scope) for part in parts)
-            yield values if is_dict else values[0]
+            if isinstance(node, ast.DictComp):
+                yield self.value(node.key, scope), self.value(node.value, scope)
+            else:
+                yield self.value(node.elt, scope)
             return
         clause = node.generators[depth]
         if (items := self.items(self.value(clause.iter, scope))) is None:

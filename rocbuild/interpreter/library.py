@@ -69,18 +69,15 @@ def library(walker: "Walker") -> dict[str, Any]:
         return Instance() if walker.has_module(name) else None
 
     found: dict[str, Any] = {name: getattr(builtins, name) for name in _BUILTINS.split()}
-    found |= {
-        n: kind for n, kind in vars(builtins).items() if n.endswith(("Error", "Exception", "Iteration"))
-    }
-    found |= {
-        f"{m.__name__}.{name}": getattr(m, name) for m, names in _WHOLE.items() for name in names.split()
-    }
-    for module, name in itertools.product(
-        ("re", "regex"), ("match", "search", "fullmatch", "sub", "findall")
-    ):
-        found[f"{module}.{name}"] = partial(_bounded, getattr(re, name))
+    for name, kind in vars(builtins).items():
+        if name.endswith(("Error", "Exception", "Iteration")):
+            found[name] = kind
+    for owner, names in _WHOLE.items():
+        found |= {f"{owner.__name__}.{name}": getattr(owner, name) for name in names.split()}
     for module in ("re", "regex"):
         found |= {f"{module}.escape": re.escape, f"{module}.compile": _Pattern}
+        for name in ("match", "search", "fullmatch", "sub", "findall"):
+            found[f"{module}.{name}"] = partial(_bounded, getattr(re, name))
     for name in ("dataclasses.field", "pydantic.Field"):
         found[name] = _field
     walker.inherited = {

@@ -85,9 +85,8 @@ class Statements(Expressions):
             case ast.Assert() if self.heed_asserts and truth(self.value(node.test, scope)) is False:
                 message = self.value(node.msg, scope)
                 test = "" if message else text_of(node.test)
-                raise RaisedError(
-                    AssertionError(message or f"`{test}` does not hold"), scope.file, node.lineno, test
-                )
+                failure = AssertionError(message or f"`{test}` does not hold")
+                raise RaisedError(failure, scope.file, node.lineno, test)
             case ast.Raise(exc=None) if self._caught:
                 raise self._caught[-1]
             case ast.Raise():
@@ -187,9 +186,8 @@ class Statements(Expressions):
         if error is None:
             jump = jump or self.run(node.orelse, scope)
         else:
-            handler = next(
-                h for h, kind in zip(node.handlers, kinds, strict=True) if self._takes(kind, error)
-            )
+            handlers = zip(node.handlers, kinds, strict=True)
+            handler = next(handler for handler, kind in handlers if self._takes(kind, error))
             scope.names[handler.name or ""] = error.value
             self._caught.append(error)
             try:
@@ -202,10 +200,8 @@ class Statements(Expressions):
         self, body: list[ast.stmt], kinds: list[Any], scope: Scope
     ) -> tuple[Jump, RaisedError | None]:
         before = self.handled
-        self.handled = [
-            *before,
-            *(each for kind in kinds for each in (kind if type(kind) is tuple else [kind])),
-        ]
+        named = (each for kind in kinds for each in (kind if type(kind) is tuple else [kind]))
+        self.handled = [*before, *named]
         try:
             return self.run(body, scope), None
         except RaisedError as error:
@@ -233,10 +229,8 @@ class Statements(Expressions):
         if not cases:
             return None
         fits = self._fits(subject, cases[0].pattern, scope)
-        taken, passed = (
-            partial(self.run, cases[0].body, scope),
-            partial(self._match, subject, cases[1:], scope),
-        )
+        taken = partial(self.run, cases[0].body, scope)
+        passed = partial(self._match, subject, cases[1:], scope)
         if truth(fits) is None or (fits and cases[0].guard):
             return self.fork(scope, taken, passed)
         return taken() if fits else passed()

@@ -130,10 +130,10 @@ class Walker(Statements):
                 scope.names[alias.asname or name] = Lazy(partial(self.module, name))
 
     def _import_from(self, module: str, name: str) -> Any:
-        inside = module.partition(".")[0] == self.package
-        found = (
-            self.replaced[name] if inside and name in self.replaced else self.find(self.module(module), name)
-        )
+        if module.partition(".")[0] == self.package and name in self.replaced:
+            found = self.replaced[name]
+        else:
+            found = self.find(self.module(module), name)
         return UNKNOWN if found is MISSING else found
 
 

@@ -9,7 +9,7 @@ from rocbuild.base.resources import own_code
 from rocbuild.patching.catalogue import find_patches
 from rocbuild.patching.needed_ops import ops_of_models
 from rocbuild.patching.result import AppliedPatch, PatchSet
-from rocbuild.patching.workspace import Context
+from rocbuild.patching.work_copy import Context
 from rocbuild.project.tree import Tree
 from rocbuild.source import Source
 from rocbuild.store import Store

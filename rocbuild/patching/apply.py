@@ -15,7 +15,7 @@ from rocbuild.patching.conditions import judge
 from rocbuild.patching.edits import EDITORS
 from rocbuild.patching.model import AnyEdit, Patch
 from rocbuild.patching.result import AppliedPatch, PatchSet, SkippedPatch
-from rocbuild.patching.workspace import Context, Workspace, lost_ops
+from rocbuild.patching.work_copy import Context, WorkCopy, lost_ops
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.tree import Tree
 
@@ -31,7 +31,7 @@ def apply_patches(tree: Tree, context: Context, files: Sequence[PatchFile]) -> P
     loaded = _in_order([_Loaded(file, _parse(file)) for file in files])
     if not loaded:  # reading a large source's C++ can take minutes
         return PatchSet()
-    work = Workspace(tree, context)
+    work = WorkCopy(tree, context)
     pristine = work.build
     outcomes, in_doubt = [], []
     for entry in loaded:
@@ -68,7 +68,9 @@ def _parse(file: PatchFile) -> Patch | diffs.Diff:
 def _in_order(loaded: list[_Loaded]) -> list[_Loaded]:
     """The user's patches as given, then the bundled ones that none of those replaces."""
     own: dict[str, _Loaded] = {}
-    for entry in (entry for entry in loaded if not entry.file.is_bundled):
+    for entry in loaded:
+        if entry.file.is_bundled:
+            continue
         first = own.setdefault(entry.patch.id, entry)
         if first.file.data != entry.file.data:
             raise InputError(
@@ -79,7 +81,7 @@ def _in_order(loaded: list[_Loaded]) -> list[_Loaded]:
     return [*own.values(), *sorted(bundled, key=lambda e: (getattr(e.patch, "order", 0), e.patch.id))]
 
 
-def _consider(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
+def _consider(entry: _Loaded, work: WorkCopy) -> AppliedPatch | SkippedPatch:
     """Where the fault may be there, a cure that costs nothing is applied. One that costs something waits."""
     patch, before = entry.patch, dict(work.tree.changes)
     holds, why = judge(patch.condition, work) if isinstance(patch, Patch) else (Reach.ALWAYS, "")
@@ -98,7 +100,7 @@ def _consider(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
     return outcome
 
 
-def _apply(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
+def _apply(entry: _Loaded, work: WorkCopy) -> AppliedPatch | SkippedPatch:
     patch, before, build = entry.patch, dict(work.tree.changes), work.build
     try:
         if isinstance(patch, Patch):
@@ -122,10 +124,11 @@ def _apply(entry: _Loaded, work: Workspace) -> AppliedPatch | SkippedPatch:
     )
 
 
-def _edit(number: int, edit: AnyEdit, work: Workspace) -> list[str]:
+def _edit(number: int, edit: AnyEdit, work: WorkCopy) -> list[str]:
     notes = EDITORS[type(edit)](edit, work)
     if not notes and not edit.if_found:
         values = edit.model_dump(mode="json", include=_ANCHORS, exclude_defaults=True)
         anchors = "".join(f" {key} `{value}`" for key, value in values.items())
-        raise PatchError(f"edit {number} ({edit.kind}) finds nothing" + (anchors and f" for{anchors}") + ".")
+        sought = f" for{anchors}" if anchors else ""
+        raise PatchError(f"edit {number} ({edit.kind}) finds nothing{sought}.")
     return notes

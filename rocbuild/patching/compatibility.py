@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from rocbuild.base.text import did_you_mean
 from rocbuild.errors import PatchError
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.cpp.files import File
@@ -29,7 +29,7 @@ def supplied_names(header: str, rocm: str) -> set[str]:
     return {name for name in names | _macros(file) if not name.startswith("ROCBUILD_")}
 
 
-def install(work: Workspace, header: str, files: Iterable[File]) -> None:
+def install(work: WorkCopy, header: str, files: Iterable[File]) -> None:
     """Copy a header and those that it includes, without whatever would clash with a name in these files."""
     files = list(files)
     taken = {name for file in files for name in _macros(file)}
@@ -45,7 +45,7 @@ def install(work: Workspace, header: str, files: Iterable[File]) -> None:
         waiting += [each.removeprefix("rocbuild/") for each in included if each.startswith("rocbuild/")]
 
 
-def include(work: Workspace, build: Build, paths: Iterable[str], lines: str) -> None:
+def include(work: WorkCopy, build: Build, paths: Iterable[str], lines: str) -> None:
     """Put these lines before the code of each file. `build` need not know the latest edits."""
     for path in sorted({_outside_braces(build, path) for path in paths}):
         text = work.tree.read(path)

@@ -8,15 +8,15 @@ from packaging.version import Version
 
 from rocbuild.base.arch import Arch
 from rocbuild.patching.model import Condition, SourceTest
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.paths import matching
 
-Verdict = tuple[Reach, str]
+Judgement = tuple[Reach, str]
 """Whether a condition holds and, unless it surely does, why."""
 
 
-def judge(condition: Condition, work: Workspace) -> Verdict:
+def judge(condition: Condition, work: WorkCopy) -> Judgement:
     context = work.context
     for name, version, wanted in (
         ("ROCm", context.rocm, condition.rocm),
@@ -30,25 +30,25 @@ def judge(condition: Condition, work: Workspace) -> Verdict:
         return Reach.NEVER, f"it is for {', '.join(condition.archs)}"
     if condition.mixed_waves and len(context.waves) < 2:
         return Reach.NEVER, "it is for builds that hold both wave sizes"
-    verdicts = (_judge_source(test, work) for test in condition.source)
-    return min(verdicts, key=lambda verdict: verdict[0], default=(Reach.ALWAYS, ""))
+    answers = (_judge_source(test, work) for test in condition.source)
+    return min(answers, key=lambda answer: answer[0], default=(Reach.ALWAYS, ""))
 
 
-def _judge_source(test: SourceTest, work: Workspace) -> Verdict:
+def _judge_source(test: SourceTest, work: WorkCopy) -> Judgement:
     build, globs = work.build, " or ".join(test.files)
     paths = matching(build.files if test.compiled and build.complete else work.tree.paths, test.files)
     if not paths:
         return Reach.NEVER, f"{'the ROCm build' if test.compiled else 'the source'} has no {globs}"
     fault = re.compile(test.contains, re.MULTILINE)
-    verdicts = [(Reach.NEVER, f"the fault is not in {paths[0] if len(paths) == 1 else globs}")]
+    answers = [(Reach.NEVER, f"the fault is not in {paths[0] if len(paths) == 1 else globs}")]
     for path in paths:
         file = build.files.get(path) if test.compiled else None
         if fault.search(file.certain if file else work.tree.read(path)):
             if not test.compiled or any(path in build.units[source].reaches for source in build.sure_sources):
                 return Reach.ALWAYS, ""
-            verdicts.append((Reach.MAYBE, f"the build may or may not compile {path}"))
+            answers.append((Reach.MAYBE, f"the build may or may not compile {path}"))
         elif file and fault.search(
             replace(file, reaches=tuple(Reach.of(bool(r)) for r in file.reaches)).certain
         ):
-            verdicts.append((Reach.MAYBE, f"in {path} the fault is behind a macro whose value is not known"))
-    return verdicts[-1]
+            answers.append((Reach.MAYBE, f"in {path} the fault is behind a macro whose value is not known"))
+    return answers[-1]

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.build import DROPPED, cmake_files
 from rocbuild.project.cmake import place, read_commands
 from rocbuild.project.listing import SOURCE_SUFFIXES, TAKES_SOURCES
@@ -14,7 +14,7 @@ from rocbuild.project.tree import Splice, whole_lines
 _OWN_FOLDER = re.compile(r"^\$\{(?:CMAKE|PROJECT)\w*_DIR\}/")
 
 
-def unlist(work: Workspace, paths: set[str]) -> None:
+def unlist(work: WorkCopy, paths: set[str]) -> None:
     """A source that no list spells out, as when a glob finds it, is emptied instead."""
     tree, folder, listed = work.tree, work.context.layout.native_dir, work.build.guess.sources
     seen = paths & listed.keys()  # Taking any other out would hide from the next reading that it was there.

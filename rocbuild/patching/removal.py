@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocbuild.patching.symbols import Lost, Symbol
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.entities import Entity, Lost
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.cpp.bindings import Binding
 from rocbuild.project.cpp.declarations import Declaration
 from rocbuild.project.cpp.files import File
@@ -20,8 +20,8 @@ _RANK = {"Meta": 0, "CPU": 1, "": 2}
 
 
 def remove_dependants(
-    work: Workspace,
-    symbols: Iterable[Symbol],
+    work: WorkCopy,
+    entities: Iterable[Entity],
     *,
     gone: Sequence[Binding] = (),
     guards: Iterable[tuple[str, Guard]] = (),
@@ -30,7 +30,7 @@ def remove_dependants(
 
     Returns the ops and Python functions that went.
     """
-    lost = Lost(work.build, symbols)
+    lost = Lost(work.build, entities)
     by_file: dict[str, list[Guard]] = defaultdict(list)
     for path, guard in (*guards, *_callers(lost)):
         by_file[path].append(guard)
@@ -63,7 +63,7 @@ def _callers(lost: Lost) -> Iterator[tuple[str, Guard]]:
                 lost.removed.add(place)
                 for sibling in file.declarations:
                     if sibling.start == declaration.start and sibling.kind != "macro":
-                        lost.add(Symbol.of(sibling, file.path if is_source and sibling.internal else None))
+                        lost.add(Entity.of(sibling, file.path if is_source and sibling.internal else None))
                 # A header's inline code costs nothing until it is used, and other sources share the header.
                 if is_source:
                     yield file.path, (declaration.start, declaration.end, "")
@@ -87,7 +87,7 @@ def _lose_macros(lost: Lost, file: File) -> None:
             binds = re.search(r"\.\s*(?:def|impl)\b", macro.body)
             if not binds and lost.needed_by(without_literals(macro.body), file):
                 lost.removed.add(place)
-                lost.add(Symbol(name, only_in=file.path if file.path in lost.build.sources else None))
+                lost.add(Entity(name, only_in=file.path if file.path in lost.build.sources else None))
 
 
 def _lost_ops(broken: Sequence[Binding], remaining: Sequence[Binding]) -> set[str]:

@@ -82,7 +82,9 @@ def cmake_listing(script: Script, tree: Tree) -> Listing:
     extensions: dict[str, Reach] = {}
     sources: dict[str, Listed] = {}
     complete = not any(re.search(r"[\w}]\.cu$", text) for call in script.unread for text in call.arguments)
-    for call in (call for call in script.calls if call.items):
+    for call in script.calls:
+        if not call.items:
+            continue
         target = call.arguments[0]
         is_module = call.name == "add_library" and "MODULE" in call.arguments
         if (is_module or _DEFINES_EXTENSION.fullmatch(call.name)) and UNKNOWN not in target:

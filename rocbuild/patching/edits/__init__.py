@@ -1,4 +1,4 @@
-"""The edit kinds. Each changes the workspace's tree and returns a note for each thing that it found."""
+"""The edit kinds. Each changes the work copy and returns a note for each thing that it found."""
 
 from collections.abc import Callable
 

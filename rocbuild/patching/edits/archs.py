@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 from rocbuild.base.arch import Arch
 from rocbuild.findings import Finding
 from rocbuild.patching.model import ListArchs
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.build import cmake_files
 from rocbuild.project.cmake import read_commands
 from rocbuild.project.tree import Splice
 
 
-def list_archs(edit: ListArchs, work: Workspace) -> list[str]:
+def list_archs(edit: ListArchs, work: WorkCopy) -> list[str]:
     notes = []
     for path in cmake_files(work.tree):
         text = work.tree.read(path)

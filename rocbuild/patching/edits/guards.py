@@ -16,7 +16,7 @@ from rocbuild.findings import Finding
 from rocbuild.patching.edits.guard_uses import Guard, find_guards
 from rocbuild.patching.edits.stubs import Effect, effect_of_statements, effects_of_definitions
 from rocbuild.patching.model import CudaGuards
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import Span, closing, statements, without_comments
@@ -62,10 +62,8 @@ class _Choice:
 
     def is_portable(self, nvidia_only: str) -> bool:
         cuda, usage = self._cuda, self.guard.reading.usage
-        texts = [
-            cuda.code_with_literals,
-            *(f"#{d.name} {d.argument}" for d, reach in cuda.directives if reach),
-        ]
+        directives = (f"#{d.name} {d.argument}" for d, reach in cuda.directives if reach)
+        texts = [cuda.code_with_literals, *directives]
         called = usage.callees(piece for word in cuda.words for piece in usage.named.get(word, ()))
         texts += [piece.code for piece in called]
         for name in set(re.findall(r"\b(\w+)\s*(?:<[^;()]*>)?\s*\(", cuda.code)) - usage.named.keys():
@@ -149,7 +147,7 @@ class _Choice:
                     yield text[head.start() : closing(text, head.end() - 1)]
 
 
-def follow_cuda(edit: CudaGuards, work: Workspace) -> list[str]:
+def follow_cuda(edit: CudaGuards, work: WorkCopy) -> list[str]:
     notes: list[str] = []
     for _ in range(_MAX_NESTING):  # The branch that is now taken may hold more guards.
         splices: dict[str, list[Splice]] = defaultdict(list)
@@ -174,7 +172,7 @@ def follow_cuda(edit: CudaGuards, work: Workspace) -> list[str]:
     return notes
 
 
-def _report(guard: Guard, fault: str, work: Workspace) -> None:
+def _report(guard: Guard, fault: str, work: WorkCopy) -> None:
     path, line = guard.file.path, guard.line
     message = f"{path}:{line} leaves ROCm with code that {fault}, and CUDA's branch needs an NVIDIA card."
     if not work.knows_rocm:

@@ -5,14 +5,14 @@ from collections import defaultdict
 
 from rocbuild.patching import compatibility
 from rocbuild.patching.model import AliasTypes, PassFlags, SupplyHeader
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import IDENTIFIER
 from rocbuild.project.cpp.macros import parse_definition
 
 
-def supply_header(edit: SupplyHeader, work: Workspace) -> list[str]:
+def supply_header(edit: SupplyHeader, work: WorkCopy) -> list[str]:
     build, line = work.build, f"#include <rocbuild/{edit.header}>"
     names = compatibility.supplied_names(edit.header, work.context.rocm)
     needs = _undeclared(build, names | set(edit.names))
@@ -32,7 +32,7 @@ def supply_header(edit: SupplyHeader, work: Workspace) -> list[str]:
     return [f"{path}: {edit.header} for {', '.join(sorted(found))}" for path, found in sorted(needs.items())]
 
 
-def alias_types(edit: AliasTypes, work: Workspace) -> list[str]:
+def alias_types(edit: AliasTypes, work: WorkCopy) -> list[str]:
     build = work.build
     needs = _undeclared(build, set(edit.types))
     for path, names in needs.items():
@@ -41,7 +41,7 @@ def alias_types(edit: AliasTypes, work: Workspace) -> list[str]:
     return [f"{path}: {', '.join(sorted(names))}" for path, names in needs.items()]
 
 
-def pass_flags(edit: PassFlags, work: Workspace) -> list[str]:
+def pass_flags(edit: PassFlags, work: WorkCopy) -> list[str]:
     scripts = "\n".join(work.build_scripts.values())
     flags = [
         flag for flag, pattern in edit.flags.items() if re.search(pattern, scripts) and flag not in scripts

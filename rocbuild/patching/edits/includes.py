@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 
 from rocbuild.errors import PatchError
 from rocbuild.patching.edits.sources import drop
+from rocbuild.patching.entities import Entity
 from rocbuild.patching.model import GuardInclude
 from rocbuild.patching.removal import remove_dependants
-from rocbuild.patching.symbols import Symbol
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.directives import Directive, Reach
 from rocbuild.project.cpp.files import Include, Unit
@@ -19,7 +19,7 @@ from rocbuild.project.paths import matching
 _TORCH_HEADER = re.compile(r"(?:torch|ATen|c10)/(?!.*cuda)", re.IGNORECASE)
 
 
-def guard_include(edit: GuardInclude, work: Workspace) -> list[str]:
+def guard_include(edit: GuardInclude, work: WorkCopy) -> list[str]:
     sources = matching(work.build.sure_sources, edit.files)
     hosts = [path for path in sources if not work.build.is_hipified(path)]
     registering = {block.file.path for block in work.build.blocks}
@@ -52,7 +52,7 @@ def _describe(path: str, include: Include) -> str:
     return f"{path}: guarded {include.chain[0][1].header}{through}"
 
 
-def _guard(edit: GuardInclude, work: Workspace, path: str, directives: set[Directive]) -> None:
+def _guard(edit: GuardInclude, work: WorkCopy, path: str, directives: set[Directive]) -> None:
     before = work.build
     text = work.tree.read(path)
     # Look at the file without the includes, to learn what only they gave it.
@@ -68,15 +68,15 @@ def _guard(edit: GuardInclude, work: Workspace, path: str, directives: set[Direc
     )
     first = min(directives, key=lambda directive: directive.start)
     guards = [(path, (d.start, d.end, "\n".join(torch_headers) if d == first else "")) for d in directives]
-    symbols = list(_undeclared(before, path, remaining))
+    entities = list(_undeclared(before, path, remaining))
     if edit.provide:
         own = {found.name for other in remaining.reaches for found in before.files[other].declarations}
         words = before.files[path].words - own - remaining.macros.definitions.keys()
-        symbols += [Symbol(word, only_in=path) for word in words if re.fullmatch(edit.provide, word)]
-    remove_dependants(work, symbols, guards=guards)
+        entities += [Entity(word, only_in=path) for word in words if re.fullmatch(edit.provide, word)]
+    remove_dependants(work, entities, guards=guards)
 
 
-def _undeclared(build: Build, path: str, remaining: Unit) -> Iterator[Symbol]:
+def _undeclared(build: Build, path: str, remaining: Unit) -> Iterator[Entity]:
     """The names that only the headers which are no longer reached declare."""
     kept = [found for other in remaining.reaches for found in build.files[other].declarations]
     names = {(found.name, found.scope) for found in kept}
@@ -85,9 +85,9 @@ def _undeclared(build: Build, path: str, remaining: Unit) -> Iterator[Symbol]:
         header = build.files[other]
         for found in header.declarations:
             if found.kind != "macro" and (found.name, found.scope) not in names:
-                yield Symbol(found.name, found.scope, None, path, found.kind in ("function", "prototype"))
-            yield from (Symbol(name, only_in=path) for name in found.scope if name not in namespaces)
+                yield Entity(found.name, found.scope, None, path, found.kind in ("function", "prototype"))
+            yield from (Entity(name, only_in=path) for name in found.scope if name not in namespaces)
         for directive, reach in header.directives:
             name = parse_definition(directive.argument)[0]
             if reach and directive.name == "define" and name not in remaining.macros.definitions:
-                yield Symbol(name, only_in=path)
+                yield Entity(name, only_in=path)

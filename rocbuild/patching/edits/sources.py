@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from rocbuild.errors import PatchError
 from rocbuild.findings import Finding
+from rocbuild.patching.entities import Entity
 from rocbuild.patching.listings import unlist
 from rocbuild.patching.model import DropSources
 from rocbuild.patching.needed_ops import why_needed
 from rocbuild.patching.removal import remove_dependants
-from rocbuild.patching.symbols import Symbol
 from rocbuild.patching.usage import usages
-from rocbuild.patching.workspace import Workspace, lost_ops
+from rocbuild.patching.work_copy import WorkCopy, lost_ops
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.lexing import line_of
 from rocbuild.project.listing import SOURCE_SUFFIXES
@@ -20,7 +20,7 @@ from rocbuild.project.paths import matching
 _MODULE_ENTRY = re.compile(r"\b(?:PyMODINIT_FUNC|PYBIND11_MODULE|REGISTER_EXTENSION)\b")
 
 
-def drop_sources(edit: DropSources, work: Workspace) -> list[str]:
+def drop_sources(edit: DropSources, work: WorkCopy) -> list[str]:
     if edit.using:
         causes = dict(_first_uses(work.build, edit))
     else:
@@ -36,7 +36,7 @@ def drop_sources(edit: DropSources, work: Workspace) -> list[str]:
     return [f"{path} dropped" + (f" for {cause}" if cause else "") for path, cause in causes.items()]
 
 
-def drop(work: Workspace, paths: set[str]) -> None:
+def drop(work: WorkCopy, paths: set[str]) -> None:
     if not paths:
         return
     before = work.build
@@ -48,13 +48,12 @@ def drop(work: Workspace, paths: set[str]) -> None:
             )
     unlist(work, paths)
     after = work.build
-    gone = [
-        binding for block in before.blocks if block.file.path not in after.files for binding in block.bindings
-    ]
+    blocks = (block for block in before.blocks if block.file.path not in after.files)
+    gone = [binding for block in blocks for binding in block.bindings]
     remove_dependants(work, _exported(before, after), gone=gone)
 
 
-def _drop_if_spare(work: Workspace, path: str, cause: str) -> bool:
+def _drop_if_spare(work: WorkCopy, path: str, cause: str) -> bool:
     """Try the drop, and take it back if the engine cannot do without the source."""
     before, changes, context = work.build, dict(work.tree.changes), work.context
     try:
@@ -68,13 +67,14 @@ def _drop_if_spare(work: Workspace, path: str, cause: str) -> bool:
     if obstacle:
         work.tree.restore(changes)
         verdict = f"It stays because {obstacle}"
-    message = f"{path} cannot compile for ROCm{cause and f' because of {cause}'}. {verdict}."
+    because = f" because of {cause}" if cause else ""
+    message = f"{path} cannot compile for ROCm{because}. {verdict}."
     fix = "Repair it with --patch." if obstacle else ""
     work.findings.append(Finding("source-uncompilable", "warning", message, fix, file=path))
     return not obstacle
 
 
-def _exported(before: Build, after: Build) -> Iterator[Symbol]:
+def _exported(before: Build, after: Build) -> Iterator[Entity]:
     """What the dropped files define and the remaining ones declare, as they must in order to use it."""
     declared = {
         (found.kind, found.name)
@@ -85,13 +85,13 @@ def _exported(before: Build, after: Build) -> Iterator[Symbol]:
     for path in before.files.keys() - after.files.keys():
         for found in before.files[path].declarations:
             if found.instantiates and not _is_instantiated_on_use(after, found.name):
-                yield Symbol(found.name, found.scope, is_function=True)
+                yield Entity(found.name, found.scope, is_function=True)
             if found.kind not in ("function", "variable") or found.internal:
                 continue
             if found.scope and ("type", found.scope[-1]) in declared:
-                yield Symbol(found.scope[-1], found.scope[:-1])
+                yield Entity(found.scope[-1], found.scope[:-1])
             elif ("prototype" if found.kind == "function" else "variable", found.name) in declared:
-                yield Symbol.of(found)
+                yield Entity.of(found)
 
 
 def _is_instantiated_on_use(build: Build, name: str) -> bool:
@@ -107,9 +107,8 @@ def _first_uses(build: Build, edit: DropSources) -> Iterator[tuple[str, str]]:
     """Each source with the first match in the code that it uses, its headers' included."""
     pattern = re.compile(edit.using)
     suspects = {path for path, file in build.files.items() if pattern.search(file.certain)}
-    sources = [
-        p for p in matching(build.sure_sources, edit.files) if suspects & build.units[p].reaches.keys()
-    ]
+    named = matching(build.sure_sources, edit.files)
+    sources = [path for path in named if suspects & build.units[path].reaches.keys()]
     for path, usage in usages(build, sources).items():
         for piece in usage.surely_used:
             if found := pattern.search(piece.file.certain, piece.start, piece.end):

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from rocbuild.base.text import count
 from rocbuild.patching.model import RemoveStatement, Replace
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import Span, statement_end
 from rocbuild.project.cpp.macros import Macros
@@ -13,7 +13,7 @@ from rocbuild.project.paths import matching
 from rocbuild.project.tree import Splice, whole_lines
 
 
-def replace(edit: Replace, work: Workspace) -> list[str]:
+def replace(edit: Replace, work: WorkCopy) -> list[str]:
     pattern, notes = re.compile(edit.pattern, re.MULTILINE), []
     compiled = work.build.files if edit.compiled else {}
     for path in matching(compiled if edit.compiled else work.tree.paths, edit.files):
@@ -29,7 +29,7 @@ def replace(edit: Replace, work: Workspace) -> list[str]:
     return notes
 
 
-def remove_statement(edit: RemoveStatement, work: Workspace) -> list[str]:
+def remove_statement(edit: RemoveStatement, work: WorkCopy) -> list[str]:
     pattern, notes = re.compile(edit.starts_with), []
     for path in matching(work.tree.paths, edit.files):
         file = File.alone(path, work.tree.read(path), Macros())

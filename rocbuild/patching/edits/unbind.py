@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 
 from rocbuild.errors import PatchError
+from rocbuild.patching.entities import Entity
 from rocbuild.patching.model import Unbind
 from rocbuild.patching.removal import remove_dependants
-from rocbuild.patching.symbols import Symbol
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.build import Build
 from rocbuild.project.cpp.declarations import parameter_types
 from rocbuild.project.cpp.lexing import IDENTIFIER
 
 
-def unbind(edit: Unbind, work: Workspace) -> list[str]:
+def unbind(edit: Unbind, work: WorkCopy) -> list[str]:
     notes = []
     for signature in edit.functions:
         revision = work.tree.revision
@@ -24,20 +24,20 @@ def unbind(edit: Unbind, work: Workspace) -> list[str]:
             raise PatchError(f"nothing binds or calls {', '.join(edit.functions)}.")
     if not edit.functions and work.build.complete and (undefined := list(_undefined(work.build))):
         ops = remove_dependants(work, undefined)
-        names = ", ".join(sorted({symbol.name for symbol in undefined}))
+        names = ", ".join(sorted({entity.name for entity in undefined}))
         notes.append(f"no ROCm source defines {names}: unbound {', '.join(ops)}")
     return notes
 
 
-def _named(build: Build, signature: str) -> list[Symbol]:
-    """The symbol behind a name or a demangled signature such as `void ns::f<int>(at::Tensor&, long)`."""
+def _named(build: Build, signature: str) -> list[Entity]:
+    """The entity behind a name or a demangled signature such as `void ns::f<int>(at::Tensor&, long)`."""
     title, more = re.sub(r"\[abi:\w+\]", "", signature), 1
     while more:
         title, more = re.subn(r"<[^<>]*>", "", title)
     *scope, name = "".join(title.partition("(")[0].split()[-1:]).split("::")
     declared = [found for file in build.files.values() for found in file.declarations]
     if scope and any((found.kind, found.name) == ("type", scope[-1]) for found in declared):
-        return [Symbol(scope[-1], tuple(scope[:-1]))]
+        return [Entity(scope[-1], tuple(scope[:-1]))]
     overloads = [
         found for found in declared if found.name == name and found.kind in ("function", "prototype")
     ]
@@ -47,11 +47,11 @@ def _named(build: Build, signature: str) -> list[Symbol]:
         given = len(parameter_types(title, title.index("(")))
         undefined = [found for found in undefined if len(found.parameters) == given]
     if defined and undefined:
-        return [Symbol.of(found) for found in undefined]
-    return [Symbol(name, tuple(scope), is_function=bool(overloads))]
+        return [Entity.of(found) for found in undefined]
+    return [Entity(name, tuple(scope), is_function=bool(overloads))]
 
 
-def _undefined(build: Build) -> Iterator[Symbol]:
+def _undefined(build: Build) -> Iterator[Entity]:
     """Functions that are surely bound, that the engine declares, and that no compiled code may define."""
     for block in build.blocks:
         if block.file.path not in build.sure_sources:
@@ -67,7 +67,7 @@ def _undefined(build: Build) -> Iterator[Symbol]:
             for found in build.files[path].declarations:
                 is_bound = found.kind == "prototype" and found.name in surely_bound
                 if is_bound and not _defines(build, found.name):
-                    yield Symbol.of(found)
+                    yield Entity.of(found)
 
 
 def _defines(build: Build, name: str) -> bool:

@@ -170,9 +170,8 @@ def _call(found: re.Match[str], piece: Piece, usage: Usage) -> Iterator[Use]:
     if name.endswith("_sync") or (name == "__syncwarp" and values):
         mask = _mask_sign(values.pop(0), piece, place, usage) if values else Sign.MASK_UNKNOWN
     distance, width = (*values[1:], "", "")[:2] if name.startswith("__shfl") else ("", "")
-    if width == "64" or (
-        name.startswith("__shfl_") and name != "__shfl_sync" and _reaches_32(distance, piece)
-    ):
+    is_relative = name.startswith("__shfl_") and name != "__shfl_sync"
+    if width == "64" or (is_relative and _reaches_32(distance, piece)):
         yield Use(Sign.WHOLE_WAVE, file, place)
     stands_in = not mask and f"{name}_sync" in file.text
     if mask is Sign.AWARE:
@@ -286,9 +285,8 @@ def _sizes(piece: Piece, names: set[str]) -> Iterator[Use]:
         patterns.append(_BUILTIN_SIZE)
     for pattern in patterns:
         for found in pattern.finditer(code, *span):
-            if not re.search(
-                r"(?:defined[\s(]*|def(?:ine)?\s+)$", code[max(found.start() - 20, 0) : found.start()]
-            ):
+            before = code[max(found.start() - 20, 0) : found.start()]
+            if not re.search(r"(?:defined[\s(]*|def(?:ine)?\s+)$", before):
                 yield Use(Sign.SIZE, file, found.start(), (*found.span(), "32"))
             if pattern is _PORTABLE_SIZE:
                 yield Use(Sign.AWARE, file, found.start())
@@ -314,6 +312,5 @@ def _is_always_32(name: str, piece: Piece, usage: Usage) -> bool:
     if re.search(rf"\bconst(?:expr)?\s[\w\s]+\b{name}\s*=\s*32[uU]?\s*;", piece.code):
         return True
     definitions = usage.named.get(name, ())
-    return bool(definitions) and all(
-        re.search(rf"\b{name}[\s=(]+32[uU]?[\s);]*$", d.code) for d in definitions
-    )
+    is_32 = (re.search(rf"\b{name}[\s=(]+32[uU]?[\s);]*$", each.code) for each in definitions)
+    return bool(definitions) and all(is_32)

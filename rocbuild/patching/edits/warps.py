@@ -15,7 +15,7 @@ from rocbuild.findings import Finding
 from rocbuild.patching import compatibility
 from rocbuild.patching.edits.warp_uses import NAMESPACE, Sign, Use, find_uses, size_macros
 from rocbuild.patching.usage import Piece, Usage, follow, usages
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.tree import Splice
 
 _HEADER = "warp32.h"
@@ -63,7 +63,7 @@ class _Kernel:
         return {use.key: use.for_32 for use in self.uses if use.for_32}
 
 
-def keep_warps(_: object, work: Workspace) -> list[str]:
+def keep_warps(_: object, work: WorkCopy) -> list[str]:
     build = work.build
     sources = usages(build, (path for path in build.units if not build.is_host(path)))
     known: dict[Piece, list[Use]] = {}
@@ -79,7 +79,7 @@ def keep_warps(_: object, work: Workspace) -> list[str]:
     return [f"{path}: {count(len(found), 'place')}" for path, found in sorted(splices.items())]
 
 
-def _choose_edits(kernels: list[_Kernel], work: Workspace) -> _Edits:
+def _choose_edits(kernels: list[_Kernel], work: WorkCopy) -> _Edits:
     sharing = defaultdict(list)
     for kernel in kernels:
         for use in kernel.uses:
@@ -139,7 +139,7 @@ def _group(kernel: _Kernel, sharing: Mapping[tuple[str, int], list[_Kernel]]) ->
     )
 
 
-def _in_doubt(kernel: _Kernel, obstacle: Use, work: Workspace) -> _Edits:
+def _in_doubt(kernel: _Kernel, obstacle: Use, work: WorkCopy) -> _Edits:
     """The least that makes its masks compile, where it cannot be given 32 throughout."""
     use = kernel.mask_32 or kernel.signs.get(Sign.CUDA_WIDTH)
     if use is None or (work.knows_rocm and not kernel.mask_32):

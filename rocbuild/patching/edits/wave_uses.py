@@ -99,9 +99,8 @@ def _sizes_in(file: File, group: list[Directive]) -> Iterator[Origin]:
     if not any(_ARCH_TEST.search(d.argument) for d in group if d.name != "define"):
         return
     defined = [(d, *parse_definition(d.argument)) for d in group if d.name == "define"]
-    sizes = [
-        (d, name, m.body) for d, name, m in defined if _WAVE_NAME.fullmatch(name) and m.body in ("32", "64")
-    ]
+    named = [(d, name, macro.body) for d, name, macro in defined if _WAVE_NAME.fullmatch(name)]
+    sizes = [(d, name, body) for d, name, body in named if body in ("32", "64")]
     if len({size for *_, size in sizes}) == 2:
         for directive, name, size in sizes:
             start = file.possible.rindex(size, directive.start, directive.end)

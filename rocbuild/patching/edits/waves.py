@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from rocbuild.errors import PatchError
 from rocbuild.patching.edits.wave_uses import Origin, members, origins, used_as_constant, used_on_host
-from rocbuild.patching.workspace import Workspace
+from rocbuild.patching.work_copy import WorkCopy
 from rocbuild.project.cpp.declarations import Declaration
 from rocbuild.project.cpp.files import File
 from rocbuild.project.cpp.lexing import IDENTIFIER, line_of
@@ -52,7 +52,7 @@ _NAMED_CONSTANT = re.compile(
 )
 
 
-def fix_wave_size(_: object, work: Workspace) -> list[str]:
+def fix_wave_size(_: object, work: WorkCopy) -> list[str]:
     files, waves = work.build.device_files, work.context.waves
     faults = [origin for file in files for origin in origins(file) if _is_fault(origin, work)]
     if not faults:
@@ -72,7 +72,7 @@ def fix_wave_size(_: object, work: Workspace) -> list[str]:
     return [f"{path}: a constant for each arch, and a query on the host" for path in paths]
 
 
-def _is_fault(origin: Origin, work: Workspace) -> bool:
+def _is_fault(origin: Origin, work: WorkCopy) -> bool:
     context = work.context
     units = [unit for unit in work.build.units.values() if origin.file.path in unit.reaches]
     is_macro = origin.name != origin.file.text[slice(*origin.span)]
@@ -100,7 +100,7 @@ def _wave_names(file: File) -> set[str]:
     return names | {"wave_size"} if _QUERY in file.text else names
 
 
-def _named_constants_to_macros(work: Workspace) -> bool:
+def _named_constants_to_macros(work: WorkCopy) -> bool:
     """A constant outside any function has one value for host and device. A macro can have either."""
     files = work.build.device_files
     for file in files:

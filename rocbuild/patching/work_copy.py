@@ -33,7 +33,7 @@ class Context:
         return tuple(sorted({gpu(arch).wave for arch in self.archs}))
 
 
-class Workspace:
+class WorkCopy:
     def __init__(self, tree: Tree, context: Context) -> None:
         self.tree = tree
         self.context = context

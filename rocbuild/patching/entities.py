@@ -15,7 +15,9 @@ _CAST = re.compile(r"\(\s*\*\s*\)\s*\(")
 
 
 @dataclass(frozen=True)
-class Symbol:
+class Entity:
+    """A function, type, variable or macro of the C++ source."""
+
     name: str
     scope: tuple[str, ...] = ()
     parameters: tuple[str, ...] | None = None
@@ -25,24 +27,24 @@ class Symbol:
     is_function: bool = False
 
     @staticmethod
-    def of(declaration: Declaration, only_in: str | None = None) -> "Symbol":
+    def of(declaration: Declaration, only_in: str | None = None) -> "Entity":
         is_function = declaration.kind in ("function", "prototype")
         parameters = declaration.parameters if is_function else None
-        return Symbol(declaration.name, declaration.scope, parameters, only_in, is_function)
+        return Entity(declaration.name, declaration.scope, parameters, only_in, is_function)
 
 
 class Lost:
-    def __init__(self, build: Build, symbols: Iterable[Symbol]) -> None:
+    def __init__(self, build: Build, entities: Iterable[Entity]) -> None:
         self.build = build
-        self.by_name: dict[str, set[Symbol]] = defaultdict(set)
+        self.by_name: dict[str, set[Entity]] = defaultdict(set)
         self.removed: set[tuple[str, int]] = set()
         """The file and offset of each declaration that goes."""
-        for symbol in symbols:
-            self.add(symbol)
+        for entity in entities:
+            self.add(entity)
 
-    def add(self, symbol: Symbol) -> None:
-        if symbol.name not in ("", "operator"):
-            self.by_name[symbol.name].add(symbol)
+    def add(self, entity: Entity) -> None:
+        if entity.name not in ("", "operator"):
+            self.by_name[entity.name].add(entity)
 
     def concerns(self, file: File) -> bool:
         return not file.words.isdisjoint(self.by_name)
@@ -56,22 +58,22 @@ class Lost:
             if name not in self.by_name or before in (".", "->"):
                 continue
             is_use = in_binding or call or before or code.startswith("<", reference.end())
-            symbols = [
-                symbol
-                for symbol in self.by_name[name]
-                if symbol.only_in in (None, file.path)
-                and _within(scope, symbol.scope)
-                and (is_use or not symbol.is_function)
+            entities = [
+                entity
+                for entity in self.by_name[name]
+                if entity.only_in in (None, file.path)
+                and _within(scope, entity.scope)
+                and (is_use or not entity.is_function)
             ]
-            if symbols and self._means(symbols, self._rivals(name, scope, file), code, reference):
+            if entities and self._means(entities, self._rivals(name, scope, file), code, reference):
                 return True
         return False
 
     def _owner_is_lost(self, scope: tuple[str, ...], name: str, file: File) -> bool:
         """Whether a class or namespace before `::` is lost."""
         return any(
-            not symbol.is_function and symbol.only_in in (None, file.path) and _within(scope, symbol.scope)
-            for symbol in self.by_name.get(name, ())
+            not entity.is_function and entity.only_in in (None, file.path) and _within(scope, entity.scope)
+            for entity in self.by_name.get(name, ())
         )
 
     def _rivals(self, name: str, scope: tuple[str, ...], user: File) -> list[Declaration]:
@@ -88,17 +90,19 @@ class Lost:
         ]
 
     @staticmethod
-    def _means(symbols: list[Symbol], rivals: list[Declaration], code: str, reference: re.Match[str]) -> bool:
-        """Whether the reference is to a lost symbol. Where that cannot be told, the code stays."""
-        if not rivals or any(symbol.only_in and not symbol.is_function for symbol in symbols):
+    def _means(
+        entities: list[Entity], rivals: list[Declaration], code: str, reference: re.Match[str]
+    ) -> bool:
+        """Whether the reference is to a lost entity. Where that cannot be told, the code stays."""
+        if not rivals or any(entity.only_in and not entity.is_function for entity in entities):
             return True
-        if any(symbol.parameters is None for symbol in symbols):
-            return any(symbol.is_function for symbol in symbols)
+        if any(entity.parameters is None for entity in entities):
+            return any(entity.is_function for entity in entities)
         scope = tuple(re.findall(r"\w+", reference[2]))
         exact = [rival for rival in rivals if _named(rival.scope) == scope]
-        if not exact and any(_named(symbol.scope) == scope for symbol in symbols):
+        if not exact and any(_named(entity.scope) == scope for entity in entities):
             return True
-        lost = {symbol.parameters or () for symbol in symbols} - {rival.parameters for rival in rivals}
+        lost = {entity.parameters or () for entity in entities} - {rival.parameters for rival in rivals}
         if reference[4]:
             given = len(arguments(code, reference.end() - 1))
             return given in map(len, lost) and all(len(rival.parameters) != given for rival in rivals)
