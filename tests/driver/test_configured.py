@@ -72,7 +72,7 @@ def test_an_old_releases_ways_build_and_mending_them_recompiles_nothing(site):
     hipify = site.engine / "cmake/hipify.py"
     hipify.write_text(f"#!/usr/bin/env python3\n{hipify.read_text()}", newline="\r\n")
     hipify.chmod(0o644)
-    assert "_xqa_C is built only if CMake defines it" in messages(plan(site), "left-out")[0]
+    assert "Whether _xqa_C is built is unknown" in messages(plan(site), "left-out")[0]
 
     built = succeeded(site.build("--json")).json
     assert (built["ops"], built["dropped_ops"]) == (["_C::silu_and_mul", "_C::soft_cap"], [])
