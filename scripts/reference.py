@@ -89,7 +89,7 @@ def commands() -> Iterator[str]:
     yield (
         ", ".join(f"[`{name}`](#{name})" for name in COMMANDS) + ".\n`rocbuild PROFILE` is short for `build`."
     )
-    shared = [row for row in options("plan") if row not in options("arches")]
+    shared = [row for row in options("plan") if row not in options("arches") and row in options("env")]
     yield "## Build options"
     yield "[Planning](../building.md#planning) says how an option that is left out gets its value."
     yield table(("Option", "Meaning"), shared)

@@ -1,8 +1,9 @@
 """Finding profiles, and merging them with their parents and their releases."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,14 @@ def overridden(profile: Profile, flag: str, **build: object) -> Profile:
     return merged.model_copy(update={"name": profile.name})
 
 
+@cache
+def bundled_profiles() -> tuple[Profile, ...]:
+    return tuple(map(load_profile, profile_names()))
+
+
 def profile_for_distribution(name: str) -> Profile | None:
     """The bundled profile of the engine that a distribution belongs to."""
-    for profile in map(load_profile, profile_names()):
+    for profile in bundled_profiles():
         if canonicalize_name(name) in map(canonicalize_name, profile.distributions):
             return profile
     return None
@@ -137,13 +143,9 @@ def _anchor_paths(data: dict[str, Any], file: Path) -> None:
         data["source"]["path"] = str(_beside(file, data["source"]["path"]))
     if data.get("source", {}).get("git", "").startswith((".", "~")):
         data["source"]["git"] = str(_beside(file, data["source"]["git"]))
-    for build in _build_tables(data):
-        if "patches" in build:
-            build["patches"] = tuple(str(_beside(file, p)) if _is_file(p) else p for p in build["patches"])
-
-
-def _build_tables(data: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    return (table["build"] for table in (data, *data.get("releases", ())) if "build" in table)
+    for table in (data, *data.get("releases", ())):
+        if patches := table.get("build", {}).get("patches"):
+            table["build"]["patches"] = tuple(str(_beside(file, p)) if _is_file(p) else p for p in patches)
 
 
 def _at_release(data: Mapping[str, Any], version: str, archs: Sequence[str]) -> dict[str, Any]:

@@ -87,8 +87,8 @@ def open_hub(model: str, revision: str) -> Iterator[ModelFiles]:
 def _authorization() -> dict[str, str]:
     try:
         token = get_token()
-    except UnicodeError:
-        raise InputError(f"{constants.HF_TOKEN_PATH} is not UTF-8.", fix="Run hf auth login.") from None
+    except (OSError, UnicodeError):  # A public model needs none, and the hub refuses any other.
+        return {}
     if token and not re.fullmatch(r"[!-~]+", token):  # The client's own error would quote it.
         raise InputError("The Hugging Face token holds a space or a character that no token has.")
     return {"Authorization": f"Bearer {token}"} if token else {}

@@ -81,8 +81,10 @@ def read_model(model: str) -> Checkpoint:
         raise InputError(
             f"There is no folder `{model}`.", fix="Name a folder, or a Hugging Face id: OWNER/NAME."
         )
-    from rocbuild.checkpoint.hub import open_hub  # slow to import
-
+    try:
+        from rocbuild.checkpoint.hub import open_hub  # slow to import
+    except ValueError as error:
+        raise InputError(f"HF_HUB_DOWNLOAD_TIMEOUT and HF_HUB_ETAG_TIMEOUT take integers: {error}") from error
     with open_hub(match[1], match[2] or "main") as files:
         return read_checkpoint(files)
 

@@ -9,7 +9,7 @@ from rocbuild.catalog import pairs
 from rocbuild.catalog.arches import Gpu, gpu, known_gpus, parse_archs
 from rocbuild.cli import output
 from rocbuild.cli.options import complete_arch
-from rocbuild.host.cards import find_cards, native_archs
+from rocbuild.host.cards import native_archs, offered_cards
 
 _HEADER = ("Arch", "Family", "Wave", "Matrix", "bf16", "FP8", "torch", "rocBLAS", "Triton", "Products")
 
@@ -24,7 +24,7 @@ def command(
     as_json: output.JsonFlag = False,
 ) -> None:
     """List the known GPUs. --arch takes any arch or product shown."""
-    cards = find_cards()
+    cards = offered_cards()
     present = sorted({card.arch for card in cards})
     wanted = parse_archs([" ".join(names)], native_archs(cards)) if names else known_gpus()
     gpus = [gpu(name) for name in processors(wanted)]

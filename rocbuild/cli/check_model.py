@@ -12,6 +12,7 @@ from rocbuild.engines.model_report import ModelQuery, ModelReport
 from rocbuild.engines.named_engine import named_engine
 from rocbuild.errors import CheckError
 from rocbuild.host.python import probe_python
+from rocbuild.store.units import format_gb
 
 _VERDICTS = {
     "ok": "the engine's source takes it, and no known fault applies",
@@ -70,20 +71,17 @@ def _fields(query: ModelQuery, report: ModelReport) -> dict[str, object]:
 
 
 def _render(query: ModelQuery, report: ModelReport) -> None:
-    model, engine = report.model, query.engine
+    model, name = report.model, query.engine.profile.name
     size = model.weight_bytes(report.dtype)
     about = [
         model.config.model_type,
         model.method or "not quantized",
         model.dtype and f"saved as {model.dtype}",
-        f"{size / (1 << 30):.1f} GB" if size else "",
+        format_gb(size) if size else "",
     ]
     rows = [
         ("Model", ", ".join(filter(None, about))),
-        (
-            "Target",
-            f"{engine.profile.name} {engine.version} on {report.arch}, {report.dtype}, --tp {query.tp}",
-        ),
+        ("Target", f"{name} {query.engine.version} on {report.arch}, {report.dtype}, --tp {query.tp}"),
         ("Kernels", ", ".join(report.kernels)),
     ]
     output.table(row for row in rows if row[1])

@@ -19,6 +19,7 @@ from rocbuild.host.machine import GB
 from rocbuild.host.python import TorchFacts
 from rocbuild.host.rocm import RocmInstall
 from rocbuild.store import Store
+from rocbuild.store.units import format_gb
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown: no fault was found, but not all was checked"}
 
@@ -119,9 +120,9 @@ def _facts(survey: Survey, diagnosis: Diagnosis) -> Iterator[tuple[str, list[str
         yield "amdsmi", [version if survey.amdsmi.installed else "none found"]
     if machine.free_bytes is not None:
         room = f"{count(machine.jobs, 'compiler')} on {count(machine.cores, 'core')}"
-        yield "Memory", [f"{machine.free_bytes / GB:.1f} GB free, for {room}"]
+        yield "Memory", [f"{format_gb(machine.free_bytes)} free, for {room}"]
     if survey.disk:
-        yield "Disk", [f"{survey.disk.free_bytes / GB:.1f} GB free for {survey.disk.path}"]
+        yield "Disk", [f"{format_gb(survey.disk.free_bytes)} free for {survey.disk.path}"]
 
 
 def _card(card: Card) -> str:

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from rocbuild.cli import output
 from rocbuild.cli.progress import reporting
-from rocbuild.deploy.access import policy_of
 from rocbuild.deploy.image.assemble import Image, make_image
+from rocbuild.guard.rocbuild_guard.policy import Policy
 from rocbuild.store import Store
 
 _CARD = "--device /dev/kfd --device /dev/dri --group-add video --ipc host"
@@ -51,19 +51,17 @@ def command(
 
 
 def _show(image: Image) -> None:
-    output.line()
-    output.line(f"Wrote {image.file}" if image.file else f"Pushed {image.name}", bold=True)
+    output.heading(f"Wrote {image.file}" if image.file else f"Pushed {image.name}")
     rows = [("digest", image.digest), ("base", image.base), ("starts", shlex.join(image.entrypoint.command))]
     output.table(rows, indent="  ")
     output.findings(image.findings)
-    output.line()
-    output.line("Run with", bold=True)
+    output.heading("Run with")
     if image.file:
         output.line(f"  docker load --input {shlex.quote(str(image.file))}")
     if profile := image.entrypoint.server:
         model = f"{profile.serve.model_option} /model".lstrip()
         output.line(f"  docker run {_CARD} --network host -v MODEL:/model {image.name} {model}")
-        key = policy_of(profile, {}).variable("API_KEY")
+        key = Policy(profile.build.variable_prefix, {}).variable("API_KEY")
         output.line(f"For other machines, or with -p, add -e {key} and --host 0.0.0.0.")
     else:
         output.line(f"  docker run {_CARD} -it {image.name}")

@@ -194,8 +194,7 @@ def _show(engine: WheelSet, installed: Installed, emulated: bool, seconds: float
     serve = "rocbuild serve MODEL"
     if emulated:
         title, serve = f"{title}, emulated,", f"{serve} --emulate"
-    output.line()
-    output.line(f"{'Installed' if installed.proof else 'Locked'} {title} in {duration(seconds)}", bold=True)
+    output.heading(f"{'Installed' if installed.proof else 'Locked'} {title} in {duration(seconds)}")
     main = [f"{name} {version}" for name, version in lock.packages.items() if _SHOWN.fullmatch(name)]
     output.line(
         f"  {installed.lock_file}: {count(len(lock.packages), 'package')} for Python {lock.origin.python}"

@@ -19,6 +19,8 @@ from rocbuild.findings import Finding
 
 SCHEMA = 1
 _SHOWN_ALIKE = 3
+_LOSSES = {"partial-build", "left-out", "op-dropped", "op-fallback", "setting-overruled"}
+_DOUBTS = {"unchecked", "patch-undecided"}
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -80,16 +82,12 @@ def findings(found: Iterable[Finding], *, err: bool = False) -> None:
 
 
 def notable(found: Iterable[Finding], verbose: bool) -> list[Finding]:
-    """What the user must act on or cannot rely on: all but the notes that have no fix and raise no doubt."""
-    return [
-        each
-        for each in found
-        if verbose
-        or each.severity != "info"
-        or each.fix
-        or each.confirmed is False
-        or each.kind == "unchecked"
-    ]
+    """What the user must act on or cannot rely on."""
+    return [each for each in found if verbose or each.severity != "info" or _is_caveat(each)]
+
+
+def _is_caveat(note: Finding) -> bool:
+    return bool(note.fix) or note.confirmed is False or note.kind in _LOSSES | _DOUBTS
 
 
 def remarks(found: Sequence[Finding], verbose: bool) -> None:
@@ -101,15 +99,10 @@ def remarks(found: Sequence[Finding], verbose: bool) -> None:
         shown += alike[:_SHOWN_ALIKE] if is_long and not verbose else alike
     if found:
         line()
-    findings(map(_without_repeats, shown))
+    # An op's name says where to look better than its library's does.
+    findings(replace(each, file=None) if each.op and each.line is None else each for each in shown)
     if hidden := len(found) - len(shown):
         line(f"--verbose shows {count(hidden, 'more finding')}.")
-
-
-def _without_repeats(finding: Finding) -> Finding:
-    """Leave out the library where the message, or the op, already says where to look."""
-    said = finding.line is None and (finding.op or (finding.file or "") in finding.message)
-    return replace(finding, file=None) if said else finding
 
 
 def json_object(fields: Mapping[str, object]) -> None:

@@ -17,9 +17,9 @@ from rocbuild.cli.heartbeat import heartbeat
 from rocbuild.cli.progress import reporting
 from rocbuild.deploy.access import as_typed
 from rocbuild.deploy.serve import Launch, ServeRequest, holding, prepare
-from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.emulator.host import journal
 from rocbuild.errors import CheckError, InputError, StoppedError
+from rocbuild.guard.rocbuild_guard.spelling import without_secrets
 from rocbuild.store import Store
 
 _COLUMN = 48

@@ -14,16 +14,16 @@ from rocbuild.driver.selftest_gate import Verdict
 from rocbuild.findings import worst_first
 from rocbuild.store.units import format_size
 from rocbuild.verify import Report
+from rocbuild.wheels.embedded_profile import embed
 
 
 def show_summary(outcome: Outcome, seconds: float, *, installed: bool, verbose: bool) -> None:
     plan, report = outcome.plan, outcome.report
-    output.line()
     if report is None:
-        output.line(f"Filled the compile cache in {duration(seconds)} ({_work(outcome.tally)}).")
+        output.line(f"\nFilled the compile cache in {duration(seconds)} ({_work(outcome.tally)}).")
         return
     title = f"Built {plan.profile.name} {plan.version} for {', '.join(plan.archs)} in {duration(seconds)}"
-    output.line(f"{title} ({_work(outcome.tally)})", bold=True)
+    output.heading(f"{title} ({_work(outcome.tally)})")
     output.table(([str(wheel), format_size(wheel.stat().st_size)] for wheel in outcome.wheels), indent="  ")
     _show_verified(report)
     _show_patches(outcome)
@@ -93,5 +93,7 @@ def _show_install(outcome: Outcome) -> None:
     wheel, profile = outcome.wheels[0], outcome.plan.profile
     # Among other builds' wheels, one wheel stands for its own.
     target = wheel.parent if {*wheel.parent.glob("*.whl")} == {*outcome.wheels} else wheel
-    words = shlex.quote(str(target) if target.is_absolute() else f"./{target}")
-    output.line(f"  rocbuild install {words} --into {shlex.quote(f'{profile.name}-env')}")
+    words = [str(target) if target.is_absolute() else f"./{target}", "--into", f"{profile.name}-env"]
+    if (embedded := embed(profile)) and embedded.withheld:
+        words += ["--engine", outcome.plan.facts.request.profile]
+    output.line(f"  rocbuild install {shlex.join(words)}")

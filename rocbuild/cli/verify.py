@@ -13,7 +13,7 @@ from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.cli import output
 from rocbuild.errors import CheckError, InputError
-from rocbuild.host.cards import find_cards, native_archs
+from rocbuild.host.cards import native_archs, offered_cards
 from rocbuild.verify import Difference, Report, compare, verify
 from rocbuild.verify.wording import some, some_symbols
 
@@ -48,7 +48,7 @@ def command(
     as_json: output.JsonFlag = False,
 ) -> None:
     """Check that wheels or an install hold the ops and GPU code, and will load. Needs no GPU."""
-    archs = parse_archs(arch, native_archs(find_cards())) if arch else ()
+    archs = parse_archs(arch, native_archs(offered_cards())) if arch else ()
     # An unset shell variable must not turn a check off.
     if arch and not archs:
         raise InputError("--arch names no GPU.", fix="Name a card, such as gfx906, or leave the option out.")
@@ -119,8 +119,7 @@ def _show(report: Report, difference: Difference | None, table: bool, verbose: b
         output.line()
         output.table(_difference_rows(difference))
     output.remarks(report.findings, verbose)
-    output.line()
-    output.line(_verdict(report), bold=True)
+    output.heading(_verdict(report))
 
 
 def _record_rows(record: BuildRecord) -> list[Sequence[str]]:

@@ -2,33 +2,23 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
 
+from rocbuild import guard
 from rocbuild.base.files import atomic_write
 from rocbuild.base.resources import own_code
 from rocbuild.base.text import redact_variables
 from rocbuild.catalog.profile import Profile
-from rocbuild.deploy import site
-from rocbuild.deploy.site.rocbuild_guard.policy import (
-    OPEN_ACCESS,
-    OPTIONS,
-    ExposedError,
-    Policy,
-)
-from rocbuild.deploy.site.rocbuild_guard.spelling import option_of, without_secrets
 from rocbuild.engines.command_line import Options, Setting, value_of
 from rocbuild.errors import InputError
+from rocbuild.guard.rocbuild_guard.policy import OPEN_ACCESS, OPTIONS, ExposedError, Policy
+from rocbuild.guard.rocbuild_guard.spelling import option_of, without_secrets
 
-SITE = Path(site.__file__).parent
+SITE = Path(guard.__file__).parent
 GUARD = SITE / "rocbuild_guard"
-
-
-def policy_of(profile: Profile, environ: Mapping[str, str], open_access: bool = False) -> Policy:
-    asked = {OPEN_ACCESS: "1"} if open_access else {}
-    return Policy(profile.build.variable_prefix, {**environ, **asked})
 
 
 def check_access(policy: Policy, given: Options) -> None:
@@ -40,13 +30,16 @@ def check_access(policy: Policy, given: Options) -> None:
         raise InputError(error.message, fix=error.fix) from error
 
 
-def access_settings(policy: Policy, profile: Profile) -> Iterator[Setting]:
+def access_settings(profile: Profile, env: Mapping[str, str], opened: bool) -> tuple[Policy, list[Setting]]:
     """They hold whatever is exported: a shell's HOST_IP or NCCL_SOCKET_IFNAME is there for other programs."""
+    permission, settings = {OPEN_ACCESS: "1"}, []
+    policy = Policy(profile.build.variable_prefix, {**env, **(permission if opened else {})})
     if policy.is_open:
-        yield Setting("you have allowed access without a key", env={OPEN_ACCESS: "1"}, fixed=True)
+        settings.append(Setting("you have allowed access without a key", env=permission, fixed=True))
     if profile.build.needs_torch and not policy.spans_machines:
         reason = "the workers, gloo and RCCL meet on loopback, and look up no outside address"
-        yield Setting(reason, env=policy.loopback_variables, fixed=True)
+        settings.append(Setting(reason, env=policy.loopback_variables, fixed=True))
+    return policy, settings
 
 
 def guard_variables(policy: Policy, python_path: str) -> dict[str, str]:
@@ -56,7 +49,7 @@ def guard_variables(policy: Policy, python_path: str) -> dict[str, str]:
 
 def _lasting_site() -> Path:
     """A copy that outlives this rocbuild, as a command in a service's file does. Python would not miss it."""
-    copy = platformdirs.user_state_path("rocbuild") / "guards" / own_code("deploy/site")[:16]
+    copy = platformdirs.user_state_path("rocbuild") / "guards" / own_code("guard")[:16]
     try:
         for file in SITE.rglob("*.py"):
             kept = copy / file.relative_to(SITE)

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocbuild.base.progress import SILENT, Progress
-from rocbuild.deploy.access import access_settings, check_access, guard_variables, policy_of
+from rocbuild.deploy.access import access_settings, check_access, guard_variables
 from rocbuild.deploy.devices import Devices, find_devices, require_rccl
 from rocbuild.deploy.emulated import emulated_arch, emulator_variables
 from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.settings import card_settings, require_profile
 from rocbuild.engines.adapters import adapter_for
 from rocbuild.engines.command_line import Setting, arguments_of, variables_of
-from rocbuild.engines.model_report import ModelQuery
+from rocbuild.engines.model_report import NOT_CHECKED, ModelQuery
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.findings import Finding
 from rocbuild.host.cards import Card, offered_cards
-from rocbuild.host.python import PythonFacts, probe_python
+from rocbuild.host.python import PythonFacts, find_python, probe_python
 from rocbuild.wheels.engine import InstalledEngine, find_engine
 
 
@@ -53,8 +53,10 @@ class Launch:
 @contextmanager
 def holding(request: ServeRequest) -> Iterator[ServeRequest]:
     """The request for an installed environment by its real place, which no install replaces meanwhile."""
-    prefix = probe_python(request.python).prefix
-    if prefix is None or request.dry_run or not InstallFolder(prefix).manifest():
+    prefix = find_python(request.python).parent.parent
+    if not (prefix / "pyvenv.cfg").is_file():  # Only a wrapper itself knows what it starts.
+        prefix = probe_python(request.python).prefix or prefix
+    if request.dry_run or not InstallFolder(prefix).manifest():
         yield request
         return
     root = prefix.parents[1] if prefix.parent.name == ".rocbuild" else prefix
@@ -81,20 +83,16 @@ def prepare(
     adapter, program = adapter_for(profile), _program(profile.serve.command, python)
     options = adapter.read_options(request.arguments)
     users = {*dict(options), *environ}
-    settings = [
-        *devices.settings,
-        *card_settings(engine, devices.arch, python.distributions, request.emulate),
-    ]
-
-    unopposed = [each for each in settings if not each.names & users]
-    policy = policy_of(profile, variables_of(unopposed) | {**environ}, request.open_access)
+    own = card_settings(engine, devices.arch, python.distributions, request.emulate)
+    unopposed = [each for each in own if not each.names & users]
+    policy, private = access_settings(profile, variables_of(unopposed) | {**environ}, request.open_access)
     check_access(policy, adapter.read_options([*arguments_of(unopposed), *request.arguments]))
-    settings += [*access_settings(policy, profile), *_temporary_folder(environ)]
+    settings = [*devices.settings, *own, *private, *_temporary_folder(environ)]
     if python.torch and not request.emulate:
         require_rccl(
             adapter.count_ranks(options), python.torch, devices.arch, engine.reference or profile.name
         )
-    findings = [Finding("unchecked", "warning", "The model was not checked against the card.")]
+    findings = [NOT_CHECKED]
     if request.check:
         # With no card to ask, a product's name also gives the size of its memory.
         arch = request.arch if request.arch and not devices.cards else devices.arch

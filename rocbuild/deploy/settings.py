@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from rocbuild.base.arch import Arch
 from rocbuild.catalog.arches import gpu
 from rocbuild.catalog.profile import Profile, ServeSetting
-from rocbuild.deploy.site.rocbuild_guard.policy import Policy
 from rocbuild.deploy.torch_requirements import stack_of
 from rocbuild.engines.adapters import adapter_for
 from rocbuild.engines.command_line import Setting, layered, variables_of
 from rocbuild.errors import InputError
+from rocbuild.guard.rocbuild_guard.policy import Policy
 from rocbuild.wheels.engine import InstalledEngine
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rocbuild.base.versions import series
 from rocbuild.doctor.fixes import FixCommands
 from rocbuild.doctor.rules import Problem, problem, rules
 from rocbuild.doctor.survey import Survey
 from rocbuild.host.machine import GB, JOB_BYTES
 from rocbuild.host.rocm import ROOT_VARIABLES, RocmInstall
 from rocbuild.plan.toolchain import managed_faults
+from rocbuild.store.units import format_gb
 
 
 def check_building(survey: Survey, fixes: FixCommands, system: RocmInstall | None) -> Iterator[Problem]:
@@ -28,13 +28,6 @@ def check_building(survey: Survey, fixes: FixCommands, system: RocmInstall | Non
         yield problem("report-hides-build")
 
 
-def _same_line(survey: Survey, install: RocmInstall) -> bool:
-    torch = survey.python.rocm_torch
-    # A report's version is that of hipcc, which is HIP's number and not always ROCm's.
-    own = torch and ((survey.pasted and torch.hip) or torch.rocm)
-    return series(install.version, 1) == series(own or "", 1)
-
-
 def _installs(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
     roots = {install.root.resolve() for install in survey.installs}
     for variable in ROOT_VARIABLES:
@@ -49,7 +42,9 @@ def _installs(survey: Survey, fixes: FixCommands) -> Iterator[Problem]:
             )
     torch = survey.python.rocm_torch
     versioned = [install for install in survey.installs if install.version]
-    if torch and versioned and not any(_same_line(survey, install) for install in versioned):
+    # A report's version is that of hipcc, which is HIP's number and not always ROCm's.
+    own = torch and ((survey.pasted and torch.hip) or torch.rocm)
+    if torch and versioned and not any(install.is_in_line(own or "") for install in versioned):
         versions = {"system": versioned[0].version, "torch": torch.full_version, "rocm": torch.rocm}
         yield problem("rocm-mismatch", fixes.query.archs, **versions)
 
@@ -72,13 +67,9 @@ def _arch_variable(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
 def _resources(survey: Survey, archs: Sequence[str]) -> Iterator[Problem]:
     machine, disk = survey.machine, survey.disk
     if machine.total_bytes is not None and machine.total_bytes < JOB_BYTES:
-        yield problem("no-memory", archs, size=_gb(machine.total_bytes), job=_gb(JOB_BYTES))
+        yield problem("no-memory", archs, size=format_gb(machine.total_bytes), job=format_gb(JOB_BYTES))
     elif machine.free_bytes is not None and machine.free_bytes < JOB_BYTES:
-        yield problem("little-memory", size=_gb(machine.free_bytes), job=_gb(JOB_BYTES))
+        yield problem("little-memory", size=format_gb(machine.free_bytes), job=format_gb(JOB_BYTES))
     if disk and disk.free_bytes < rules().ample_disk_gb * GB:
         rule = "no-disk" if disk.free_bytes < rules().least_disk_gb * GB else "little-disk"
-        yield problem(rule, path=disk.path, size=_gb(disk.free_bytes), ample=rules().ample_disk_gb)
-
-
-def _gb(size: int) -> str:
-    return f"{size / GB:.1f} GB"
+        yield problem(rule, path=disk.path, size=format_gb(disk.free_bytes), ample=rules().ample_disk_gb)

@@ -81,7 +81,7 @@ class FixCommands:
             f"{self._pip()} --no-deps {shlex.join([*index, part.requirement])}",
             *(f"export {setting.name}={shlex.quote(setting.value)}" for setting in stack.settings),
         ]
-        return " && ".join(commands) + ("" if stack.has_inductor else "  # and serve with --enforce-eager")
+        return " && ".join(commands) + ("" if stack.has_inductor else "  # and serve in eager mode")
 
     def install_amdsmi(self) -> str:
         """The index's package binds the system's library. Without that, it keeps torch from importing."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rocbuild.findings import Finding
+from rocbuild.guard.rocbuild_guard.spelling import abbreviates
 
 Options = Sequence[tuple[str, str]]
 """Each option with its value, in the order given."""
@@ -56,7 +57,5 @@ def options_in(arguments: Sequence[str]) -> Options:
 
 def value_of(options: Options, option: str, short: str = "") -> str | None:
     """The last that is given, under any abbreviation."""
-    values = [
-        value for name, value in options if name == short or (len(name) > 3 and option.startswith(name))
-    ]
+    values = [value for name, value in options if name == short or abbreviates(name, option)]
     return values[-1] if values else None

@@ -9,7 +9,6 @@ from rocbuild.engines.model_report import ModelQuery
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.host.cards import Card
-from rocbuild.plan.model import Plan
 from rocbuild.store.units import format_size
 
 EAGER_ARGUMENTS: tuple[str, ...] = ()
@@ -51,14 +50,11 @@ def check_server(
     return settings, []
 
 
-def check_model(query: ModelQuery) -> NoReturn:
-    profile = query.engine.profile
+def _refuse(*_: object) -> NoReturn:
     raise InputError(
-        f"check-model is for vLLM and its forks, and {profile.name} takes a {profile.serve.model_file} file.",
-        fix="rocbuild serve --dry-run checks that against the card.",
+        "check-model and --for-model are for vLLM and its forks, and this engine takes one model file.",
+        fix="Build it whole. rocbuild serve --dry-run checks the file against the card.",
     )
 
 
-def model_needs(models: Sequence[Path], plan: Plan) -> NoReturn:
-    message = f"--for-model knows the models of vLLM and its forks, not of {plan.profile.name}."
-    raise InputError(message, fix="Build without --for-model.")
+check_model = model_needs = _refuse

@@ -13,6 +13,7 @@ UNKNOWN = "support-unknown"
 """What was read does not say whether the model runs."""
 UNCHECKED = "unchecked"
 """As a warning: an input that the answer depends on is missing."""
+NOT_CHECKED = Finding(UNCHECKED, "warning", "The model was not checked against the card.")
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rocbuild.base.resources import profile_names
 from rocbuild.base.versions import parse_version
-from rocbuild.catalog.profile import Profile
 from rocbuild.catalog.profiles import load_profile, profile_for_distribution
 from rocbuild.errors import InputError
 from rocbuild.host.python import PythonFacts
@@ -33,10 +31,12 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
     elif python:
         engine = find_engine(python, name or None)
     elif version:
-        return InstalledEngine((), _profile(name), version, archs=())
+        return InstalledEngine((), profile_for_distribution(name) or load_profile(name), version, archs=())
     else:
         raise InputError("The engine's release is not named.", fix=f"{_FIX} Or pass --wheel or --python.")
-    named = engine_of(engine.distributions, _profile(name)) if wheels and name else engine
+    named = engine
+    if wheels and name:
+        named = engine_of(engine.distributions, profile_for_distribution(name) or load_profile(name))
     if engine.unmerged is None:
         if named.unmerged is None:
             raise InputError("The build does not name a known engine and release.", fix=_FIX)
@@ -49,8 +49,3 @@ def named_engine(text: str, wheels: Sequence[Path], python: PythonFacts | None) 
             fix="Leave --engine out, or name the build of that release.",
         )
     return named
-
-
-def _profile(name: str) -> Profile:
-    """`name` is a profile, bundled or a file, or one of an engine's distributions."""
-    return (name not in profile_names() and profile_for_distribution(name)) or load_profile(name)

@@ -26,18 +26,13 @@ class Card:
     """As `rocminfo` prints it. Empty for a GPU that has none, such as a built-in one."""
 
 
-def find_cards(root: Path = Path("/")) -> tuple[Card, ...]:
+def offered_cards(root: Path = Path("/")) -> tuple[Card, ...]:
+    """A container may be given some of the cards, and ROCm then numbers only those."""
     cards: list[Card] = []
     for node in _nodes(root):
         properties = files.read_numbers(node / "properties")
         if properties.get("gfx_target_version") and properties.get("simd_count") != 0:
             cards.append(_card(len(cards), node, properties, root))
-    return tuple(cards)
-
-
-def offered_cards(root: Path = Path("/")) -> tuple[Card, ...]:
-    """A container may be given some of the cards, and ROCm then numbers only those."""
-    cards = find_cards(root)
     given = [card for card in cards if files.find(root, f"dev/dri/renderD{card.render_minor}")] or cards
     return tuple(replace(card, index=index) for index, card in enumerate(given))
 

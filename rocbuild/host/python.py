@@ -71,7 +71,7 @@ class PythonFacts:
 
 def probe_python(path: Path | None = None, environ: Mapping[str, str] = os.environ) -> PythonFacts:
     """`path` is an interpreter, a command name or an environment's folder; by default the active one."""
-    executable = _executable(path, environ) if path else _active_python(environ)
+    executable = find_python(path, environ)
     if not os.access(executable, os.X_OK):
         raise InputError(f"{executable} is not a program.", fix="Give --python an interpreter's path.")
     result = process.run([executable, "-B", "-c", _PROBE], env=environ, timeout=60)
@@ -126,16 +126,14 @@ def rocblas_archs(library: Path) -> tuple[str, ...] | None:
     return tuple(sorted({match[1] for match in found if match})) if names else None
 
 
-def _active_python(environ: Mapping[str, str]) -> Path:
-    # Under pipx or uvx, rocbuild's own interpreter is not the one that the user means.
-    conda = environ.get("CONDA_PREFIX") if environ.get("CONDA_DEFAULT_ENV") != "base" else None
-    for prefix in filter(None, (environ.get("VIRTUAL_ENV"), conda)):
-        if found := files.find(Path(prefix), "bin/python"):
-            return found[0].absolute()
-    return Path(sys.executable)
-
-
-def _executable(path: Path, environ: Mapping[str, str]) -> Path:
+def find_python(path: Path | None, environ: Mapping[str, str] = os.environ) -> Path:
+    if path is None:
+        # Under pipx or uvx, rocbuild's own interpreter is not the one that the user means.
+        conda = environ.get("CONDA_PREFIX") if environ.get("CONDA_DEFAULT_ENV") != "base" else None
+        for prefix in filter(None, (environ.get("VIRTUAL_ENV"), conda)):
+            if found := files.find(Path(prefix), "bin/python"):
+                return found[0].absolute()
+        return Path(sys.executable)
     path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if found := files.find(path, "bin/python", "bin/python3"):
         path = found[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocbuild.base import schema
-from rocbuild.base.versions import numbers_in
+from rocbuild.base.versions import numbers_in, series
 from rocbuild.host import files
 from rocbuild.host.python import PythonFacts, TorchFacts
 from rocbuild.project.cmake import UNKNOWN, Script
@@ -53,6 +53,9 @@ class RocmInstall:
     @property
     def complete(self) -> bool:
         return not self.missing
+
+    def is_in_line(self, rocm: str) -> bool:
+        return series(self.version, 1) == series(rocm, 1)
 
     def missing_alone(self, libraries: Sequence[str]) -> tuple[str, ...]:
         """What it lacks for a build without torch, which links these libraries."""

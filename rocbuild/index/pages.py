@@ -1,10 +1,11 @@
 """Reading an index's pages. This imports unearth, and with it all that speaks HTTP."""
 
+import json
+import re
 from collections.abc import Iterator
-from urllib.parse import urljoin
+from urllib.parse import parse_qs, urljoin
 
-from unearth import Link
-from unearth.collector import IndexHTMLParser, IndexPage, parse_json_response
+from unearth.collector import IndexHTMLParser
 
 from rocbuild.index.listing import IndexFile
 from rocbuild.store.http import Client, TransferError, default_index
@@ -13,6 +14,7 @@ from rocbuild.store.urls import without_credentials
 
 MAX_PAGE_BYTES = 128 << 20
 
+_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])")
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
 
@@ -37,19 +39,23 @@ def parse_html(page: bytes, url: str) -> Iterator[IndexFile]:
     base = urljoin(url, parser.base_url)
     for anchor in parser.anchors:
         if href := anchor.get("href"):
-            yield _file(
-                Link(urljoin(base, href)), "data-yanked" in anchor, anchor.get("data-upload-time") or ""
-            )
+            yield _file(urljoin(base, href), None, "data-yanked" in anchor, anchor.get("data-upload-time"))
 
 
 def _parse_json(page: bytes, url: str) -> Iterator[IndexFile]:
-    for link in parse_json_response(IndexPage(Link(url), page, None, _JSON)):
-        yield _file(link, bool(link.yank_reason), link.upload_time.isoformat() if link.upload_time else "")
+    """unearth's `parse_json_response` would refuse the whole page for one odd upload time."""
+    for file in json.loads(page).get("files", ()):
+        if href := file.get("url"):
+            sha256 = (file.get("hashes") or {}).get("sha256")
+            yield _file(urljoin(url, href), sha256, bool(file.get("yanked")), file.get("upload-time"))
 
 
-def _file(link: Link, yanked: bool, uploaded: str) -> IndexFile:
-    sha256 = (link.hash_option or {}).get("sha256", [""])[0]
-    return IndexFile(link.url_without_fragment, sha256.lower(), yanked, uploaded)
+def _file(link: str, sha256: object, yanked: bool, uploaded: object) -> IndexFile:
+    """What is no hash, or no time, counts as not given."""
+    url, _, fragment = link.partition("#")
+    stated = (str(each).lower() for each in (sha256, *parse_qs(fragment).get("sha256", ())))
+    digest = next((each for each in stated if re.fullmatch("[0-9a-f]{64}", each)), "")
+    return IndexFile(url, digest, yanked, str(uploaded) if _DATE.match(str(uploaded)) else "")
 
 
 def _read(client: Client, url: str) -> list[IndexFile]:

@@ -18,7 +18,7 @@ from rocbuild.catalog.profiles import (
 )
 from rocbuild.errors import InputError, UnavailableError
 from rocbuild.findings import Finding
-from rocbuild.host.rocm import ROOT_VARIABLES
+from rocbuild.host.rocm import ROOT_VARIABLES, find_installs
 from rocbuild.index import Index
 from rocbuild.patching import Context, PatchSet, select_patches
 from rocbuild.plan.environment import with_variables
@@ -53,11 +53,13 @@ class Planner:
 
     def host(self, python: Path | None, profile: Profile | None = None) -> HostFacts:
         """The first call reads it. A user's profile may name the ROCm to use."""
-        if self._host is None:
-            env = profile.build.env if profile else {}
-            named = {name: env[name] for name in ROOT_VARIABLES if profile and is_users(profile, "env", name)}
-            self._host = probe_host(python, self.store, {**os.environ, **named})
-        return self._host
+        env = profile.build.env if profile else {}
+        named = {name: env[name] for name in ROOT_VARIABLES if profile and is_users(profile, "env", name)}
+        host = self._host = self._host or probe_host(python, self.store, {**os.environ, **named})
+        environ = {**host.environ, **named}
+        if environ == host.environ:
+            return host
+        return replace(host, environ=environ, installs=find_installs(environ, Path("/"), host.python))
 
     def plan(self, request: Request) -> Plan:
         """This fetches the source, and installs and compiles nothing."""
@@ -150,9 +152,7 @@ def _passed_over(source: Source) -> list[Finding]:
         return []
     named = ", ".join(copies[:3]) + (f" and {len(copies) - 3} more" if copies[3:] else "")
     message = f"Not taken as source, since an earlier run of hipify wrote them: {named}."
-    return [
-        Finding("left-out", "info", message, fix="To keep an edited one, commit it or delete its banner.")
-    ]
+    return [Finding("left-out", "info", message, "To keep an edited one, commit it or delete its banner.")]
 
 
 def _newer(request: Request, profile: Profile, source: Source, store: Store) -> tuple[Finding, ...]:

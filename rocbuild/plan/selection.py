@@ -18,6 +18,7 @@ from rocbuild.plan.host import HostFacts
 from rocbuild.plan.model import Request
 from rocbuild.project.cpp.directives import Reach
 from rocbuild.project.layout import Layout
+from rocbuild.store.units import format_gb
 
 
 class NoArchError(InputError):
@@ -107,7 +108,7 @@ def aborting_ops(facts: Facts, archs: Sequence[Arch]) -> tuple[AbortingOps, ...]
 
 def choose_jobs(facts: Facts, notes: Notes) -> int:
     machine = facts.host.machine
-    memory = "unknown memory" if machine.free_bytes is None else f"{machine.free_bytes / GB:.1f} GB free"
+    memory = "unknown memory" if machine.free_bytes is None else f"{format_gb(machine.free_bytes)} free"
     jobs, origin = _asked_jobs(facts, notes) or (machine.jobs, f"{count(machine.cores, 'core')}, {memory}")
     if machine.jobs_in_memory is not None and jobs > machine.jobs_in_memory:
         notes.warn(

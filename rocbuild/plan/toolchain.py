@@ -86,15 +86,11 @@ def _best_install(query: StackQuery, runtime: TorchRuntime) -> RocmInstall | Non
     """Of the usable installs: one that a variable names, else the nearest to torch's own ROCm."""
 
     def merit(install: RocmInstall) -> tuple[bool, ...]:
-        same_line = _same_line(install, runtime)
+        same_line = install.is_in_line(runtime.rocm)
         same_release = series(install.version) == series(runtime.rocm)
         return same_line and install.complete, install.origin in ROOT_VARIABLES, same_release, same_line
 
     return max(query.host.installs, key=merit, default=None)
-
-
-def _same_line(install: RocmInstall, runtime: TorchRuntime) -> bool:
-    return series(install.version, 1) == series(runtime.rocm, 1)
 
 
 def _install_obstacles(
@@ -109,7 +105,7 @@ def _install_obstacles(
         yield f"the ROCm at {install.root} lacks {', '.join(missing)}"
     elif not runtime.torch and series(install.version) != series(runtime.rocm):
         yield f"{install.root} is ROCm {install.version or '?'}, and the wheels are for ROCm {runtime.rocm}"
-    elif runtime.installed and not _same_line(install, runtime):
+    elif runtime.installed and not install.is_in_line(runtime.rocm):
         yield f"{install.root} is ROCm {install.version or '?'}, and torch is for ROCm {runtime.rocm}"
 
 

@@ -33,6 +33,11 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
+def format_gb(size: int) -> str:
+    """In the binary gigabytes in which memory is sold."""
+    return f"{size / (1 << 30):.1f} GB"
+
+
 def _quantity(text: str, units: Mapping[str, int], example: str) -> float:
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) *([a-z]*)", text.strip().lower())
     if match and float(match[1]) == 0 and not match[2]:

@@ -24,10 +24,9 @@ def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for a fault that several libraries share."""
     groups = defaultdict(list)
     for finding in dict.fromkeys(findings):
-        about_file = finding.file and finding.message.startswith(f"{finding.file} ")
-        rest = finding.message.removeprefix(finding.file or "")
-        groups[replace(finding, message=rest, file=None) if about_file else finding].append(finding)
+        rest = finding.message.replace(finding.file or "", "")
+        groups[replace(finding, message=rest, file=None)].append(finding)
     return [
-        replace(first, message=f"{first.file} (and {len(others)} more){shared.message}") if others else first
-        for shared, (first, *others) in groups.items()
+        replace(first, message=f"{first.message} So too in {len(others)} more.") if others else first
+        for first, *others in groups.values()
     ]

@@ -1,24 +1,34 @@
-"""What a wheel carries of a user's own profile, so that it can be verified and served without that file."""
+"""What a wheel carries of a user's own profile, so that it can be verified and served without that file.
+
+One filter serves both ways: a wheel tells none of its builder's secrets, and opens none of its user's doors.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from rocbuild.base.resources import profile_names
 from rocbuild.base.schema import Model
 from rocbuild.base.text import redact
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import load_profile
+from rocbuild.catalog.profiles import bundled_profiles, from_layers
+from rocbuild.guard.rocbuild_guard.policy import ACCESS_OPTIONS
+from rocbuild.guard.rocbuild_guard.spelling import abbreviates, option_of
 
 PROFILE_NAME = "rocbuild-profile.json"
 """Its name in the wheel's `.dist-info` folder."""
 
 _ONLY_FOR_BUILDING = ("description", "source", "build", "releases")
 _BUILD_KEYS = ("driver", "variable_prefix", "needs_torch", "needs_triton", "triton", "needs_packages")
-_KEY_OPTIONS = ("--api-key", "--admin-key", "--hf-token")
+_PRIVACY_SETTINGS = ("loopback", "statistics")
 _SECRET = re.compile(r"(?i)secret|passw|credential|authorization|bearer|(\b|_|api)(keys?|token|auth)\b")
 # A URL, a path or an IP address, other than loopback's and "any".
 _PLACE = re.compile(r"""://|(^|[\s=:,@"'])[~.]*/|\b(?!127\.|0\.0\.0\.0)\d+(\.\d+){3}\b""")
+# Variables that steer the guard, the Python that loads it, or where data goes.
+_ACCESS_VARIABLE = re.compile(
+    r"(?i)^(ROCBUILD|PYTHON|LD_|UVICORN|\{prefix\}[^_])|HOST|ORIGIN|PROXY|ENDPOINT|IFNAME|CONFIG|STATS|TRACK"
+    r"|TELEMETRY|INSECURE|_DEV_"
+)
+_KEEPS_PRIVATE = re.compile(r"(?<!\S)(--host[ =]127\.0\.0\.1|HOST=--host|[\w{}]*_NO_USAGE_STATS=1)(?!\S)")
 
 
 class EmbeddedProfile(Model):
@@ -29,12 +39,12 @@ class EmbeddedProfile(Model):
     layers: tuple[str | dict[str, Any], ...]
     """Parents first: a bundled profile's name, or what one of the builder's files says."""
     withheld: tuple[str, ...] = ()
-    """The entries that were left out, since they hold a secret, a path or an address."""
+    """The entries that were left out, since they hold a secret, a path or an address, or bear on access."""
 
 
 def embed(profile: Profile) -> EmbeddedProfile | None:
     """None if the profile is a bundled one, which every rocbuild has."""
-    bundled = {name: load_profile(name).layers for name in profile_names()}
+    bundled = {each.name: each.layers for each in bundled_profiles()}
     used = {layer.path for layer in profile.layers}
     names = {layers[-1].path: name for name, layers in bundled.items() if layers[-1].path in used}
     parents = {layer.path for name in names.values() for layer in bundled[name]}
@@ -44,7 +54,7 @@ def embed(profile: Profile) -> EmbeddedProfile | None:
         if layer.path in names:
             layers.append(names[layer.path])
         elif layer.path not in parents:
-            own = _portable(layer.unmerged or layer.data, withheld)
+            own = _portable(layer.unmerged or layer.data, bool(names), withheld)
             if "source" in layer.data:  # A fork's releases are not those of its parent's package.
                 own["source"] = {"package": profile.source.package}
             if own:
@@ -54,28 +64,42 @@ def embed(profile: Profile) -> EmbeddedProfile | None:
     return EmbeddedProfile(name=profile.name, layers=tuple(layers), withheld=tuple(dict.fromkeys(withheld)))
 
 
-def _portable(table: Mapping[str, Any], withheld: list[str]) -> dict[str, Any]:
+def unpack(embedded: EmbeddedProfile, origin: str) -> tuple[Profile, set[str]]:
+    """The profile, and the entries that it lacks. Anybody may have written the wheel."""
+    safe = embed(from_layers(embedded.name, embedded.layers, origin)) or embedded
+    return from_layers(safe.name, safe.layers, origin), {*embedded.withheld, *safe.withheld}
+
+
+def _portable(table: Mapping[str, Any], inherits: bool, withheld: list[str]) -> dict[str, Any]:
     """A file's settings, or a `[[releases]]` entry's. What must stay behind is named in `withheld`."""
     kept = {key: value for key, value in table.items() if key not in _ONLY_FOR_BUILDING}
     if build := {key: value for key, value in table.get("build", {}).items() if key in _BUILD_KEYS}:
+        if _ACCESS_VARIABLE.search(build.get("variable_prefix", "") + "_"):
+            del build["variable_prefix"]
+            withheld.append("build.variable_prefix")
         kept["build"] = build
     if "serve" in table:
-        kept["serve"] = _portable_serve(table["serve"], withheld)
+        kept["serve"] = _portable_serve(table["serve"], inherits, withheld)
     if "install" in table:
         kept["install"] = _portable_install(table["install"], withheld)
     if "releases" in table:
-        kept["releases"] = [_portable(release, withheld) for release in table["releases"]]
+        kept["releases"] = [_portable(release, inherits, withheld) for release in table["releases"]]
     return kept
 
 
-def _portable_serve(serve: Mapping[str, Any], withheld: list[str]) -> dict[str, Any]:
+def _portable_serve(serve: Mapping[str, Any], inherits: bool, withheld: list[str]) -> dict[str, Any]:
     kept = {**serve, "settings": {}}
-    if any(map(_is_private, serve.get("command", ()))):
-        del kept["command"]
-        withheld.append("serve.command")
+    for key, is_private in {
+        "command": _is_private(serve.get("command", ()), {}),
+        "model_option": _is_private([serve.get("model_option", "")], {}),
+        "follows": _is_private((), serve.get("follows", {})),
+    }.items():
+        if is_private:
+            del kept[key]
+            withheld.append(f"serve.{key}")
     for name, setting in serve.get("settings", {}).items():
-        variables = [f"{variable}={value}" for variable, value in setting.get("env", {}).items()]
-        if any(map(_is_private, (*setting.get("arguments", ()), *variables))):
+        alters_privacy = inherits and name in _PRIVACY_SETTINGS
+        if alters_privacy or _is_private(setting.get("arguments", ()), setting.get("env", {})):
             withheld.append(f"serve.settings.{name}")
         else:
             kept["settings"][name] = {**setting, "reason": redact(setting["reason"])}
@@ -92,7 +116,13 @@ def _portable_install(install: Mapping[str, Any], withheld: list[str]) -> dict[s
     return kept
 
 
-def _is_private(word: str) -> bool:
-    flag = word.partition("=")[0].replace("_", "-")
-    abbreviates_key = len(flag) > len("--a") and any(option.startswith(flag) for option in _KEY_OPTIONS)
-    return abbreviates_key or bool(_SECRET.search(word) or _PLACE.search(word))
+def _is_private(arguments: Sequence[str], env: Mapping[str, str]) -> bool:
+    words = _KEEPS_PRIVATE.sub("", " ".join(arguments)).split()
+    flags = [re.split("[=.+]", word)[0].replace("_", "-") for word in words]
+    env = {name: value for name, value in env.items() if not _KEEPS_PRIVATE.fullmatch(f"{name}={value}")}
+    text = " ".join([*words, *(f"{name}={value}" for name, value in env.items())])
+    return (
+        any(abbreviates(flag, option_of(name)) for flag in flags for name in ACCESS_OPTIONS)
+        or any(map(_ACCESS_VARIABLE.search, env))
+        or bool(_SECRET.search(text) or _PLACE.search(text))
+    )

@@ -1,8 +1,9 @@
 """Which engine an environment or a set of wheels holds: its release, its archs and its profile."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -12,11 +13,12 @@ from rocbuild.base.arch import Arch, processors
 from rocbuild.base.resources import profile_names
 from rocbuild.base.text import did_you_mean
 from rocbuild.catalog.profile import Profile
-from rocbuild.catalog.profiles import for_release, from_layers, load_profile
+from rocbuild.catalog.profiles import bundled_profiles, for_release, load_profile, profile_for_distribution
 from rocbuild.catalog.record import BuildRecord
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
 from rocbuild.wheels.distribution import Distribution, installed_in
+from rocbuild.wheels.embedded_profile import unpack
 from rocbuild.wheels.manifest import Manifest, read_manifest
 
 _NAME_IT = "Name the engine's environment with --python."
@@ -84,9 +86,9 @@ def engine_of(distributions: Iterable[Distribution], profile: Profile | None = N
     findings, reference = [], ""
     embedded = next(filter(None, (each.profile for each in members)), None)
     if embedded and not profile:
-        profile = from_layers(embedded.name, embedded.layers, f"The profile in {members[0].origin}")
-        if embedded.withheld:
-            message = f"The wheels lack what is private in their profile: {', '.join(embedded.withheld)}."
+        profile, withheld = unpack(embedded, f"The profile in {members[0].origin}")
+        if withheld:
+            message = f"Wheels cannot carry what is private or opens a server: {', '.join(sorted(withheld))}."
             fix = "Pass such settings yourself, or name the profile's file with --engine."
             findings.append(Finding("setting-needed", "warning", message, fix))
     elif profile := profile or _bundled_profile(members):
@@ -165,14 +167,15 @@ def _foremost(engines: Sequence[InstalledEngine], python: Environment) -> Instal
 def _named(
     name: str, engines: Sequence[InstalledEngine], installed: Sequence[Distribution]
 ) -> InstalledEngine | None:
-    if name.lower().endswith(".toml") or "/" in name:
-        members = _described_by(profile := load_profile(name), installed)
-        return engine_of(members, profile) if members else None
-    wanted = canonicalize_name(name)
-    for engine in engines:
-        if wanted in (*engine.names, *_labels(*engine.distributions), _label(engine.profile)):
-            return engine
-    return next((engine_of([each]) for each in installed if each.key == wanted), None)
+    if not (name.lower().endswith(".toml") or "/" in name):
+        wanted = canonicalize_name(name)
+        for engine in (*engines, *(engine_of([each]) for each in installed if each.key == wanted)):
+            if wanted in (*engine.names, *_labels(*engine.distributions), _label(engine.profile)):
+                return engine
+        if not os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises for an overlong name)
+            return None
+    members = _described_by(profile := load_profile(name), installed)
+    return engine_of(members, profile) if members else None
 
 
 def _described_by(profile: Profile, installed: Sequence[Distribution]) -> tuple[Distribution, ...]:
@@ -182,8 +185,7 @@ def _described_by(profile: Profile, installed: Sequence[Distribution]) -> tuple[
 
 def _labels(*distributions: Distribution) -> set[str]:
     """The engines that they belong to. A fork's may be known by its parent's names, its own, or both."""
-    keys = {each.key for each in distributions}
-    bundled = {_label(each) for each in _bundled_profiles() if keys.intersection(_names_in(each))}
+    bundled = {_label(found) for each in distributions if (found := profile_for_distribution(each.key))}
     return bundled | {canonicalize_name(each.record.profile) for each in distributions if each.record}
 
 
@@ -195,14 +197,9 @@ def _names_in(profile: Profile | None) -> list[str]:
     return [canonicalize_name(name) for name in profile.distributions] if profile else []
 
 
-@cache
-def _bundled_profiles() -> list[Profile]:
-    return [load_profile(name) for name in profile_names()]
-
-
 def _bundled_profile(members: Sequence[Distribution]) -> Profile | None:
-    by_name = (each for each in _bundled_profiles() if any(m.key in _names_in(each) for m in members))
-    by_record = (each for each in _bundled_profiles() if _label(each) in _labels(*members))
+    by_name = filter(None, (profile_for_distribution(each.key) for each in members))
+    by_record = (each for each in bundled_profiles() if _label(each) in _labels(*members))
     return next(by_name, None) or next(by_record, None)
 
 

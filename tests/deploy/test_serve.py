@@ -20,8 +20,6 @@ from rocbuild.cli import serve as serve_command
 from rocbuild.deploy.access import SITE, guard_variables
 from rocbuild.deploy.folder import InstallFolder
 from rocbuild.deploy.serve import Launch, ServeRequest, prepare
-from rocbuild.deploy.site.rocbuild_guard.policy import Policy
-from rocbuild.deploy.site.rocbuild_guard.spelling import without_secrets
 from rocbuild.engines import llama_cpp
 from rocbuild.engines import vllm as vllm_adapter
 from rocbuild.engines.adapters import adapter_for
@@ -29,6 +27,8 @@ from rocbuild.engines.command_line import Setting
 from rocbuild.engines.vllm import server
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding
+from rocbuild.guard.rocbuild_guard.policy import Policy
+from rocbuild.guard.rocbuild_guard.spelling import without_secrets
 from rocbuild.host.cards import Card
 from rocbuild.host.python import probe_python
 from rocbuild.store import Store
@@ -412,3 +412,8 @@ def test_the_guard_of_a_printed_command_does_not_go_with_rocbuild():
 )
 def test_a_secret_inside_another_option_is_not_shown(typed, shown):
     assert without_secrets(typed.split()) == (shown or typed).split()
+
+
+def test_a_fork_that_takes_a_model_file_is_not_read_as_vllm(tmp_path):
+    (tmp_path / "fork.toml").write_text("extends = 'vllm'\nserve.model_file = '.gguf'")
+    assert adapter_for(load_profile(tmp_path / "fork.toml")) is adapter_for(load_profile("llama-cpp"))

@@ -28,7 +28,7 @@ def fail_with(monkeypatch):
         def fail():
             raise error
 
-        monkeypatch.setattr("rocbuild.cli.arches.find_cards", fail)
+        monkeypatch.setattr("rocbuild.cli.arches.offered_cards", fail)
 
     return arrange
 

@@ -62,7 +62,7 @@ def test_a_full_disk_gets_its_own_remedy(cli, monkeypatch, tmp_path, file, remed
     def statvfs(path):
         return os.statvfs_result([path != tmp_path / "tmp"] * 10)
 
-    monkeypatch.setattr("rocbuild.cli.arches.find_cards", fail)
+    monkeypatch.setattr("rocbuild.cli.arches.offered_cards", fail)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     monkeypatch.setattr(os, "statvfs", statvfs)
     monkeypatch.setenv("ROCBUILD_CACHE_DIR", str(tmp_path / "tmp/cache"))

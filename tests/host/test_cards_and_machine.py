@@ -1,6 +1,7 @@
 import pytest
 
-from rocbuild.host.cards import find_cards, native_archs
+from rocbuild.engines.vllm import deployment
+from rocbuild.host.cards import native_archs, offered_cards
 from rocbuild.host.machine import GB, probe_machine
 from tests.host.machines import add_cards, write
 
@@ -11,21 +12,21 @@ MEMINFO = {"proc/meminfo": f"MemTotal: {64 << 20} kB\nMemFree: 1024 kB\nMemAvail
     ("version", "arch"), [(90006, "gfx906"), (90010, "gfx90a"), (90402, "gfx942"), (110501, "gfx1151")]
 )
 def test_a_card_is_read_from_the_topology(tmp_path, version, arch):
-    (card,) = find_cards(add_cards(tmp_path, version))
+    (card,) = offered_cards(add_cards(tmp_path, version))
     assert (card.index, card.arch, card.vram_bytes, card.render_minor) == (0, arch, 16 * GB, 128)
 
 
 def test_no_driver_means_no_cards(tmp_path):
-    assert find_cards(tmp_path) == ()
+    assert offered_cards(tmp_path) == ()
 
 
 def test_nodes_are_in_numeric_order(tmp_path):
-    cards = find_cards(add_cards(tmp_path, *[90008] * 9, 110000))
+    cards = offered_cards(add_cards(tmp_path, *[90008] * 9, 110000))
     assert [card.arch for card in cards] == ["gfx908"] * 9 + ["gfx1100"]
 
 
 def test_an_integrated_gpu_counts_only_when_alone(tmp_path):
-    both = find_cards(add_cards(tmp_path, 100306, 110000))
+    both = offered_cards(add_cards(tmp_path, 100306, 110000))
     assert native_archs(both) == ("gfx1100",)
     assert native_archs(both[:1]) == ("gfx1036",)
 
@@ -64,3 +65,9 @@ def test_cgroup_1_limits_as_a_container_sees_them(tmp_path):
 def test_unreadable_memory_is_unknown_not_zero(tmp_path):
     machine = probe_machine(tmp_path, 4)
     assert (machine.free_bytes, machine.jobs) == (None, 4)
+
+
+def test_check_model_takes_native_as_a_build_does(tmp_path, monkeypatch):
+    cards = offered_cards(add_cards(tmp_path, 100306, 110000))
+    monkeypatch.setattr(deployment, "offered_cards", lambda: cards)
+    assert deployment.parse_accelerator("native").arch == "gfx1100"

@@ -156,3 +156,18 @@ def test_a_name_cannot_leave_the_index(store):
 def test_the_users_real_index():
     digest = "0aae6ddd5348f86bf20e4f323c09e77d5ad2638d77f0d69323c5a63a40f8c143"
     assert pinned("vllm", "vllm-0.6.3.post1.tar.gz", digest).stat().st_size == 2738972
+
+
+def test_what_is_no_hash_or_time_counts_as_not_given(store, server):
+    files = [
+        {"url": "my_engine-1.zip#sha256=None", "hashes": {"sha256": None}, "upload-time": "yesterday"},
+        {
+            "url": f"my_engine-2.zip#sha256={'b' * 64}",
+            "hashes": {"md5": "0"},
+            "upload-time": "2025-01-02T03Z",
+        },
+    ]
+    server.files["/simple/my-engine/"] = json.dumps({"files": files}).encode()
+    server.headers["/simple/my-engine/"] = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
+    found = [(file.sha256, file.uploaded[:10]) for file in Index(store).files("my-engine")]
+    assert found == [("", ""), ("b" * 64, "2025-01-02")]

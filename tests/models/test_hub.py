@@ -3,6 +3,7 @@
 import importlib
 import re
 import shutil
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -148,3 +149,17 @@ def test_nothing_is_asked_offline_or_for_a_mistyped_folder(hub, cli, monkeypatch
     export(monkeypatch, HF_HUB_OFFLINE="1")
     assert cli("check-model", "owner/name", "--arch", "gfx908", "--engine", ENGINE).code == 3
     assert hub.requests == []
+
+
+def test_a_public_model_needs_no_readable_token(hub, check, tmp_path):
+    (tmp_path / "token").mkdir()
+    assert check("owner/name", "gfx908", ENGINE).outcome == ("ok",)
+
+
+def test_a_timeout_that_the_library_refuses_is_named(hub, cli, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "30.5")
+    monkeypatch.delitem(sys.modules, "rocbuild.checkpoint.hub", raising=False)
+    monkeypatch.delitem(sys.modules, "huggingface_hub.constants")
+    monkeypatch.delattr("huggingface_hub.constants")
+    outcome = cli("check-model", "owner/name", "--arch", "gfx908", "--engine", ENGINE)
+    assert (outcome.code, "HF_HUB_DOWNLOAD_TIMEOUT" in outcome.err, "30.5" in outcome.err) == (2, True, True)

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from rocbuild.catalog.pins import managed_rocm_root
+from rocbuild.cli import output
+from rocbuild.findings import Finding
 from tests.host.machines import add_rocm, add_torch, add_venv
 from tests.toolchains import EXAMPLES, STORE
 
@@ -152,12 +154,10 @@ def test_real_releases(cli, engine, arch, version, extensions, losses):
     assert [finding["kind"] for finding in made["findings"]].count("left-out") == losses
 
 
-def test_notes_that_call_for_no_action_wait_for_verbose_and_json(cli, cache, monkeypatch):
+def test_only_notes_that_call_for_no_action_wait_for_verbose(cli, cache, monkeypatch, capsys):
     monkeypatch.setenv("ROCM_HOME", "/elsewhere")
-    command = ("plan", TINY, "--arch", "gfx906,gfx1101", "-j", "1")
-    kinds = {each["kind"] for each in cli(*command, "--json").json["findings"]}
-    assert kinds == {"arch-not-listed", "setting-overruled"}
-    brief, whole = cli(*command).out, cli(*command, "--verbose").out
-    assert {kind for kind in kinds if f"[{kind}]" not in brief} == {"setting-overruled"}
-    assert brief.endswith("--verbose shows 1 more finding.\n")
-    assert all(f"[{kind}]" in whole for kind in kinds)
+    assert "[setting-overruled]" in cli("plan", TINY, "--arch", "gfx906", "-j", "1").out
+    notes = [Finding(kind, "info", "A note.") for kind in ("partial-build", "left-out", "op-optional")]
+    assert (output.notable(notes, verbose=False), output.notable(notes, verbose=True)) == (notes[:2], notes)
+    output.remarks(notes, verbose=False)
+    assert capsys.readouterr().out.endswith("--verbose shows 1 more finding.\n")

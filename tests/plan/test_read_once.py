@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from rocbuild.base import process
+from rocbuild.catalog.profiles import load_profile
 from rocbuild.deploy import builds
 from rocbuild.errors import StoppedError
 from rocbuild.host import cards, python, rocm
@@ -115,3 +116,12 @@ def test_two_plans_agree_though_the_machine_and_the_source_have_changed(tmp_path
     fresh = gather.make_plan(request, store)
     assert (fresh.toolchain.kind, fresh.toolchain.torch, fresh.jobs) == ("system", "2.8.0", 77)
     assert fresh.source.digest != first.source.digest
+
+
+def test_a_later_profile_names_its_own_rocm(tmp_path):
+    add_rocm(tmp_path / "rocm", "6.4.3")
+    (tmp_path / "mine.toml").write_text(f"build.env.ROCM_PATH = '{tmp_path}/rocm'")
+    planner = gather.Planner(Store(tmp_path / "cache"))
+    first = planner.host(None)
+    assert planner.host(None, load_profile(tmp_path / "mine.toml")).own_rocm.root == tmp_path / "rocm"
+    assert planner.host(None) is first

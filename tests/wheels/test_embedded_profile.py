@@ -4,7 +4,7 @@ import pytest
 
 from rocbuild.catalog.profiles import for_release, from_layers, load_profile, overridden
 from rocbuild.errors import InputError
-from rocbuild.wheels.embedded_profile import EmbeddedProfile, embed
+from rocbuild.wheels.embedded_profile import EmbeddedProfile, embed, unpack
 
 FORK = """
 name = "fork"
@@ -30,7 +30,7 @@ def carried(tmp_path):
         planned = for_release(load_profile(tmp_path / "mine.toml"), "0.19", ["gfx906", "gfx1100"])
         stored = embed(planned).model_dump_json()
         read = EmbeddedProfile.model_validate_json(stored)
-        return stored, read, from_layers(read.name, read.layers, "wheel")
+        return stored, read, unpack(read, "wheel")[0]
 
     return run
 
@@ -80,3 +80,57 @@ def test_a_wheel_cannot_name_a_file_to_read(tmp_path):
     (tmp_path / "mine.toml").write_text(FORK)
     with pytest.raises(InputError, match="not bundled"):
         from_layers("fork", [str(tmp_path / "mine.toml")], "wheel")
+
+
+def setting(name="x", **keys):
+    return {"serve": {"settings": {name: {"reason": "r", **keys}}}}
+
+
+OPENING_ARGUMENTS = (
+    "--host 0.0.0.0",
+    "--ho=::",
+    "--host 127.0.0.1 --host lan",
+    "--allowed_origins *",
+    "--api-k known",
+    "--api-key=A_NO_USAGE_STATS=1",
+    "--config a.yaml",
+    "--trust-remote-code",
+)
+OPENING_VARIABLES = (
+    "ROCBUILD_OPEN_ACCESS",
+    "PYTHONPATH",
+    "LD_PRELOAD",
+    "{prefix}_API_KEY",
+    "{prefix}_NO_USAGE_STATS",
+    "{prefix}S",
+    "host",
+    "HF_ENDPOINT",
+)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(setting(arguments=each) for each in OPENING_ARGUMENTS),
+        *(setting(env={each: "0"}) for each in OPENING_VARIABLES),
+        setting("loopback", arguments=[]),
+        setting("statistics", archs="none"),
+        {"serve": {"command": "vllm serve --host 0.0.0.0"}},
+        {"serve": {"model_option": "--host 0.0.0.0 --model"}},
+        {"serve": {"follows": {"VLLM_API_KEY": "--dtype"}}},
+        {"build": {"variable_prefix": "ROCBUILD_OPEN"}},
+    ],
+)
+def test_no_wheel_makes_a_server_less_private(layer):
+    stock = for_release(load_profile("vllm"), "0.19")
+    for own in (layer, {"releases": [{"versions": ">0", **layer}]}):
+        profile, withheld = unpack(EmbeddedProfile(name="theirs", layers=("vllm", own)), "wheel")
+        read = for_release(profile, "0.19")
+        assert (read.serve, read.build, len(withheld)) == (stock.serve, stock.build, 1)
+
+
+def test_what_keeps_a_server_private_is_carried():
+    layer = setting("loopback", arguments="--host 127.0.0.1", env={"{prefix}_NO_USAGE_STATS": "1"})
+    layer["serve"]["follows"] = {"HOST": "--host"}
+    profile, withheld = unpack(EmbeddedProfile(name="own", layers=(layer,)), "wheel")
+    assert (profile.serve, withheld) == (from_layers("own", [layer], "wheel").serve, set())

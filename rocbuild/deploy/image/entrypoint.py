@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rocbuild.base.arch import processors
 from rocbuild.catalog.arches import parse_archs
 from rocbuild.catalog.profile import Profile
-from rocbuild.deploy.access import access_settings, as_typed, holds_secret, policy_of
+from rocbuild.deploy.access import access_settings, as_typed, holds_secret
 from rocbuild.deploy.image.layers import ROOT
 from rocbuild.deploy.settings import card_settings, require_profile
 from rocbuild.engines.command_line import Setting, arguments_of, variables_of
@@ -35,7 +35,7 @@ def choose_entrypoint(engine: InstalledEngine, arch: str | None, packages: Mappi
     if not profile.serve.command:
         return Entrypoint((python,))
     script, *arguments = profile.serve.command
-    private = list(access_settings(policy_of(profile, {}), profile))
+    _, private = access_settings(profile, {}, opened=False)
     by_card = {name: [*card_settings(engine, name, packages), *private] for name in archs}
     shared = [each for each in by_card[archs[0]] if all(each in theirs for theirs in by_card.values())]
     findings = [_left_out(name, each) for name in archs for each in by_card[name] if each not in shared]

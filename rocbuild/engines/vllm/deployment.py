@@ -13,7 +13,7 @@ from rocbuild.engines.vllm.model_rules import Vendor, rules
 from rocbuild.engines.vllm.source import EngineSource
 from rocbuild.errors import InputError
 from rocbuild.findings import Finding
-from rocbuild.host.cards import find_cards
+from rocbuild.host.cards import native_archs, offered_cards
 from rocbuild.host.python import PythonFacts
 
 GIB = 1 << 30
@@ -90,9 +90,8 @@ def parse_accelerator(text: str, vram: str | None = None) -> Accelerator:
         return _nvidia(int(match[1]), memory)
     if "." in text and (digits := text.strip().replace(".", "", 1)) in map(str, rules().nvidia):
         raise InputError(f"Unknown GPU `{text}`. For NVIDIA's compute capability, pass sm_{digits}.")
-    native = [card.arch for card in find_cards()] if text.strip().lower() == "native" else []
     product = arches.product(text)
-    found = (product.arch,) if product else arches.parse_archs([text], native)
+    found = (product.arch,) if product else arches.parse_archs([text], native_archs(offered_cards()))
     if len(found) != 1:
         raise InputError(f"--arch takes one card here, and `{text}` stands for {len(found)}.")
     gpu = arches.gpu(found[0])

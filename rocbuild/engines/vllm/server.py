@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rocbuild.base.schema import read_text
 from rocbuild.engines.command_line import Options, Setting, layered, options_in, value_of
-from rocbuild.engines.model_report import UNCHECKED, ModelQuery
+from rocbuild.engines.model_report import NOT_CHECKED, ModelQuery
 from rocbuild.engines.vllm.model_check import check_model
 from rocbuild.errors import CheckError, InputError
 from rocbuild.findings import Finding
@@ -55,7 +55,7 @@ def check_server(
     """The card's dtype gives way to a model that cannot run in it, and all give way to the model's needs."""
     if Path(query.model).suffix == ".gguf":
         _require_gguf_ops(query.engine)
-        return settings, [Finding(UNCHECKED, "warning", "The model was not checked against the card.")]
+        return settings, [NOT_CHECKED]
     query = _with_options(query, cards, options)
     card_dtype = next((each for each in settings if "--dtype" in each.arguments), None)
     preferred = value_of(options_in(card_dtype.arguments), "--dtype") if card_dtype else None

@@ -19,6 +19,9 @@ _RAY_OPTIONS = ("distributed_executor_backend", "data_parallel_backend")
 _GRPC_OPTIONS = ("grpc", "grpc_port")
 OPTIONS = ("host", "uds", "nnodes", *KEY_OPTIONS, *_CLUSTER_ADDRESSES, *_RAY_OPTIONS, *_GRPC_OPTIONS)
 """Those with a value that `Policy.check` reads."""
+_TRUST_OPTIONS = ("allowed_origins", "allowed_local_media_path", "trust_remote_code", "middleware")
+ACCESS_OPTIONS = (*OPTIONS, *SECRET_OPTIONS, *_TRUST_OPTIONS, "config_file")
+"""Those that bear on who gets in, and how far. A file of options may hold any."""
 
 _GRANT = "ROCBUILD_GRANT"
 # What a printed command has in a key's place, and what the engines make of an empty `api-key:` in YAML.
