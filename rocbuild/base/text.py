@@ -11,7 +11,9 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _URL_USER = re.compile(r"(?<=://)[^/\s]+@")
 _URL_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|sig|signature|key|password|secret|credential)=)[^&\s'\"]+")
-_SECRET_VARIABLE = re.compile(r"((?:TOKEN|SECRET|PASSWORD|PASSWD|_KEY|CREDENTIALS?)(?::\w+)?=)\S+")
+_SECRET_VARIABLE = re.compile(
+    r"((?:TOKEN|SECRET|PASSWORD|PASSWD|_KEY|CREDENTIALS?)(?:_(?:ID|R[OW]|\d+))?(?::\w+)?=)\S+"
+)
 _CONDA_TOKEN = re.compile(r"(://[^/\s]+/t/)[\w-]+(?=/)")
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -23,7 +24,7 @@ from rocbuild.verify.records import check_build, check_record, shipped_fallbacks
 from rocbuild.verify.report import Report
 from rocbuild.verify.targets import Targets, open_targets
 from rocbuild.verify.wording import merge_alike, some
-from rocbuild.wheels.engine import engine_of
+from rocbuild.wheels.engine import InstalledEngine, engine_of, stock_profile
 from rocbuild.wheels.python_index import PythonIndex
 
 StrPath = str | os.PathLike[str]
@@ -77,6 +78,8 @@ def _judge(
         fallbacks=tuple(sorted(fallbacks - ops)),
     )
     findings = [*reading.findings]
+    if not (chosen or (targets.named or engine).reference):
+        findings += _check_standard(engine)
     open_questions: list[Finding] = []
     wanted = [canonicalize_name(name) for name in profile.distributions]
     lacking = [name for name in wanted if name not in engine.names]
@@ -122,6 +125,24 @@ def _judge(
         dispatcher=reading.dispatcher,
         op_kernels=expect.settings.kernels,
     )
+
+
+def _check_standard(engine: InstalledEngine) -> Iterator[Finding]:
+    """The profile that wheels carry may ask less of them than the bundled one does."""
+    if not (stock := stock_profile(engine.distributions)):
+        return
+    own, usual = engine.profile, replace(engine, unmerged=stock).profile
+    if waived := _demands(usual) - _demands(own):
+        message = f"The wheels carry a profile of their own, which does not ask for {some(waived)}."
+        fix = f"To hold them against the bundled one, pass --profile {stock.name}."
+        yield Finding("unchecked", "warning", message, fix)
+
+
+def _demands(profile: Profile) -> set[str]:
+    lists = [*profile.ops.required.values(), profile.ops.modules]
+    for needs in profile.libraries.values():
+        lists += [needs.exports, needs.links, needs.kernels]
+    return {name for names in lists for name in names}
 
 
 def _no_libraries(

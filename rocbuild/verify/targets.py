@@ -15,7 +15,7 @@ from rocbuild.verify.artifact import Artifact
 from rocbuild.verify.installs import open_distribution, open_folder
 from rocbuild.verify.wheels import open_wheel
 from rocbuild.wheels.distribution import refuse_repeats, wheels_in
-from rocbuild.wheels.engine import InstalledEngine, NoEngineError, engines_among, find_engine
+from rocbuild.wheels.engine import InstalledEngine, NoEngineError, find_engine, grouped_by_engine
 
 _DISTRIBUTION_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(?<!\.whl)(?<!\.so)")
 
@@ -60,7 +60,7 @@ def open_targets(targets: Sequence[str | os.PathLike[str]], python: Path | None)
         artifacts += [open_distribution(folder, version) for folder in folders]
         refuse_repeats(artifacts, "Verify one build at a time, or compare two with --against.")
         # Engines share namespaces such as `_C`, so one's ops would pass for the other's.
-        if len(held := [each.distributions[0].origin for each in engines_among(artifacts)]) > 1:
+        if len(held := [group[0].origin for group in grouped_by_engine(artifacts)]) > 1:
             raise InputError(
                 f"{held[0]} and {held[1]} belong to different engines.",
                 fix="Verify one engine at a time: name only its wheels, or its distribution.",

@@ -20,9 +20,12 @@ PROFILE_NAME = "rocbuild-profile.json"
 _ONLY_FOR_BUILDING = ("description", "source", "build", "releases")
 _BUILD_KEYS = ("driver", "variable_prefix", "needs_torch", "needs_triton", "triton", "needs_packages")
 _PRIVACY_SETTINGS = ("loopback", "statistics")
-_SECRET = re.compile(r"(?i)secret|passw|credential|authorization|bearer|(\b|_|api)(keys?|token|auth)\b")
-# A URL, a path or an IP address, other than loopback's and "any".
-_PLACE = re.compile(r"""://|(^|[\s=:,@"'])[~.]*/|\b(?!127\.|0\.0\.0\.0)\d+(\.\d+){3}\b""")
+_SECRET = re.compile(
+    r"(?i)secret|passw|credential|authorization|bearer|(\b|_|api)(keys?|token|auth)(?![a-z])"
+)
+# A URL, a path, a host with its port, or an IP address other than loopback's and "any".
+_PLACE = re.compile(r"/|[a-z\]]:\d+\b|\[[\da-f]*:[\da-f:]+\]|\b(?!127\.|0\.0\.0\.0)\d+(\.\d+){3}\b")
+_PLACE_IN_PROSE = re.compile(r"""\w+://\S+|(?<![^\s=("'`])(~|\$\w+)?/\w\S*""")
 # Variables that steer the guard, the Python that loads it, or where data goes.
 _ACCESS_VARIABLE = re.compile(
     r"(?i)^(ROCBUILD|PYTHON|LD_|UVICORN|\{prefix\}[^_])|HOST|ORIGIN|PROXY|ENDPOINT|IFNAME|CONFIG|STATS|TRACK"
@@ -64,9 +67,14 @@ def embed(profile: Profile) -> EmbeddedProfile | None:
     return EmbeddedProfile(name=profile.name, layers=tuple(layers), withheld=tuple(dict.fromkeys(withheld)))
 
 
-def unpack(embedded: EmbeddedProfile, origin: str) -> tuple[Profile, set[str]]:
-    """The profile, and the entries that it lacks. Anybody may have written the wheel."""
-    safe = embed(from_layers(embedded.name, embedded.layers, origin)) or embedded
+def unpack(embedded: EmbeddedProfile, origin: str, stock: Profile | None = None) -> tuple[Profile, set[str]]:
+    """The profile, and the entries that it lacks. Anybody may have written the wheel.
+
+    `stock` is the bundled profile of its distribution, which a wheel cannot cast off.
+    """
+    layers = (stock.name, *embedded.layers) if stock else embedded.layers
+    bundled = EmbeddedProfile(name=embedded.name, layers=(embedded.name,))
+    safe = embed(from_layers(embedded.name, layers, origin)) or bundled
     return from_layers(safe.name, safe.layers, origin), {*embedded.withheld, *safe.withheld}
 
 
@@ -77,7 +85,11 @@ def _portable(table: Mapping[str, Any], inherits: bool, withheld: list[str]) -> 
         if _ACCESS_VARIABLE.search(build.get("variable_prefix", "") + "_"):
             del build["variable_prefix"]
             withheld.append("build.variable_prefix")
+        if inherits and build.get("driver") == "none":  # `verify` would then ask for no library
+            del build["driver"]
         kept["build"] = build
+    if optional := table.get("ops", {}).get("optional"):
+        kept["ops"] = {**table["ops"], "optional": list(map(_with_public_reason, optional))}
     if "serve" in table:
         kept["serve"] = _portable_serve(table["serve"], inherits, withheld)
     if "install" in table:
@@ -102,7 +114,7 @@ def _portable_serve(serve: Mapping[str, Any], inherits: bool, withheld: list[str
         if alters_privacy or _is_private(setting.get("arguments", ()), setting.get("env", {})):
             withheld.append(f"serve.settings.{name}")
         else:
-            kept["settings"][name] = {**setting, "reason": redact(setting["reason"])}
+            kept["settings"][name] = _with_public_reason(setting)
     return kept
 
 
@@ -111,9 +123,17 @@ def _portable_install(install: Mapping[str, Any], withheld: list[str]) -> dict[s
     for key, reasons in install.items():
         if isinstance(reasons, dict):
             # A requirement names a URL or a file after an `@`.
-            kept[key] = {need: redact(reason) for need, reason in reasons.items() if "@" not in need}
+            kept[key] = {need: _public(reason) for need, reason in reasons.items() if "@" not in need}
             withheld += [f"install.{key}.{need.partition('@')[0].strip()}" for need in reasons if "@" in need]
     return kept
+
+
+def _with_public_reason(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _public(value) if key == "reason" else value for key, value in entry.items()}
+
+
+def _public(reason: str) -> str:
+    return _PLACE_IN_PROSE.sub("***", redact(reason))
 
 
 def _is_private(arguments: Sequence[str], env: Mapping[str, str]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -84,9 +85,8 @@ def engine_of(distributions: Iterable[Distribution], profile: Profile | None = N
     members = list(distributions)
     record = next(filter(None, (each.record for each in members)), None)
     findings, reference = [], ""
-    embedded = next(filter(None, (each.profile for each in members)), None)
-    if embedded and not profile:
-        profile, withheld = unpack(embedded, f"The profile in {members[0].origin}")
+    if not profile and (embedded := next(filter(None, (each.profile for each in members)), None)):
+        profile, withheld = unpack(embedded, f"The profile in {members[0].origin}", stock_profile(members))
         if withheld:
             message = f"Wheels cannot carry what is private or opens a server: {', '.join(sorted(withheld))}."
             fix = "Pass such settings yourself, or name the profile's file with --engine."
@@ -105,7 +105,13 @@ def find_engine(python: Environment, name: str | None = None) -> InstalledEngine
     """`name` is a distribution's, a profile's, or a profile's file. Without one, the foremost engine."""
     installed = list(installed_in(python.site_dirs).values())
     manifest = read_manifest(python.prefix) if python.prefix else None
-    engines = engines_among(installed)
+    engines = []
+    for group in grouped_by_engine(installed):
+        try:
+            engines.append(engine_of(group))
+        except InputError:  # What a named engine's own wheels hold is read again below.
+            if name is None:
+                raise
     own = _as_installed(manifest, engines, installed) if manifest else None
     if name is None:
         engine = own or _foremost(engines, python)
@@ -124,13 +130,17 @@ def find_engine(python: Environment, name: str | None = None) -> InstalledEngine
 
 
 def engines_among(distributions: Iterable[Distribution]) -> list[InstalledEngine]:
+    return [engine_of(group) for group in grouped_by_engine(distributions)]
+
+
+def grouped_by_engine(distributions: Iterable[Distribution]) -> list[list[Distribution]]:
     """Distributions that neither a bundled profile nor a build record names are left out."""
     groups: list[list[Distribution]] = []
     for each in sorted(distributions, key=lambda each: each.key):
         if labels := _labels(each):
             joined = [member for group in groups if labels & _labels(*group) for member in group]
             groups = [*(group for group in groups if not labels & _labels(*group)), [*joined, each]]
-    return [engine_of(group) for group in groups]
+    return groups
 
 
 def _as_installed(
@@ -185,8 +195,12 @@ def _described_by(profile: Profile, installed: Sequence[Distribution]) -> tuple[
 
 def _labels(*distributions: Distribution) -> set[str]:
     """The engines that they belong to. A fork's may be known by its parent's names, its own, or both."""
-    bundled = {_label(found) for each in distributions if (found := profile_for_distribution(each.key))}
-    return bundled | {canonicalize_name(each.record.profile) for each in distributions if each.record}
+    labels = {_label(found) for each in distributions if (found := profile_for_distribution(each.key))}
+    for each in distributions:
+        with suppress(InputError):  # A damaged record matters only once its engine is chosen.
+            if each.record:
+                labels.add(canonicalize_name(each.record.profile))
+    return labels
 
 
 def _label(profile: Profile) -> str:
@@ -197,10 +211,14 @@ def _names_in(profile: Profile | None) -> list[str]:
     return [canonicalize_name(name) for name in profile.distributions] if profile else []
 
 
+def stock_profile(members: Sequence[Distribution]) -> Profile | None:
+    """The bundled profile that names one of them."""
+    return next(filter(None, (profile_for_distribution(each.key) for each in members)), None)
+
+
 def _bundled_profile(members: Sequence[Distribution]) -> Profile | None:
-    by_name = filter(None, (profile_for_distribution(each.key) for each in members))
     by_record = (each for each in bundled_profiles() if _label(each) in _labels(*members))
-    return next(by_name, None) or next(by_record, None)
+    return stock_profile(members) or next(by_record, None)
 
 
 def _reference(profile: Profile) -> str:

@@ -1,11 +1,21 @@
 """What a wheel carries of a profile of the user's own."""
 
+import json
+import shutil
+from types import SimpleNamespace
+
 import pytest
+from packaging.tags import parse_tag
 
 from rocbuild.catalog.profiles import for_release, from_layers, load_profile, overridden
 from rocbuild.errors import InputError
-from rocbuild.wheels.embedded_profile import EmbeddedProfile, embed, unpack
+from rocbuild.verify import verify
+from rocbuild.wheels.distribution import Distribution
+from rocbuild.wheels.embedded_profile import PROFILE_NAME, EmbeddedProfile, embed, unpack
+from rocbuild.wheels.engine import engine_of, find_engine
+from rocbuild.wheels.writing import write_wheel
 
+METADATA = "Metadata-Version: 2.1\nName: {}\nVersion: 0.35.0\n"
 FORK = """
 name = "fork"
 extends = "vllm"
@@ -58,6 +68,12 @@ def test_a_stranger_gets_the_builders_settings(carried, tmp_path, archs):
                 "arguments = '--chat-template /home/PRIVATE/chat.jinja'",
                 "arguments = '--host 10.1.2.3 --served-model-name PRIVATE'",
                 "env.HF_TOKEN = 'PRIVATE'",
+                "env.HF_TOKEN_RO = 'PRIVATE'",
+                "env.AWS_ACCESS_KEY_ID = 'PRIVATE'",
+                "env.CACHE = '$HOME/PRIVATE'",
+                "arguments = '--chat-template PRIVATE/chat.jinja'",
+                "arguments = '--traces PRIVATE.example:4317'",
+                "arguments = '--traces [fd00::1] --name PRIVATE'",
                 "env.MY_AUTH = 'PRIVATE'",
                 "env.HF_HOME = '~/PRIVATE'",
                 "env.HTTPS_PROXY = 'http://PRIVATE:3128'",
@@ -70,6 +86,51 @@ def test_a_stranger_gets_the_builders_settings(carried, tmp_path, archs):
 def test_secrets_paths_and_addresses_stay_behind(carried, entry, name):
     stored, read, _ = carried(f"extends = 'vllm'\n[[releases]]\nversions = '>0'\n{entry}")
     assert ("PRIVATE" in stored, read.withheld) == (False, (name,))
+
+
+def test_reasons_name_no_place(carried):
+    reason = "reason = 'see https://me:pw@PRIVATE/x and /home/PRIVATE, for GPTQ/AWQ'"
+    stored, *_ = carried(
+        f"extends = 'vllm'\nserve.settings.x = {{ arguments = '--x', {reason} }}\n"
+        f"ops.optional = {{ feature = 'f', ops = '_C::f', {reason} }}"
+    )
+    assert ("PRIVATE" in stored, stored.count("GPTQ/AWQ")) == (False, 2)
+
+
+def wheel_of(folder, name, **notes):
+    members = {
+        f"{name}/__init__.py": b"",
+        f"{name}-0.35.0.dist-info/METADATA": METADATA.format(name).encode(),
+    }
+    members |= {f"{name}-0.35.0.dist-info/{file}": json.dumps(note).encode() for file, note in notes.items()}
+    return write_wheel(folder, f"{name}-0.35.0", parse_tag("py3-none-any"), members, pure=True)
+
+
+def test_a_wheel_does_not_set_the_standard_that_it_is_judged_by(tmp_path):
+    layer = {"build": {"driver": "none"}, "ops": {"modules": []}}
+    wheel = wheel_of(tmp_path, "vllm", **{PROFILE_NAME: {"name": "vllm", "layers": [layer]}})
+    report = verify(wheel)
+    assert not report.ok
+    assert [each for each in report.findings if "--profile vllm" in each.fix]
+    assert "loopback" in engine_of([Distribution.in_wheel(wheel)]).profile.serve.settings
+
+
+def test_what_cannot_be_read_matters_only_where_it_is_needed(tmp_path):
+    wheel = wheel_of(tmp_path, "vllm", **{PROFILE_NAME: {"format": 2}})
+    with pytest.raises(InputError, match=PROFILE_NAME):
+        verify(wheel)
+    assert verify(wheel, profile="vllm").engine == "vllm"
+
+    site = tmp_path / "site"
+    for each in (
+        wheel_of(tmp_path, "vllm"),
+        wheel_of(tmp_path, "other", **{"rocbuild.json": {"format": 99}}),
+    ):
+        shutil.unpack_archive(each, site, "zip")
+    python = SimpleNamespace(executable="python", prefix=None, site_dirs=[site])
+    assert find_engine(python, "vllm").names == ["vllm"]
+    with pytest.raises(InputError, match=r"rocbuild\.json"):
+        find_engine(python, "other")
 
 
 def test_a_bundled_profile_is_not_carried():
