@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rocbuild.binary import read_library
 from rocbuild.binary.bundles import PLAIN, split_bundles
-from rocbuild.binary.elf import Elf, SectionType, Span, Symbol, mapped
+from rocbuild.binary.elf import Elf, ElfSymbol, SectionType, Span, mapped
 from rocbuild.binary.encodings import family_of
 from rocbuild.binary.instructions import branch_targets, notable_instructions
 from rocbuild.binary.kernels import described_kernels
@@ -75,7 +75,7 @@ def kernel_code(binary: Path) -> Kernels:
 
 
 def _instructions(
-    elf: Elf, target: str, function: Symbol, symbols: Collection[Symbol], depth: int = 0
+    elf: Elf, target: str, function: ElfSymbol, symbols: Collection[ElfSymbol], depth: int = 0
 ) -> tuple:
     """Its words, with each distance from the program counter replaced by what it leads to."""
     code = elf.at_address(function.value, function.size & ~3).read()
@@ -110,7 +110,7 @@ def _unpadded(words: list, address: int, targets: Mapping[int, int]) -> tuple:
     )
 
 
-def _constant(elf: Elf, address: int, symbols: Collection[Symbol]) -> bytes:
+def _constant(elf: Elf, address: int, symbols: Collection[ElfSymbol]) -> bytes:
     """The rest of the read-only table at an address; nothing for a variable or a message's text."""
     section = elf.by_name[".rodata"]
     for table in symbols if 0 <= address - section.address < section.size else ():
