@@ -10,6 +10,7 @@ from rocbuild.binary import read_library
 from rocbuild.catalog.profiles import load_profile
 from rocbuild.verify.symbols import symbol_owner
 from tests.downloads import pinned
+from tests.toolchain.imports import wheel_exports
 
 pytestmark = [pytest.mark.engine, pytest.mark.network, pytest.mark.compiler, pytest.mark.timeout(4 * 3600)]
 
@@ -54,10 +55,12 @@ def imports(library, owner):
 
 def differences(ours, theirs):
     """What a library has or needs that its twin does not."""
+    # clang inlines more of c10 than their compiler did, so it may call more of the real library.
+    c10 = {(name, "") for name in wheel_exports(REFERENCE_STACK[1], "libc10.so")}
     found = {
         "ops": {*ours.op_names} ^ {*theirs.op_names},
         "kernels": ours.kernels ^ theirs.kernels,
-        "torch": imports(ours, "torch") - imports(theirs, "torch"),
+        "torch": imports(ours, "torch") - imports(theirs, "torch") - c10,
         # Only the versions: their sources are a little newer, and leave hipSetDevice to torch.
         "hip": {each for _, each in imports(ours, "hip")} - {each for _, each in imports(theirs, "hip")},
         "runtime": {name for name in ours.needed if "amdhip" in name} - {*theirs.needed},
